@@ -1,0 +1,25 @@
+# Defines nvidia_headers: NVIDIA's headers without any of its libraries.
+# Each comes from the CUDA toolkit if that has it, else from the PyPI packages that scripts/build installs.
+
+file(GLOB pypi_include_dirs ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/*/include)
+
+set(toolkit_include_dirs)
+foreach(root $ENV{CUDA_HOME} /usr/local/cuda)
+  if(EXISTS ${root}/include/cuda.h)
+    file(STRINGS ${root}/include/cuda.h is_cuda_13 REGEX "^#define CUDA_VERSION 13")
+    if(is_cuda_13)
+      set(toolkit_include_dirs ${root}/include ${root}/extras/CUPTI/include)
+    endif()
+    break()
+  endif()
+endforeach()
+
+add_library(nvidia_headers INTERFACE)
+foreach(header cuda.h cuda_runtime_api.h crt/host_defines.h nv/target cupti.h cublasLt.h cudnn.h nccl.h nvml.h)
+  string(MAKE_C_IDENTIFIER "NVIDIA_${header}_DIR" directory)
+  find_path(${directory} ${header} PATHS ${toolkit_include_dirs} ${pypi_include_dirs} NO_DEFAULT_PATH)
+  if(NOT ${directory})
+    message(FATAL_ERROR "NVIDIA's ${header} for CUDA 13 was not found. scripts/build installs it from PyPI.")
+  endif()
+  target_include_directories(nvidia_headers SYSTEM INTERFACE ${${directory}})
+endforeach()

@@ -1,0 +1,91 @@
+// What is known about each card. Adding a card is adding a row.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace fastmon {
+
+// Dense TFLOP/s (TOP/s for int8) with fp32 accumulation. Zero: no such hardware path, or not known.
+struct DensePeaks {
+  double fp64, fp32, tf32, fp16, bf16, fp8, int8, fp4;
+};
+
+struct GpuSpec {
+  std::string_view name;  // As the driver spells it. Never match on a part: "A10" is in "A100".
+  int compute_major, compute_minor;
+  int memory_gb;  // As sold; the driver reports a little less.
+  int multiprocessors;
+  DensePeaks peaks;
+  std::string_view doubt = {};  // Why the peaks are only an estimate.
+};
+
+namespace gpu_peaks {
+inline constexpr DensePeaks kV100Sxm{7.8, 15.7, 0, 125, 0, 0, 63, 0};
+inline constexpr DensePeaks kV100Pcie{7.0, 14, 0, 112, 0, 0, 56, 0};
+inline constexpr DensePeaks kA100{19.5, 19.5, 156, 312, 312, 0, 624, 0};
+inline constexpr DensePeaks kH20{1, 44, 74, 148, 148, 296, 296, 0};
+inline constexpr DensePeaks kHopperNvl{60, 60, 417.5, 835.5, 835.5, 1670.5, 1670.5, 0};
+inline constexpr DensePeaks kGh200{67, 67, 494, 990, 990, 1979, 1979, 0};
+inline constexpr std::string_view kUnchecked = "this card's peak is not checked against a datasheet";
+inline constexpr std::string_view kUnofficial = "this card's peak comes from press figures";
+}  // namespace gpu_peaks
+
+// clang-format off
+inline constexpr auto kGpus = std::to_array<GpuSpec>({
+    {"Tesla V100-SXM2-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm},
+    {"Tesla V100-SXM2-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm},
+    {"Tesla V100-PCIE-16GB", 7, 0, 16, 80, gpu_peaks::kV100Pcie},
+    {"Tesla V100-PCIE-32GB", 7, 0, 32, 80, gpu_peaks::kV100Pcie},
+    {"Tesla V100S-PCIE-32GB", 7, 0, 32, 80, {8.2, 16.4, 0, 130, 0, 0, 65, 0}},
+    {"Tesla T4", 7, 5, 16, 40, {0.25, 8.1, 0, 65, 0, 0, 130, 0}},
+    {"NVIDIA A10", 8, 6, 24, 72, {0.49, 31.2, 62.5, 125, 125, 0, 250, 0}},
+    {"NVIDIA A10G", 8, 6, 24, 80, {0.55, 35, 35, 70, 70, 0, 140, 0}, gpu_peaks::kUnchecked},
+    {"NVIDIA A30", 8, 0, 24, 56, {10.3, 10.3, 82.6, 165, 165, 0, 330, 0}},
+    {"NVIDIA A40", 8, 6, 48, 84, {0.59, 37.4, 74.8, 149.7, 149.7, 0, 299.3, 0}},
+    {"NVIDIA A100-SXM4-40GB", 8, 0, 40, 108, gpu_peaks::kA100},
+    {"NVIDIA A100-SXM4-80GB", 8, 0, 80, 108, gpu_peaks::kA100},
+    {"NVIDIA A100-PCIE-40GB", 8, 0, 40, 108, gpu_peaks::kA100},
+    {"NVIDIA A100 80GB PCIe", 8, 0, 80, 108, gpu_peaks::kA100},
+    {"NVIDIA A800-SXM4-80GB", 8, 0, 80, 108, gpu_peaks::kA100},
+    {"NVIDIA A800 80GB PCIe", 8, 0, 80, 108, gpu_peaks::kA100},
+    {"NVIDIA L4", 8, 9, 24, 58, {0.47, 30.3, 60, 121, 121, 242, 242, 0}},
+    {"NVIDIA L40", 8, 9, 48, 142, {1.4, 90.5, 90.5, 181, 181, 362, 362, 0}},
+    {"NVIDIA L40S", 8, 9, 48, 142, {1.4, 91.6, 183, 362, 362, 733, 733, 0}},
+    {"NVIDIA H100 80GB HBM3", 9, 0, 80, 132, {66.9, 66.9, 494.7, 989.4, 989.4, 1978.9, 1978.9, 0}},
+    {"NVIDIA H100 PCIe", 9, 0, 80, 114, {51, 51.2, 378, 756, 756, 1513, 1513, 0}},
+    {"NVIDIA H100 NVL", 9, 0, 94, 132, gpu_peaks::kHopperNvl},
+    {"NVIDIA H200", 9, 0, 141, 132, {67, 67, 494.5, 989.5, 989.5, 1979, 1979, 0}},
+    {"NVIDIA H200 NVL", 9, 0, 141, 132, gpu_peaks::kHopperNvl},
+    {"NVIDIA H800", 9, 0, 80, 132, {1, 67, 494.5, 989, 989, 1979, 1979, 0}},
+    {"NVIDIA H800 PCIe", 9, 0, 80, 114, {0.8, 51, 378, 756, 756, 1513, 1513, 0}, gpu_peaks::kUnchecked},
+    {"NVIDIA H20", 9, 0, 96, 78, gpu_peaks::kH20, gpu_peaks::kUnofficial},
+    {"NVIDIA H20-3e", 9, 0, 141, 78, gpu_peaks::kH20, gpu_peaks::kUnofficial},
+    {"NVIDIA GH200 120GB", 9, 0, 96, 132, gpu_peaks::kGh200},
+    {"NVIDIA GH200 480GB", 9, 0, 96, 132, gpu_peaks::kGh200},
+    {"NVIDIA GH200 144G HBM3e", 9, 0, 144, 132, gpu_peaks::kGh200},
+    {"NVIDIA B200", 10, 0, 180, 148, {37, 75, 1125, 2250, 2250, 4500, 4500, 9000}},
+    {"NVIDIA GB200", 10, 0, 186, 152, {40, 80, 1250, 2500, 2500, 5000, 5000, 10000}},
+    {"NVIDIA B300 SXM6 AC", 10, 3, 288, 148, {1.25, 75, 1125, 2250, 2250, 4500, 0, 13500}},
+    {"NVIDIA GB300", 10, 3, 288, 152, {1.4, 80, 1250, 2500, 2500, 5000, 0, 15000}},
+    {"NVIDIA GeForce RTX 3090", 8, 6, 24, 82, {0.56, 35.6, 35.6, 71, 71, 0, 284, 0}},
+    {"NVIDIA GeForce RTX 4090", 8, 9, 24, 128, {1.3, 82.6, 82.6, 165.2, 165.2, 330.3, 660.6, 0}},
+    {"NVIDIA GeForce RTX 5090", 12, 0, 32, 170, {1.6, 104.8, 104.8, 209.5, 209.5, 419, 838, 1676}},
+    {"NVIDIA RTX PRO 6000 Blackwell Workstation Edition", 12, 0, 96, 188,
+     {2.0, 125, 251.9, 503.8, 503.8, 1007.6, 1007.6, 2015.2}},
+    {"NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", 12, 0, 96, 188,
+     {1.7, 109.7, 219.5, 438.9, 438.9, 877.9, 877.9, 1755.7}},
+    {"NVIDIA RTX PRO 6000 Blackwell Server Edition", 12, 0, 96, 188,
+     {1.8, 117, 234, 468, 468, 936, 936, 1871}, gpu_peaks::kUnchecked},
+});
+// clang-format on
+
+// The row for exactly this name, or null.
+constexpr const GpuSpec* find_gpu(std::string_view name) {
+  for (const GpuSpec& gpu : kGpus) {
+    if (gpu.name == name) return &gpu;
+  }
+  return nullptr;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Set-up that the scripts share. Each function does nothing when its work is already done.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+venv=$root/.venv
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+# install_system_packages PACKAGE...
+install_system_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "Not Debian or Ubuntu: install your system's equals of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# install_python_packages PIP_ARGUMENT...
+install_python_packages() {
+  if [[ ! -x $venv/bin/uv ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_system_packages python3 python3-venv
+    say "Creating $venv"
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet uv
+  fi
+  "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
+}
+
+# install_torch [PIP_ARGUMENT...]: the user's own interpreter is left as it is.
+install_torch() {
+  [[ -z ${FASTMON_PYTHON:-} ]] || return 0
+  compgen -G "$venv/lib/python*/site-packages/torch" >/dev/null || say "Installing PyTorch (3 GB to download)"
+  install_python_packages -r "$root/requirements/torch.txt" "$@"
+}
+
+torch_python() { printf '%s\n' "${FASTMON_PYTHON:-$venv/bin/python}"; }
