@@ -35,11 +35,11 @@ install_python_packages() {
   "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "$@"
 }
 
-# install_torch [PIP_ARGUMENT...]: the user's own interpreter is left as it is.
+# install_torch PIP_ARGUMENT...: the user's own interpreter is left as it is.
 install_torch() {
   [[ -z ${FASTMON_PYTHON:-} ]] || return 0
   compgen -G "$venv/lib/python*/site-packages/torch" >/dev/null || say "Installing PyTorch (3 GB to download)"
-  install_python_packages -r "$root/requirements/torch.txt" "$@"
+  install_python_packages "$@"
 }
 
 torch_python() { printf '%s\n' "${FASTMON_PYTHON:-$venv/bin/python}"; }

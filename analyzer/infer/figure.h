@@ -1,0 +1,21 @@
+// A number together with how far it can be trusted.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace fastmon {
+
+enum class Certainty : uint8_t { kExact, kEstimate, kLowerBound, kUpperBound, kDeclared };
+
+template <typename Number>
+struct Figure {
+  std::optional<Number> value;
+  Certainty certainty = Certainty::kExact;
+  std::string reason;  // Why it is absent or not exact.
+
+  bool exact() const { return value && certainty == Certainty::kExact; }
+};
+
+}  // namespace fastmon

@@ -1,0 +1,82 @@
+// All that inference learns about one rank: one device in one process.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/kernels/kernel_table.h"
+#include "analyzer/infer/tensors/tensor_result.h"
+#include "fastmon/events.h"
+
+namespace fastmon {
+
+using FlopsByType = std::array<int64_t, kDataTypes.size()>;
+
+struct StepFlops {
+  int64_t gemm = 0, conv = 0, attention = 0;  // As executed.
+  FlopsByType executed{}, model{};
+  FlopsByType masked_executed{}, masked_model{};  // What `--attention full` adds to each.
+  bool upper_bound = false;                       // Some attention was counted at its longest.
+  int64_t shapeless_kernels = 0;                  // Kernels that multiply, with shapes unknown.
+  int64_t shapeless_ns = 0;
+};
+
+// Each instant of a span goes to the first of these that covers it, so they add up to the span.
+struct Timeline {
+  int64_t compute_ns = 0, exposed_communication_ns = 0, copy_ns = 0, idle_ns = 0;
+};
+
+// One communication kernel, or a collective that has none, with what it carried.
+struct CollectiveRun {
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  DataType type = DataType::kUnknown;
+  uint32_t communicator = 0;
+  int64_t sequence = 0;  // Among this rank's runs on that communicator, from the start of the trace.
+  int64_t bytes = -1;    // The size that bus bandwidth is reckoned from. -1: not known.
+  int64_t start_ns = 0, end_ns = 0;  // On the device; equal where there is no time.
+};
+
+struct Step {
+  int64_t start_ns = 0, end_ns = 0;  // From ProcessInfo::base_ns.
+  bool warmup = false;
+  bool partial = false;    // Cut by an edge of the trace.
+  bool gpu_timed = false;  // Otherwise the times are those of the launches, and the timeline is empty.
+  StepFlops flops;
+  Timeline timeline;
+  std::array<int64_t, 7> kernel_ns{};  // By KernelClass.
+  int64_t launches = 0;
+  int64_t idle_loading_ns = 0;    // Of the idle time: waiting for the step's input.
+  int64_t idle_launching_ns = 0;  // Of the idle time: waiting for the host to launch the next kernel.
+  std::vector<CollectiveRun> collectives;
+};
+
+struct Pause {
+  int64_t start_ns = 0, end_ns = 0;
+};
+
+struct KernelTotal {
+  KernelInfo kernel;
+  int64_t calls = 0, time_ns = 0;
+  int64_t shapeless_ns = 0;
+};
+
+struct RankResult {
+  ProcessInfo process;
+  int device_index = 0;
+  Device device;
+  std::vector<Communicator> communicators;
+
+  std::vector<Step> steps;
+  std::string step_method;  // How the steps were found, or why none were.
+  std::vector<Pause> pauses;
+  Step whole;  // The whole trace reckoned as one step; it lists only the collectives outside steps.
+
+  std::vector<KernelTotal> kernels;  // Over the settled steps; without any, over the whole trace.
+  TensorResult tensors;
+  std::vector<Notice> notices;
+};
+
+}  // namespace fastmon

@@ -1,0 +1,244 @@
+// The one event model. The shim and the importers produce it; inference consumes it.
+//
+// A process's host events arrive in the order in which they happened, across threads. A GpuTime arrives
+// at any time after its Launch, or never. Any kind of event can be missing from a trace.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fastmon/data_type.h"
+
+namespace fastmon {
+
+using Address = uint64_t;   // 0: not known.
+using KernelId = uint32_t;  // 0: not known.
+
+// Ties a Gemm, Convolution, Attention or Collective to the launches that carry it out, which follow it.
+// Collectives of one NCCL group share an id. 0: none.
+using CallId = uint32_t;
+
+enum class Source : uint8_t { kShim, kTorchProfiler, kNsight };
+
+struct ProcessInfo {
+  Source source = Source::kShim;
+  std::string path;  // The file that it was read from.
+  std::string run;
+  int attempt = 0;
+  std::string host;
+  int64_t pid = 0;
+  std::optional<int> rank, world_size;  // As the launcher or the trace's header states them.
+  int64_t base_ns = 0;                  // Unix time of time_ns == 0.
+  bool modelled = false;                // The times come from the null GPU.
+};
+
+// Describes the event's device, before any other event on it.
+struct Device {
+  std::string name, uuid;
+  int compute_major = 0, compute_minor = 0, multiprocessors = 0;
+  int64_t memory_bytes = 0;
+};
+
+// Names a kernel for every device of the process, before its first use.
+struct KernelName {
+  KernelId kernel = 0;
+  std::string name;  // Mangled or not.
+};
+
+enum class LaunchKind : uint8_t { kKernel, kCopy, kMemset, kGraph };
+enum class CopyDirection : uint8_t { kUnknown, kHostToDevice, kDeviceToHost, kDeviceToDevice };
+
+// Work handed to a stream.
+struct Launch {
+  LaunchKind kind = LaunchKind::kKernel;
+  CopyDirection direction = CopyDirection::kUnknown;
+  bool call_seen = true;  // False: made up for a GPU record whose launch call the trace lacks.
+  KernelId kernel = 0;
+  CallId call = 0;
+  uint32_t correlation = 0;
+  uint32_t stream = 0;
+  uint32_t graph = 0;        // kGraph: the graph replayed. Otherwise: captured into this graph, and not run.
+  int64_t size = 0;          // Blocks of a kernel; bytes of a copy or memset.
+  Address from = 0, to = 0;  // Of a copy or memset, where on the device.
+};
+
+enum class Access : uint8_t { kUnknown, kRead, kWrite };
+
+struct Operand {
+  Address address = 0;
+  int64_t elements = 0;  // 0: not known.
+  DataType type = DataType::kUnknown;
+  Access access = Access::kUnknown;
+};
+
+enum class OperandLayout : uint8_t {
+  kPointers,     // A kernel that no decoder knows: the device addresses found among its arguments, in order.
+  kElementwise,  // Outputs, then inputs. `elements` is the kernel's, so a broadcast input may hold fewer.
+  kForeach,      // One row of `lists` operands per tensor. A large tensor comes again in the next launch.
+  kLookup,       // Rows gathered by index, as in an embedding: output, table, indices.
+};
+
+// The tensors that a kernel was given. Directly follows its Launch.
+struct Operands {
+  OperandLayout layout = OperandLayout::kPointers;
+  uint8_t lists = 1;
+  std::vector<Operand> tensors;
+};
+
+// In cuBLAS's column-major terms: d (m × n) = op(a) (m × k) · op(b) (k × n).
+// The forward pass of a linear layer has m outputs, n tokens, k inputs, and the weight in `a`, transposed.
+struct Gemm {
+  CallId call = 0;
+  DataType type = DataType::kUnknown;  // Of the inputs, which sets the peak.
+  DataType output_type = DataType::kUnknown;
+  bool transpose_a = false, transpose_b = false;
+  int64_t m = 0, n = 0, k = 0, batch = 1;
+  Address a = 0, b = 0, d = 0, bias = 0;
+};
+
+enum class ConvolutionPass : uint8_t { kForward, kBackwardData, kBackwardFilter };
+
+// Each pass takes 2 · elements(output) · elements(filter) / filter[0] FLOPs. A transposed convolution
+// is given as the passes of the plain one that it reverses.
+struct Convolution {
+  CallId call = 0;
+  ConvolutionPass pass = ConvolutionPass::kForward;
+  DataType type = DataType::kUnknown;
+  std::array<int32_t, 5> output{};  // N, C, then the spatial sizes; 0 past the last.
+  std::array<int32_t, 5> filter{};  // Output channels, input channels per group, then the spatial sizes.
+  Address weights = 0;
+};
+
+// How a causal mask or a window lines up when queries and keys differ in number.
+enum class MaskAlignment : uint8_t { kTopLeft, kBottomRight };
+
+struct Attention {
+  CallId call = 0;
+  DataType type = DataType::kUnknown;
+  bool backward = false;
+  bool upper_bound = false;  // The lengths or the mask live on the device, so less may have run.
+  MaskAlignment alignment = MaskAlignment::kBottomRight;
+  int32_t batch = 0, heads = 0, key_heads = 0;
+  int32_t queries = 0, keys = 0;
+  int32_t head_size = 0, value_head_size = 0;
+  int32_t window_left = -1, window_right = -1;  // Keys seen beside the diagonal; -1: all. Causal: right 0.
+};
+
+// Comes before the first Collective that names it.
+struct Communicator {
+  uint32_t id = 0;    // Within this process.
+  uint64_t hash = 0;  // The same on each of its members, and no other communicator's.
+  int32_t rank = -1;  // Within the communicator.
+  int32_t size = 0;
+};
+
+enum class CollectiveKind : uint8_t {
+  kUnknown,
+  kAllReduce,
+  kAllGather,
+  kReduceScatter,
+  kBroadcast,
+  kReduce,
+  kAllToAll,
+  kGather,
+  kScatter,
+  kSend,
+  kReceive,
+};
+
+struct Collective {
+  CallId call = 0;
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  DataType type = DataType::kUnknown;
+  uint32_t communicator = 0;  // 0: not known.
+  int32_t peer = -1;          // Or the root.
+  int64_t count = -1;         // As NCCL's API counts: one rank's share of a gather or scatter. -1: not known.
+  Address send = 0, receive = 0;
+};
+
+// A block handed out (bytes > 0) or taken back (bytes < 0) by the framework's allocator.
+struct TensorMemory {
+  Address address = 0;
+  int64_t bytes = 0;
+  int64_t allocated_bytes = -1, reserved_bytes = -1;  // The allocator's totals afterwards. -1: not known.
+};
+
+// Memory taken from the driver (bytes > 0) or given back (bytes < 0).
+struct DeviceMemory {
+  Address address = 0;
+  int64_t bytes = 0;
+  bool failed = false;  // The driver refused, so nothing changed hands.
+  bool pooled = false;  // Carved from one of the driver's own pools.
+};
+
+// The framework's allocator gave up.
+struct OutOfMemory {
+  int64_t requested_bytes = 0, allocated_bytes = 0, reserved_bytes = 0;
+};
+
+// The host waited for the device, from the event's time to end_ns.
+struct Synchronize {
+  int64_t end_ns = 0;
+};
+
+// When a Launch ran on the device. A graph replay has one for each of its nodes.
+struct GpuTime {
+  uint32_t correlation = 0;
+  LaunchKind kind = LaunchKind::kKernel;
+  KernelId kernel = 0;
+  uint32_t stream = 0;
+  int64_t start_ns = 0, end_ns = 0;
+};
+
+enum class AnnotationKind : uint8_t { kStep, kOptimizer, kDataLoader };
+
+// A host span that a profiler marked, from the event's time to end_ns.
+struct Annotation {
+  AnnotationKind kind = AnnotationKind::kStep;
+  int64_t end_ns = 0;
+  std::string name;
+};
+
+// A profiler saw autograd hand a parameter its gradient.
+struct Gradient {
+  DataType type = DataType::kUnknown;
+  std::vector<int64_t> shape;
+};
+
+// Something that the trace lacks, such as dropped records. Shown above the results.
+struct Notice {
+  std::string code, message;
+};
+
+enum class Phase : uint8_t { kUnknown, kForward, kBackward, kOptimizer };
+
+struct Event {
+  int64_t time_ns = 0;  // From ProcessInfo::base_ns.
+  uint32_t thread = 0;
+  int16_t device = -1;            // -1: about the whole process.
+  Phase phase = Phase::kUnknown;  // Set by a source that knows it; finding the steps settles it.
+  std::variant<Launch, GpuTime, TensorMemory, Operands, Gemm, Convolution, Attention, Collective,
+               Communicator, DeviceMemory, OutOfMemory, Synchronize, Annotation, Gradient, KernelName, Device,
+               Notice>
+      what;
+
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&what);
+  }
+};
+
+class EventSink {
+ public:
+  virtual ~EventSink() = default;
+
+  // Starts a process, and ends the one before it: a file may hold several.
+  virtual void begin(const ProcessInfo& process) = 0;
+  virtual void add(Event&& event) = 0;
+};
+
+}  // namespace fastmon

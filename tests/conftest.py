@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from support.paths import ROOT
+
+
+@pytest.fixture(scope="session")
+def shared_traces():
+    """The folder of traces recorded on real GPUs, which is kept outside the project."""
+    traces = ROOT.parent / "shared" / "traces"
+    if not traces.is_dir():
+        message = f"{traces} is absent"
+        if os.environ.get("CI") == "true":
+            pytest.fail(message)
+        pytest.skip(message)
+    return traces
