@@ -1,18 +1,13 @@
 // From the paths that a user names to the ranks of one run.
 #pragma once
 
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "analyzer/infer/rank_result.h"
+#include "analyzer/read/input_error.h"
 
 namespace fastmon {
-
-// Nothing could be read. The message names the cause and the remedy.
-struct InputError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 struct LoadedRun {
   std::vector<RankResult> ranks;  // Never empty; in no particular order.
