@@ -27,6 +27,8 @@ struct KernelInfo {
   std::string short_name;  // For people.
   KernelClass kind = KernelClass::kOther;
   bool multiplies = false;  // It does FLOPs that count, unlike its class's helpers for layout and reduction.
+  bool tensor_cores = false;  // Its name says that it runs on them: for fp32 data, that means tf32.
+  CollectiveKind collective = CollectiveKind::kUnknown;  // NCCL runs all-to-all as its kSend kernel too.
 };
 
 KernelInfo describe_kernel(std::string_view name);

@@ -1,0 +1,182 @@
+#include "analyzer/infer/kernels/kernel_table.h"
+
+#include <algorithm>
+#include <array>
+
+#include "analyzer/infer/kernels/kernel_name.h"
+
+namespace fastmon {
+namespace {
+
+// A pattern is a list of alternatives between spaces, each looked for in lower-case text. The text has "_" at
+// both ends and in place of punctuation, so "_mm_" is a whole word.
+struct Rule {
+  KernelClass kind;
+  bool multiplies;
+  std::string_view subject;
+  std::string_view also = {};  // Must be found too, in the subject or its template arguments.
+};
+
+constexpr bool kWork = true, kHelper = false;
+using enum KernelClass;
+
+constexpr std::string_view kAttentionWords =
+    "flash_fwd flash_bwd flashattn flash_attn fmha attention attn _sdpa_ _mha_ _mla_ flashinfer_batch "
+    "flashinfer_single kernel_mha";
+constexpr std::string_view kConvolutionWords =
+    "convol _conv_ conv1d conv2d conv3d convdepthwise fprop dgrad wgrad scudnn hcudnn icudnn 884cudnn "
+    "688cudnn 816cudnn winograd implicit_gemm first_layer_fwd first_layer_bwd";
+constexpr std::string_view kElementwise = "elementwise_kernel";
+
+// The first rule that matches decides.
+constexpr auto kRules = std::to_array<Rule>({
+    // Inductor names a kernel after every op near it, so only the prefix says what it is.
+    {kOther, kHelper, "_triton_poi_ _triton_red_ _triton_per_ _triton_spl_ _triton_unk_"},
+    {kOptimizer, kHelper, "_triton_for_"},
+    {kAttention, kWork, "_triton_tem_ _triton_flex_", "flex_ attention"},
+    {kConvolution, kWork, "_triton_tem_", "convolution"},
+    {kMatrix, kWork, "_triton_tem_"},
+
+    // PyTorch's generic kernels, whose functor does the work.
+    {kCopy, kHelper, kElementwise, "copy_kernel copy_device_to_device"},
+    {kOther, kHelper, kElementwise},
+    {kCopy, kHelper, "multi_tensor_apply", "copyfunctor _copy_"},
+    {kOther, kHelper, "multi_tensor_apply",
+     "normfunctor lpmaxfunctor zerofunctor non_finite_check _scalefunctor axpbyfunctor amaxfunctor"},
+    {kOptimizer, kHelper, "multi_tensor_apply"},
+
+    // NCCL, NVSHMEM, PyTorch's symmetric memory, DeepEP, and the serving engines' own reductions.
+    {kCommunication, kHelper,
+     "_nccl _rccl msccl nvshmem allreduce all_reduce allgather all_gather reducescatter reduce_scatter "
+     "alltoall all_to_all cross_device_reduce multimem_ userbuffers _deep_ep_ _symmetric_memory_ "
+     "_barrier_kernel"},
+
+    // FBGEMM's tables update in the backward pass, so their optimizers' names do not mark an update.
+    {kOther, kHelper, "embedding"},
+    {kOther, kHelper, "hadamard"},
+    // Apex, DeepSpeed, bitsandbytes, torchao and their like.
+    {kOptimizer, kHelper,
+     "adam adagrad adafactor adadelta ademamix rmsprop novograd _sgd _lamb_ _lars_ _lion_ optimizer"},
+
+    // Their names hold words of another class.
+    {kAttention, kWork, "fmha_v2"},
+    {kCopy, kHelper, "reshape_and_cache concat_and_cache"},
+    {kOther, kHelper,
+     "softmax rotary _rope_ cudnn_bn_ batch_norm batchnorm layer_norm layernorm rms_norm rmsnorm"},
+
+    // FlashAttention 2, 3 and 4, xFormers, cuDNN, FlashInfer, vLLM, TensorRT-LLM and Triton's tutorial.
+    {kAttention, kHelper, kAttentionWords,
+     "combine preprocess postprocess dot_do_o convert_dq convertdq clear_dkv convert_dkv _reduce_kernel "
+     "merge_ reduce_segments get_mla_metadata"},
+    {kAttention, kHelper, "prepare_varlen compute_dot_do_o convert_dq_to mergestates reduce_segments"},
+    {kAttention, kWork, kAttentionWords},
+
+    // cuDNN's transforms and offset tables, then its kernels and PyTorch's own.
+    {kConvolution, kHelper,
+     "nchwtonhwc nhwctonchw nchwaddpadding nhwcaddpadding im2col col2im vol2col col2vol "
+     "winograd_nonfused generatewinograd reduce_wgrad scalepackedtensor tensortransform converttensor "
+     "flip_filter fft2d_ fft1d_ init_device_workspace"},
+    {kConvolution, kHelper, "reducesplitk offsetskernel", "cudnn"},
+    {kConvolution, kWork, kConvolutionWords},
+
+    // cuBLAS, CUTLASS, DeepGEMM, TensorRT-LLM, the quantised kernels, and Muon's products in Triton.
+    {kMatrix, kHelper,
+     "splitkreduce reducesplitk _epilogue_impl_ _reduce_1block_ _scal_kernel gemm_starts gemm_data "
+     "prepare_grouped_gemm"},
+    {kMatrix, kWork, "_fbgemm_", "_gemm gemv grouped_"},
+    {kOther, kHelper, "_fbgemm_"},
+    {kMatrix, kWork,
+     "gemm gemv nvjet matmul _mm_ _bmm_ _addmm_ _gmm_ _dot_kernel syrk xmma marlin machete fused_moe_kernel "
+     "_xxt_ _ba_plus_caa_ _ns_line_"},
+
+    {kCopy, kHelper, "copy memcpy memset"},
+});
+
+constexpr std::string_view kTensorCoreWords = "tf32 tensorop s884 s1688 s16816 h884 h1688 h16816 wmma nvjet";
+
+struct CollectiveRule {
+  CollectiveKind kind;
+  std::string_view subject;
+};
+
+constexpr auto kCollectiveRules = std::to_array<CollectiveRule>({
+    {CollectiveKind::kAllReduce, "allreduce all_reduce cross_device_reduce"},
+    {CollectiveKind::kAllGather, "allgather all_gather"},
+    {CollectiveKind::kReduceScatter, "reducescatter reduce_scatter"},
+    {CollectiveKind::kAllToAll, "alltoall all_to_all"},
+    {CollectiveKind::kBroadcast, "broadcast"},
+    {CollectiveKind::kReduce, "kernel_reduce_"},
+    {CollectiveKind::kSend, "sendrecv"},
+});
+
+std::string as_words(std::string_view text) {
+  std::string words = "_";
+  for (const char c : text) {
+    if (c >= 'A' && c <= 'Z') {
+      words += static_cast<char>(c - 'A' + 'a');
+    } else if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')) {
+      words += c;
+    } else if (words.back() != '_') {
+      words += '_';
+    }
+  }
+  return words += '_';
+}
+
+bool matches(std::string_view words, std::string_view pattern) {
+  while (!pattern.empty()) {
+    const std::string_view alternative = pattern.substr(0, pattern.find(' '));
+    if (words.find(alternative) != words.npos) return true;
+    pattern.remove_prefix(std::min(alternative.size() + 1, pattern.size()));
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string_view name_of(KernelClass kind) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"other", "matrix", "attention", "convolution", "communication", "optimizer", "copy"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+KernelInfo describe_kernel(std::string_view name) {
+  ParsedKernelName parsed = parse_kernel_name(name);
+  const std::string subject = as_words(parsed.subject);
+  const std::string whole = subject + as_words(parsed.arguments);
+
+  KernelInfo info;
+  info.short_name = shorten(parsed);
+  info.name = std::move(parsed.demangled);
+  const auto* rule = std::ranges::find_if(kRules, [&](const Rule& candidate) {
+    return matches(subject, candidate.subject) && (candidate.also.empty() || matches(whole, candidate.also));
+  });
+  if (rule == kRules.end()) return info;
+
+  info.kind = rule->kind;
+  info.multiplies = rule->multiplies;
+  info.tensor_cores = info.multiplies && matches(whole, kTensorCoreWords);
+  if (info.kind == kCommunication) {
+    const auto* collective = std::ranges::find_if(kCollectiveRules, [&](const CollectiveRule& candidate) {
+      return matches(subject, candidate.subject);
+    });
+    if (collective != kCollectiveRules.end()) info.collective = collective->kind;
+  }
+  return info;
+}
+
+void KernelTable::add(const KernelName& kernel) {
+  // Ids count up from 1, so a huge one is damage and must not size the table.
+  constexpr KernelId kMostKernels = 1 << 20;
+  if (kernel.kernel >= kMostKernels) return;
+  if (kernel.kernel >= kernels_.size()) kernels_.resize(kernel.kernel + 1);
+  kernels_[kernel.kernel] = describe_kernel(kernel.name);
+}
+
+const KernelInfo& KernelTable::operator[](KernelId id) const {
+  // Never destroyed: the shim's writer may still run while the process exits.
+  static const KernelInfo& nameless = *new KernelInfo;
+  return id < kernels_.size() ? kernels_[id] : nameless;
+}
+
+}  // namespace fastmon
