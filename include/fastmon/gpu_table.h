@@ -35,6 +35,8 @@ inline constexpr std::string_view kUnofficial = "this card's peak comes from pre
 inline constexpr auto kGpus = std::to_array<GpuSpec>({
     {"Tesla V100-SXM2-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm},
     {"Tesla V100-SXM2-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm},
+    {"Tesla V100-DGXS-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm},
+    {"Tesla V100-DGXS-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm},
     {"Tesla V100-PCIE-16GB", 7, 0, 16, 80, gpu_peaks::kV100Pcie},
     {"Tesla V100-PCIE-32GB", 7, 0, 32, 80, gpu_peaks::kV100Pcie},
     {"Tesla V100S-PCIE-32GB", 7, 0, 32, 80, {8.2, 16.4, 0, 130, 0, 0, 65, 0}},
@@ -47,6 +49,7 @@ inline constexpr auto kGpus = std::to_array<GpuSpec>({
     {"NVIDIA A100-SXM4-80GB", 8, 0, 80, 108, gpu_peaks::kA100},
     {"NVIDIA A100-PCIE-40GB", 8, 0, 40, 108, gpu_peaks::kA100},
     {"NVIDIA A100 80GB PCIe", 8, 0, 80, 108, gpu_peaks::kA100},
+    {"NVIDIA A100-PG509-200", 8, 0, 40, 108, gpu_peaks::kA100, gpu_peaks::kUnchecked},
     {"NVIDIA A800-SXM4-80GB", 8, 0, 80, 108, gpu_peaks::kA100},
     {"NVIDIA A800 80GB PCIe", 8, 0, 80, 108, gpu_peaks::kA100},
     {"NVIDIA L4", 8, 9, 24, 58, {0.47, 30.3, 60, 121, 121, 242, 242, 0}},

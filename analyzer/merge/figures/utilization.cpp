@@ -1,0 +1,207 @@
+#include "analyzer/merge/figures/utilization.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analyzer/merge/figures/units.h"
+#include "fastmon/gpu_table.h"
+
+namespace fastmon {
+namespace {
+
+PerType by_type(const DensePeaks& peaks) {
+  PerType tflops{};
+  const auto set = [&](DataType type, double peak) { tflops[static_cast<size_t>(type)] = peak; };
+  set(DataType::kF64, peaks.fp64);
+  set(DataType::kF32, peaks.fp32);
+  // A card without TF32 ignores the request for it.
+  set(DataType::kTf32, peaks.tf32 > 0 ? peaks.tf32 : peaks.fp32);
+  set(DataType::kF16, peaks.fp16);
+  set(DataType::kBf16, peaks.bf16);
+  set(DataType::kFp8, peaks.fp8);
+  set(DataType::kFp4, peaks.fp4);
+  set(DataType::kI8, peaks.int8);
+  return tflops;
+}
+
+std::string why_no_flops(const Work& work, Source source) {
+  if (work.shapeless_kernels == 0) return "no matrix kernel was seen";
+  switch (source) {
+    case Source::kTorchProfiler:
+      return "the trace gives no shapes for its matrix kernels; profile with record_shapes=True";
+    case Source::kNsight:
+      return "the trace gives no shapes; use libfastmon.so, or torch.profiler with record_shapes=True";
+    case Source::kShim:
+      break;
+  }
+  return "the shape of no matrix kernel is known";
+}
+
+std::string shapeless_reason(const Work& work) {
+  if (work.kernel_s <= 0) return "some matrix kernels have unknown shapes";
+  return "matrix kernels of unknown shape take " + format_percent(work.shapeless_s / work.kernel_s) +
+         " of GPU time";
+}
+
+constexpr std::string_view kLongestAttention = "attention of variable length is counted at its longest";
+
+// The types that were used and have no peak, such as "fp8, int8".
+std::string types_without_peak(const PerType& flops, const Peaks& peaks) {
+  std::string names;
+  for (size_t type = 0; type < flops.size(); ++type) {
+    if (flops[type] <= 0 || peaks.tflops[type] > 0) continue;
+    names += (names.empty() ? "" : ", ") + std::string(kDataTypes[type].name);
+  }
+  return names;
+}
+
+// Attention's own type is not kept, so take it from the slowest types first: that leaves the least.
+PerType without_attention(PerType flops, double attention, const Peaks& peaks) {
+  std::array<size_t, kDataTypes.size()> types{};
+  std::iota(types.begin(), types.end(), 0);
+  std::ranges::sort(types, {}, [&](size_t type) { return peaks.tflops[type]; });
+  for (const size_t type : types) {
+    if (peaks.tflops[type] <= 0) continue;
+    const double taken = std::min(flops[type], attention);
+    flops[type] -= taken;
+    attention -= taken;
+  }
+  return flops;
+}
+
+Utilization share_of_peak(const PerType& flops, const Work& work, const Peaks& peaks) {
+  Utilization result;
+  const std::string unrated = types_without_peak(flops, peaks);
+  const std::string no_peak = "no peak is known for " + unrated + " on this card (--peak-tflops gives one)";
+  const double share = seconds_at_peak(flops, peaks) / work.elapsed_s;
+  if (share <= 0) {
+    result.reason = total(peaks.tflops) > 0 ? no_peak : peaks.reason;
+    return result;
+  }
+  const double least =
+      work.upper_bound
+          ? seconds_at_peak(without_attention(flops, work.attention, peaks), peaks) / work.elapsed_s
+          : share;
+  if (least > 1) {
+    result.above_peak = true;
+    result.reason = "the count comes to " + format_percent(share) + " of peak, which no card can reach";
+    return result;
+  }
+
+  result.value = share;
+  if (work.shapeless_kernels > 0) qualify(result, Certainty::kLowerBound, shapeless_reason(work));
+  if (!unrated.empty()) qualify(result, Certainty::kLowerBound, no_peak);
+  const bool undercounted = !result.exact();
+  if (work.upper_bound) qualify(result, Certainty::kUpperBound, kLongestAttention);
+  qualify(result, peaks.certainty, peaks.reason);
+
+  if (work.upper_bound && (undercounted || share > 1)) {
+    // At the most, the kernels that were not counted ran at peak.
+    const bool timed = unrated.empty() && work.kernel_s > 0;
+    result.range = {least, timed ? std::min(1.0, share + work.shapeless_s / work.elapsed_s) : 1.0};
+    result.value.reset();
+  }
+  return result;
+}
+
+Figure<double> tflops_per_second(const PerType& flops, const Work& work) {
+  const bool undercounted = work.shapeless_kernels > 0;
+  // A lower bound cannot rest on attention that may not have run.
+  const double doubtful = undercounted && work.upper_bound ? std::min(total(flops), work.attention) : 0;
+  Figure<double> rate{(total(flops) - doubtful) / work.elapsed_s / 1e12};
+  if (undercounted) {
+    qualify(rate, Certainty::kLowerBound, shapeless_reason(work));
+  } else if (work.upper_bound) {
+    qualify(rate, Certainty::kUpperBound, kLongestAttention);
+  }
+  return rate;
+}
+
+}  // namespace
+
+Peaks peaks_of(const Device& device, const PerType& declared_tflops) {
+  Peaks peaks;
+  if (const GpuSpec* gpu = find_gpu(device.name)) {
+    peaks = {by_type(gpu->peaks), Certainty::kExact, std::string(gpu->doubt)};
+    if (device.multiprocessors > 0 && device.multiprocessors != gpu->multiprocessors) {
+      peaks.reason = "the device shows " + std::to_string(device.multiprocessors) +
+                     " SMs, and the peak is for " + std::to_string(gpu->multiprocessors);
+    }
+    if (!peaks.reason.empty()) peaks.certainty = Certainty::kEstimate;
+  } else {
+    peaks.reason =
+        (device.name.empty() ? "the trace does not name its GPU" : "no peak is known for " + device.name) +
+        " (--peak-tflops gives one)";
+  }
+  for (size_t type = 0; type < declared_tflops.size(); ++type) {
+    if (declared_tflops[type] <= 0) continue;
+    peaks.tflops[type] = declared_tflops[type];
+    peaks.certainty = Certainty::kDeclared;
+    peaks.reason = "the peak was given with --peak-tflops";
+  }
+  return peaks;
+}
+
+void Work::add(const Step& step, bool full_attention) {
+  const StepFlops& flops = step.flops;
+  for (size_t type = 0; type < executed.size(); ++type) {
+    executed[type] += static_cast<double>(flops.executed[type]);
+    model[type] += static_cast<double>(flops.model[type]);
+    if (!full_attention) continue;
+    const auto unrun = static_cast<double>(flops.masked_executed[type]);
+    executed[type] += unrun;
+    masked[type] += unrun;
+    attention += unrun;
+    model[type] += static_cast<double>(flops.masked_model[type]);
+  }
+  attention += static_cast<double>(flops.attention);
+  upper_bound |= flops.upper_bound;
+  shapeless_kernels += flops.shapeless_kernels;
+  shapeless_s += static_cast<double>(flops.shapeless_ns) / 1e9;
+  kernel_s += std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9;
+  elapsed_s += static_cast<double>(step.end_ns - step.start_ns) / 1e9;
+}
+
+double total(const PerType& flops) { return std::accumulate(flops.begin(), flops.end(), 0.0); }
+
+double seconds_at_peak(const PerType& flops, const Peaks& peaks) {
+  double seconds = 0;
+  for (size_t type = 0; type < flops.size(); ++type) {
+    if (peaks.tflops[type] > 0) seconds += flops[type] / (peaks.tflops[type] * 1e12);
+  }
+  return seconds;
+}
+
+Throughput throughput_of(const Work& work, const Peaks& peaks, Source source) {
+  if (total(work.executed) <= 0 || work.elapsed_s <= 0) {
+    const Figure<double> unknown{.reason = work.elapsed_s <= 0 ? "no time was recorded"
+                                                               : why_no_flops(work, source)};
+    return {{unknown}, {unknown}, unknown, unknown};
+  }
+  return {share_of_peak(work.model, work, peaks), share_of_peak(work.executed, work, peaks),
+          tflops_per_second(work.model, work), tflops_per_second(work.executed, work)};
+}
+
+std::string_view mark_of(Certainty certainty) {
+  switch (certainty) {
+    case Certainty::kEstimate:
+      return "~";
+    case Certainty::kLowerBound:
+      return "≥";
+    case Certainty::kUpperBound:
+      return "≤";
+    default:
+      return "";
+  }
+}
+
+std::string format_utilization(const Utilization& utilization) {
+  if (utilization.value)
+    return std::string(mark_of(utilization.certainty)) + format_percent(*utilization.value);
+  if (!utilization.range) return "unknown";
+  std::string text = format_percent(utilization.range->low);
+  text.back() = '-';
+  return text + format_percent(utilization.range->high);
+}
+
+}  // namespace fastmon
