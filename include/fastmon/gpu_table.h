@@ -35,8 +35,8 @@ inline constexpr std::string_view kUnofficial = "this card's peak comes from pre
 inline constexpr auto kGpus = std::to_array<GpuSpec>({
     {"Tesla V100-SXM2-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm},
     {"Tesla V100-SXM2-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm},
-    {"Tesla V100-DGXS-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm},
-    {"Tesla V100-DGXS-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm},
+    {"Tesla V100-DGXS-16GB", 7, 0, 16, 80, gpu_peaks::kV100Sxm, gpu_peaks::kUnchecked},
+    {"Tesla V100-DGXS-32GB", 7, 0, 32, 80, gpu_peaks::kV100Sxm, gpu_peaks::kUnchecked},
     {"Tesla V100-PCIE-16GB", 7, 0, 16, 80, gpu_peaks::kV100Pcie},
     {"Tesla V100-PCIE-32GB", 7, 0, 32, 80, gpu_peaks::kV100Pcie},
     {"Tesla V100S-PCIE-32GB", 7, 0, 32, 80, {8.2, 16.4, 0, 130, 0, 0, 65, 0}},

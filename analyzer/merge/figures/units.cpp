@@ -48,7 +48,7 @@ std::string format_parameters(int64_t count) {
 std::string format_grouped(int64_t count) {
   std::string text = std::to_string(count);
   const size_t sign = count < 0 ? 1 : 0;
-  for (size_t end = text.size(); end > sign + 3; end -= 3) text.insert(end - 3, ",");
+  for (size_t end = text.size(); end > sign + 3; end -= 3) text.insert(end - 3, 1, ',');
   return text;
 }
 

@@ -1,0 +1,114 @@
+#include "analyzer/cli/report_command.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "analyzer/merge/merge_run.h"
+#include "analyzer/render/json/json.h"
+#include "analyzer/render/terminal/screen.h"
+#include "analyzer/render/terminal/terminal.h"
+
+namespace fastmon {
+namespace {
+
+// "312" for every type, "bf16=312,fp32=19.5" for some, or both.
+PerType parse_peaks(const std::string& text) {
+  PerType peaks{};
+  double others = 0;
+  std::istringstream items(text);
+  for (std::string item; std::getline(items, item, ',');) {
+    const size_t equals = item.find('=');
+    const bool typed = equals != std::string::npos;
+    const DataType type = data_type_named(std::string_view(item).substr(0, equals));
+    const char* end = item.data() + item.size();
+    double tflops = 0;
+    const bool parsed = std::from_chars(item.data() + (typed ? equals + 1 : 0), end, tflops).ptr == end;
+    if (!parsed || !(tflops >= 1e-3 && tflops <= 1e7) || (typed && type == DataType::kUnknown)) {
+      throw std::invalid_argument(fmt::format(
+          "--peak-tflops needs dense TFLOP/s, such as 312 or bf16=312,fp32=19.5, not \"{}\"", item));
+    }
+    (typed ? peaks[static_cast<size_t>(type)] : others) = tflops;
+  }
+  for (double& peak : peaks) peak = peak > 0 ? peak : others;
+  return peaks;
+}
+
+ReportOptions options_of(const ReportFlags& flags) {
+  return {flags.attention == "full", parse_peaks(flags.peak_tflops)};
+}
+
+bool wants_colour(std::FILE* out) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value ? value : "");
+  };
+  return isatty(fileno(out)) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+}
+
+template <typename Result>
+void print(const Result& result, const ReportFlags& flags, std::FILE* out) {
+  if (flags.json) {
+    write_json(result, out);
+  } else {
+    fmt::print(out, "{}", render_terminal(result, {wants_colour(out), flags.details}));
+  }
+  if (std::fflush(out) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+}
+
+std::optional<RunFigures> saved_report(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return parse_saved_report(text.view());
+}
+
+RunFigures load_figures(const std::string& path, const ReportOptions& options) {
+  RunFigures run;
+  try {
+    run = figures_of(merge_run(load_run({path}), options));
+  } catch (const InputError&) {
+    std::optional<RunFigures> saved = saved_report(path);
+    if (!saved) throw;
+    run = std::move(*saved);
+  }
+  run.path = path;
+  return run;
+}
+
+}  // namespace
+
+void print_report(const ReportRequest& request, std::FILE* out) {
+  const ReportOptions options = options_of(request.flags);
+  print(merge_run(load_run(request.paths), options), request.flags, out);
+}
+
+ExitCode print_diff(const DiffRequest& request, std::FILE* out) {
+  const ReportOptions options = options_of(request.flags);
+  std::vector<Threshold> thresholds;
+  thresholds.reserve(request.fail_on.size());
+  for (const std::string& text : request.fail_on) thresholds.push_back(parse_threshold(text));
+
+  RunFigures before = load_figures(request.before, options);
+  const Diff diff = compare_runs(std::move(before), load_figures(request.after, options), thresholds);
+  print(diff, request.flags, out);
+  ExitCode code = kExitOk;
+  for (const Check& check : diff.checks) {
+    if (check.failed()) return kExitRegression;
+    if (!check.worse_by) code = kExitError;
+  }
+  return code;
+}
+
+void print_error(const std::string& message) {
+  std::istringstream lines("fastmon: " + message);
+  for (std::string line; std::getline(lines, line);) std::fprintf(stderr, "%s\n", printable(line).c_str());
+}
+
+}  // namespace fastmon

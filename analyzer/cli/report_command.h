@@ -1,0 +1,38 @@
+// `fastmon report` and `fastmon diff`. Both throw InputError, or std::invalid_argument for a bad option.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+namespace fastmon {
+
+enum ExitCode : uint8_t { kExitOk = 0, kExitRegression = 1, kExitError = 2 };
+
+// The options that both take, as they were typed.
+struct ReportFlags {
+  bool json = false;
+  bool details = false;
+  std::string attention = "unmasked";
+  std::string peak_tflops;
+};
+
+struct ReportRequest {
+  std::vector<std::string> paths;
+  ReportFlags flags;
+};
+
+struct DiffRequest {
+  std::string before, after;
+  std::vector<std::string> fail_on;
+  ReportFlags flags;
+};
+
+void print_report(const ReportRequest& request, std::FILE* out);
+ExitCode print_diff(const DiffRequest& request, std::FILE* out);
+
+// One line on stderr. The message may quote a trace.
+void print_error(const std::string& message);
+
+}  // namespace fastmon

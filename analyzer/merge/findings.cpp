@@ -1,0 +1,213 @@
+// Each rule looks for one fault. Adding a finding is adding a rule to kRules.
+#include "analyzer/merge/findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "analyzer/merge/figures/units.h"
+
+namespace fastmon {
+namespace {
+
+using MaybeFinding = std::optional<Finding>;
+
+// What the rules share.
+struct Facts {
+  const Report& report;
+  TimeSplit time = report.performance.time.value_or(TimeSplit{});
+  double step_s = report.performance.span_s;
+  const char* span = report.performance.basis == Basis::kWholeTrace ? "the trace" : "each step";
+
+  bool exceeds(double time_s, double share) const { return time_s > 0 && time_s >= share * step_s; }
+  std::string share(double time_s) const { return format_percent(time_s / step_s); }
+
+  double straggler_s() const {
+    return report.stragglers && !report.stragglers->empty() ? report.stragglers->front().cost_s : 0;
+  }
+
+  // The longest kernel that passes `test`, as evidence.
+  template <typename Test>
+  std::string led_by(Test test) const {
+    const auto row = std::ranges::find_if(report.kernels, test);
+    return row == report.kernels.end() ? "" : ", led by " + row->kernel.short_name;
+  }
+};
+
+MaybeFinding input_pipeline(const Facts& facts) {
+  if (!facts.exceeds(facts.time.idle_loading_s, 0.05)) return {};
+  return Finding{"input_pipeline", "Input pipeline",
+                 fmt::format("The GPU idles for {} of {} until its input arrives.",
+                             facts.share(facts.time.idle_loading_s), facts.span),
+                 "Give the DataLoader more workers and pin_memory=True, and prefetch.",
+                 facts.time.idle_loading_s};
+}
+
+MaybeFinding launch_bound(const Facts& facts) {
+  if (!facts.exceeds(facts.time.idle_launching_s, 0.1)) return {};
+  const double launches = std::max(facts.report.performance.launches, 1.0);
+  return Finding{"launch_bound", "Launch-bound",
+                 fmt::format("The GPU waits on the host for {} of {}, between {} launches of {} on average.",
+                             facts.share(facts.time.idle_launching_s), facts.span,
+                             format_grouped(static_cast<int64_t>(launches)),
+                             format_duration(facts.time.compute_s / launches)),
+                 "Use a larger batch, torch.compile or CUDA graphs.", facts.time.idle_launching_s};
+}
+
+MaybeFinding host_stalls(const Facts& facts) {
+  const double stalled_s = facts.time.idle_s - facts.time.idle_loading_s - facts.time.idle_launching_s;
+  if (!facts.exceeds(stalled_s, 0.1)) return {};
+  return Finding{"host_stalls", "Host stalls",
+                 fmt::format("The GPU idles for {} of {} while the host does other work.",
+                             facts.share(stalled_s), facts.span),
+                 "Look for .item(), .cpu(), logging and Python work inside the step.", stalled_s};
+}
+
+MaybeFinding straggler(const Facts& facts) {
+  if (!facts.report.stragglers || facts.report.stragglers->empty()) return {};
+  constexpr std::array<std::pair<const char*, const char*>, 4> kByCause = {{
+      {"its kernels run slower", "Check that GPU's clocks, power and temperature with nvidia-smi -q."},
+      {"it has more FLOPs to do", "Balance the batches or the layers across ranks."},
+      {"its input arrives later", "Check that rank's data loader, storage and CPU load."},
+      {"its host launches work later",
+       "Check that rank's CPU load and affinity, and work that only it does."},
+  }};
+  const Straggler& worst = facts.report.stragglers->front();
+  std::vector<int> ranks;
+  for (const Straggler& one : *facts.report.stragglers) ranks.push_back(one.rank);
+  std::ranges::sort(ranks);
+  const auto& [cause, next_step] = kByCause[static_cast<size_t>(worst.cause)];
+  return Finding{"straggler",
+                 (ranks.size() == 1 ? "Straggler: " : "Stragglers: ") + format_ranks(ranks),
+                 fmt::format("The others wait for rank {}{} in {} of {} steps: {}.", worst.rank,
+                             worst.host.empty() ? "" : " on " + worst.host, worst.late_steps,
+                             worst.compared_steps, cause),
+                 next_step,
+                 worst.cost_s,
+                 ranks};
+}
+
+MaybeFinding exposed_communication(const Facts& facts) {
+  const double exposed_s = facts.time.exposed_communication_s - facts.straggler_s();
+  if (!facts.exceeds(exposed_s, 0.05)) return {};
+  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.",
+                                     facts.share(exposed_s), facts.span);
+  const char* next_step = "Overlap them with compute, or do more work per collective.";
+  if (!facts.report.collective_families.empty()) {
+    const CollectiveRow& longest = facts.report.collective_families.front();
+    if (longest.wait_s > longest.transfer_s) {
+      evidence += fmt::format(" Most of {}'s time is waiting for peers.", name_of(longest.kind));
+      next_step = "Even out the ranks' work, and look for hosts that stall.";
+    } else if (longest.kind == CollectiveKind::kSend || longest.kind == CollectiveKind::kReceive) {
+      next_step = "In a pipeline, use more micro-batches and balance the stages.";
+    } else if (longest.kind == CollectiveKind::kAllReduce && longest.type == DataType::kF32) {
+      next_step = "Reduce gradients in bf16, or accumulate more micro-batches per step.";
+    }
+  }
+  return Finding{"exposed_communication", "Exposed communication", evidence, next_step, exposed_s};
+}
+
+MaybeFinding fp32_matrices(const Facts& facts) {
+  const RankReport& rank = facts.report.ranks.front();
+  const Peaks card = peaks_of(rank.result.device);
+  const double fp32 = card.of(DataType::kF32), half = card.of(DataType::kF16);
+  if (fp32 <= 0 || half <= fp32) return {};
+
+  // From the kernels' names, else from the calls' types.
+  double fp32_s = facts.time.fp32_cores_s;
+  const double least_s = seconds_at_peak(rank.work.executed, card);
+  if (fp32_s <= 0 && least_s > 0) {
+    fp32_s = (facts.time.matrix_s - facts.time.shapeless_s) *
+             rank.work.executed[static_cast<size_t>(DataType::kF32)] / (fp32 * 1e12) / least_s;
+  }
+  const double saving_s = fp32_s * (1 - fp32 / half);
+  if (!facts.exceeds(saving_s, 0.05)) return {};
+  return Finding{
+      "fp32_matrices", "fp32 off the tensor cores",
+      fmt::format("fp32 matrix kernels take {} of {}; in 16 bits this card's peak is {:.0f} times higher.",
+                  facts.share(fp32_s), facts.span, half / fp32),
+      card.of(DataType::kBf16) > 0 ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
+                                   : "Use fp16 autocast with a GradScaler.",
+      saving_s};
+}
+
+MaybeFinding copies(const Facts& facts) {
+  if (!facts.exceeds(facts.time.copy_s, 0.05)) return {};
+  return Finding{"copies", "Copies",
+                 fmt::format("Copies run with no compute beside them for {} of {}.",
+                             facts.share(facts.time.copy_s), facts.span),
+                 "Copy from pinned memory with non_blocking=True, on a stream of its own.",
+                 facts.time.copy_s};
+}
+
+MaybeFinding recomputation(const Facts& facts) {
+  const TimeAtPeak& least = facts.report.performance.at_peak;
+  if (least.executed_s <= 0) return {};
+  const double extra = 1 - least.model_s / least.executed_s;
+  const double cost_s = extra * (facts.time.matrix_s - facts.time.shapeless_s);
+  // Flash attention's own recomputation stays below this, and cannot be switched off.
+  if (extra < 0.15 || !facts.exceeds(cost_s, 0.05)) return {};
+  return Finding{
+      "recomputation", "Recomputation",
+      fmt::format("{} of the FLOPs are recomputed, or are the optimizer's.", format_percent(extra)),
+      "If memory allows, checkpoint fewer blocks, or selectively.", cost_s};
+}
+
+MaybeFinding optimizer(const Facts& facts) {
+  if (!facts.exceeds(facts.time.optimizer_s, 0.1)) return {};
+  return Finding{"optimizer", "Optimizer",
+                 fmt::format("Its kernels take {} of {}.", facts.share(facts.time.optimizer_s), facts.span),
+                 "Use a fused optimizer (fused=True), or more micro-batches per step.",
+                 facts.time.optimizer_s};
+}
+
+MaybeFinding non_matrix_kernels(const Facts& facts) {
+  const double other_s = facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s;
+  if (!facts.exceeds(other_s, 0.3)) return {};
+  // Even a well-fused model spends about this share of its compute on them.
+  constexpr double kUnavoidable = 0.15;
+  return Finding{"non_matrix_kernels", "Non-matrix kernels",
+                 fmt::format("They take {} of {}{}.", facts.share(other_s), facts.span,
+                             facts.led_by([](const KernelRow& row) {
+                               return row.kernel.kind == KernelClass::kOther ||
+                                      row.kernel.kind == KernelClass::kCopy;
+                             })),
+                 "Fuse them with torch.compile, and keep activations in 16 bits.",
+                 other_s - kUnavoidable * facts.time.compute_s};
+}
+
+MaybeFinding slow_matrices(const Facts& facts) {
+  // Large GEMMs reach about this share of peak on every recent card.
+  constexpr double kReachable = 0.7;
+  const Performance& job = facts.report.performance;
+  const double counted_s = facts.time.matrix_s - facts.time.shapeless_s;
+  const double least_s = job.at_peak.executed_s - job.at_peak.masked_s;
+  const double cost_s = counted_s - least_s / kReachable;
+  if (!job.throughput.hfu.value || least_s > 0.4 * counted_s || !facts.exceeds(cost_s, 0.1)) return {};
+  return Finding{"slow_matrices", "Matrix kernels far below peak",
+                 fmt::format("While they run they reach {} of peak.", format_percent(least_s / counted_s)),
+                 "Use a larger batch, and sizes that are multiples of 64.", cost_s};
+}
+
+constexpr std::array kRules = {input_pipeline, launch_bound, host_stalls,   straggler, exposed_communication,
+                               fp32_matrices,  copies,       recomputation, optimizer, non_matrix_kernels,
+                               slow_matrices};
+
+}  // namespace
+
+std::vector<Finding> findings_of(const Report& report) {
+  constexpr size_t kMostFindings = 3;
+  const Facts facts{report};
+  std::vector<Finding> findings;
+  for (const auto rule : kRules) {
+    if (MaybeFinding finding = rule(facts)) findings.push_back(std::move(*finding));
+  }
+  // What has no cost in time will end the job, which is worse than any that has.
+  std::ranges::stable_sort(findings, std::greater{},
+                           [](const Finding& finding) { return std::pair(!finding.cost_s, finding.cost_s); });
+  if (findings.size() > kMostFindings) findings.resize(kMostFindings);
+  return findings;
+}
+
+}  // namespace fastmon

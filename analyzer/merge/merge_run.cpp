@@ -1,0 +1,134 @@
+#include "analyzer/merge/merge_run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "analyzer/merge/collectives.h"
+#include "analyzer/merge/findings.h"
+#include "analyzer/merge/performance.h"
+#include "analyzer/merge/rank_numbers.h"
+#include "analyzer/merge/stragglers.h"
+
+namespace fastmon {
+namespace {
+
+// A notice that many ranks give is one warning.
+void add_rank_notices(Report& report) {
+  std::map<std::pair<std::string, std::string>, size_t> positions;
+  const auto add = [&](const Notice& notice, int rank) {
+    const auto [entry, fresh] = positions.try_emplace({notice.code, notice.message}, report.warnings.size());
+    if (fresh) report.warnings.push_back({notice.code, notice.message});
+    std::vector<int>& ranks = report.warnings[entry->second].ranks;
+    if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+  };
+  for (const RankReport& rank : report.ranks) {
+    for (const Notice& notice : rank.result.notices) add(notice, rank.rank);
+    const Throughput& throughput = rank.performance.throughput;
+    if (throughput.mfu.above_peak || throughput.hfu.above_peak) {
+      add({"above_peak", report.modelled
+                             ? "More FLOPs were counted than the card can do in the modelled time, as "
+                               "happens when kernels are instantaneous."
+                         : report.options.full_attention
+                             ? "With masked attention, more FLOPs were counted than the card can do in that "
+                               "time. Leave out --attention full."
+                             : "More FLOPs were counted than the card can do in that time: a fault in the "
+                               "count, or a wrong peak."},
+          rank.rank);
+    }
+  }
+}
+
+void add_notices(Report& report, std::vector<Notice> notices) {
+  for (Notice& notice : notices)
+    report.warnings.push_back({std::move(notice.code), std::move(notice.message)});
+}
+
+JobModel model_of(const Report& report) {
+  std::vector<RankShare> shares;
+  shares.reserve(report.ranks.size());
+  for (const RankReport& rank : report.ranks) shares.push_back({rank.rank, &rank.result.tensors.model});
+  return merge_model(shares, report.world_size);
+}
+
+MemorySummary memory_of(const std::vector<RankReport>& ranks) {
+  const auto highest = [&](Figure<int64_t> RankMemory::*figure) {
+    return std::ranges::max_element(
+        ranks, {}, [&](const RankReport& rank) { return (rank.result.tensors.memory.*figure).value; });
+  };
+  const auto peak = [&](Figure<int64_t> RankMemory::*figure) {
+    return highest(figure)->result.tensors.memory.*figure;
+  };
+  MemorySummary memory{peak(&RankMemory::peak_allocated_bytes), peak(&RankMemory::peak_reserved_bytes),
+                       peak(&RankMemory::peak_device_bytes)};
+  memory.fullest =
+      static_cast<size_t>(highest(memory.peak_allocated_bytes.value ? &RankMemory::peak_allocated_bytes
+                                                                    : &RankMemory::peak_device_bytes) -
+                          ranks.begin());
+  return memory;
+}
+
+Figure<double> tokens_per_second(const Figure<int64_t>& tokens, const Figure<double>& step_time_s) {
+  if (!tokens.value) return {.reason = tokens.reason};
+  if (step_time_s.value.value_or(0) <= 0) return {.reason = step_time_s.reason};
+  Figure<double> rate{static_cast<double>(*tokens.value) / step_time_s.value.value_or(1), tokens.certainty,
+                      tokens.reason};
+  qualify(rate, step_time_s.certainty, step_time_s.reason);
+  return rate;
+}
+
+std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks) {
+  std::vector<KernelRow> rows;
+  std::unordered_map<std::string_view, size_t> positions;
+  double total_s = 0;
+  for (const RankReport& rank : ranks) {
+    const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
+    for (const KernelTotal& total : rank.result.kernels) {
+      const auto [entry, fresh] = positions.try_emplace(total.kernel.name, rows.size());
+      if (fresh) rows.push_back({total.kernel});
+      KernelRow& row = rows[entry->second];
+      row.calls += static_cast<double>(total.calls) * weight;
+      row.time_s += seconds(total.time_ns) * weight;
+      row.shapeless_s += seconds(total.shapeless_ns) * weight;
+      total_s += seconds(total.time_ns) * weight;
+    }
+  }
+  for (KernelRow& row : rows) row.share = total_s > 0 ? row.time_s / total_s : 0;
+  std::ranges::sort(rows, [](const KernelRow& a, const KernelRow& b) {
+    return std::tie(b.time_s, b.calls, a.kernel.name) < std::tie(a.time_s, a.calls, b.kernel.name);
+  });
+  return rows;
+}
+
+}  // namespace
+
+Report merge_run(LoadedRun run, const ReportOptions& options) {
+  Report report{.options = options};
+  add_notices(report, std::move(run.notices));
+  number_ranks(std::move(run.ranks), report);
+
+  const ProcessInfo& first = report.ranks.front().result.process;
+  report.source = first.source;
+  report.run = first.run;
+  report.modelled =
+      std::ranges::any_of(report.ranks, [](const RankReport& rank) { return rank.result.process.modelled; });
+
+  measure_performance(report);
+  add_rank_notices(report);
+
+  report.model = model_of(report);
+  add_notices(report, report.model.notices);
+  report.memory = memory_of(report.ranks);
+  report.tokens_per_s = tokens_per_second(report.model.tokens_per_step, report.performance.step_time_s);
+  report.kernels = kernels_of(report.ranks);
+
+  const std::vector<Meeting> meetings = match_collectives(report.ranks);
+  tabulate_collectives(meetings, report);
+  report.stragglers = find_stragglers(meetings, report.ranks);
+  report.findings = findings_of(report);
+  return report;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,11 @@
+// From the ranks of a run to its report.
+#pragma once
+
+#include "analyzer/merge/report.h"
+#include "analyzer/read/load_run.h"
+
+namespace fastmon {
+
+Report merge_run(LoadedRun run, const ReportOptions& options = {});
+
+}  // namespace fastmon

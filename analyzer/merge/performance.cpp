@@ -1,0 +1,274 @@
+#include "analyzer/merge/performance.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+namespace fastmon {
+namespace {
+
+constexpr std::array kTimeParts = {&TimeSplit::compute_s,      &TimeSplit::exposed_communication_s,
+                                   &TimeSplit::copy_s,         &TimeSplit::idle_s,
+                                   &TimeSplit::idle_loading_s, &TimeSplit::idle_launching_s,
+                                   &TimeSplit::matrix_s,       &TimeSplit::optimizer_s,
+                                   &TimeSplit::shapeless_s,    &TimeSplit::fp32_cores_s};
+
+void add_scaled(TimeSplit& sum, const TimeSplit& part, double weight) {
+  for (const auto field : kTimeParts) sum.*field += part.*field * weight;
+}
+
+// Kernels on several streams overlap, so compute time is shared out in proportion to their durations.
+TimeSplit split_of(const Step& step) {
+  const auto kernel_s = [&](KernelClass kind) { return seconds(step.kernel_ns[static_cast<size_t>(kind)]); };
+  const double computing_s = std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9 -
+                             kernel_s(KernelClass::kCommunication);
+  const Timeline& timeline = step.timeline;
+  TimeSplit split{seconds(timeline.compute_ns),  seconds(timeline.exposed_communication_ns),
+                  seconds(timeline.copy_ns),     seconds(timeline.idle_ns),
+                  seconds(step.idle_loading_ns), seconds(step.idle_launching_ns)};
+  const double scale = computing_s > 0 ? std::min(1.0, split.compute_s / computing_s) : 0;
+  split.matrix_s = scale * (kernel_s(KernelClass::kMatrix) + kernel_s(KernelClass::kAttention) +
+                            kernel_s(KernelClass::kConvolution));
+  split.optimizer_s = scale * kernel_s(KernelClass::kOptimizer);
+  split.shapeless_s = std::min(split.matrix_s, scale * seconds(step.flops.shapeless_ns));
+  return split;
+}
+
+// Of the time in matrix kernels, the share that their names place on the fp32 cores.
+double fp32_cores_share(const RankResult& result) {
+  double matrix_s = 0, fp32_s = 0;
+  for (const KernelTotal& total : result.kernels) {
+    const KernelClass kind = total.kernel.kind;
+    if (kind != KernelClass::kMatrix && kind != KernelClass::kAttention && kind != KernelClass::kConvolution)
+      continue;
+    matrix_s += seconds(total.time_ns);
+    if (false /*fp32_cores*/) fp32_s += seconds(total.time_ns);
+  }
+  return matrix_s > 0 ? fp32_s / matrix_s : 0;
+}
+
+// Settled steps before warm-up, and among either those with GPU times: a killed job's last steps have none.
+void choose_steps(RankReport& rank) {
+  const std::vector<Step>& steps = rank.result.steps;
+  for (const bool warmup : {false, true}) {
+    for (const bool gpu_timed : {true, false}) {
+      for (size_t i = 0; i < steps.size(); ++i) {
+        if (!steps[i].partial && steps[i].warmup == warmup && steps[i].gpu_timed == gpu_timed)
+          rank.averaged.push_back(i);
+      }
+      if (rank.averaged.empty()) continue;
+      rank.performance.basis = warmup ? Basis::kWarmupSteps : Basis::kSettledSteps;
+      return;
+    }
+  }
+}
+
+void add_doubt(Performance& performance, std::string_view reason) {
+  Throughput& throughput = performance.throughput;
+  for (Figure<double>* figure :
+       std::initializer_list<Figure<double>*>{&performance.step_time_s, &throughput.mfu, &throughput.hfu,
+                                              &throughput.model_tflops, &throughput.executed_tflops}) {
+    qualify(*figure, Certainty::kEstimate, reason);
+  }
+}
+
+void measure_rank(RankReport& rank, const ReportOptions& options) {
+  const RankResult& result = rank.result;
+  Performance& performance = rank.performance;
+  choose_steps(rank);
+  std::vector<const Step*> spans;
+  spans.reserve(rank.averaged.size());
+  for (const size_t index : rank.averaged) spans.push_back(&result.steps[index]);
+  if (spans.empty()) spans.push_back(&result.whole);
+
+  const double weight = 1 / static_cast<double>(spans.size());
+  TimeSplit time;
+  for (const Step* step : spans) {
+    rank.work.add(*step, options.full_attention);
+    add_scaled(time, split_of(*step), weight);
+    performance.launches += static_cast<double>(step->launches) * weight;
+  }
+  time.fp32_cores_s = time.matrix_s * fp32_cores_share(result);
+  const bool gpu_timed = spans.front()->gpu_timed;
+  if (gpu_timed && time.total_s() > 0) performance.time = time;
+
+  rank.peaks = peaks_of(result.device, options.peak_tflops);
+  performance.steps = static_cast<int64_t>(rank.averaged.size());
+  performance.span_s = rank.work.elapsed_s * weight;
+  performance.throughput = throughput_of(rank.work, rank.peaks, result.process.source);
+  performance.at_peak = {seconds_at_peak(rank.work.model, rank.peaks) * weight,
+                         seconds_at_peak(rank.work.executed, rank.peaks) * weight,
+                         seconds_at_peak(rank.work.masked, rank.peaks) * weight};
+
+  if (performance.basis == Basis::kWholeTrace) {
+    performance.step_time_s.reason = result.steps.empty() && !result.step_method.empty()
+                                         ? result.step_method
+                                         : "the trace holds no whole step";
+    add_doubt(performance, "taken over the whole trace, for want of steps");
+  } else {
+    performance.step_time_s.value = performance.span_s;
+  }
+  if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
+  if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
+}
+
+// The mean over time of a figure that each rank has, as sure as the least sure of them.
+Utilization mean_over_time(const std::vector<Utilization>& parts, const std::vector<double>& weights) {
+  Utilization mean;
+  double low = 0, high = 0;
+  bool below = false, above = false, ranged = false;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Utilization& part = parts[i];
+    if (!part.value && !part.range) return part;
+    const double value = part.value.value_or(0);
+    const Utilization::Range range = part.range.value_or(Utilization::Range{value, value});
+    low += weights[i] * range.low;
+    high += weights[i] * range.high;
+    ranged |= part.range.has_value();
+    below |= part.certainty == Certainty::kLowerBound;
+    above |= part.certainty == Certainty::kUpperBound;
+    const bool bound = part.certainty == Certainty::kLowerBound || part.certainty == Certainty::kUpperBound;
+    if (mean.certainty == Certainty::kExact || (bound && mean.certainty == Certainty::kEstimate)) {
+      mean.certainty = part.certainty;
+      mean.reason = part.reason;
+    }
+  }
+  const auto all_ranged =
+      std::ranges::all_of(parts, [](const Utilization& part) { return part.range || part.exact(); });
+  if (ranged && all_ranged) {
+    mean.range = {low, high};
+  } else if (above && (below || ranged)) {
+    mean.reason = "some ranks' counts are too low and others' too high";
+  } else {
+    mean.value = low;
+    if (ranged) mean.certainty = Certainty::kLowerBound;
+  }
+  return mean;
+}
+
+Performance mean_rank(const std::vector<const RankReport*>& ranks) {
+  const double weight = 1 / static_cast<double>(ranks.size());
+  Performance job{.basis = ranks.front()->performance.basis,
+                  .step_time_s = ranks.front()->performance.step_time_s};
+  TimeSplit time;
+  bool timed = true;
+  for (const RankReport* rank : ranks) {
+    const Performance& part = rank->performance;
+    job.steps = std::max(job.steps, part.steps);
+    job.span_s += part.span_s * weight;
+    job.launches += part.launches * weight;
+    job.at_peak.model_s += part.at_peak.model_s * weight;
+    job.at_peak.executed_s += part.at_peak.executed_s * weight;
+    job.at_peak.masked_s += part.at_peak.masked_s * weight;
+    timed &= part.time.has_value();
+    add_scaled(time, part.time.value_or(TimeSplit{}), weight);
+  }
+  if (timed) job.time = time;
+  if (job.step_time_s.value) job.step_time_s.value = job.span_s;
+
+  const auto mean = [&](auto figure) {
+    std::vector<Utilization> parts;
+    std::vector<double> weights;
+    for (const RankReport* rank : ranks) {
+      parts.push_back(Utilization{rank->performance.throughput.*figure});
+      weights.push_back(job.span_s > 0 ? rank->performance.span_s * weight / job.span_s : weight);
+    }
+    return mean_over_time(parts, weights);
+  };
+  job.throughput = {mean(&Throughput::mfu), mean(&Throughput::hfu), mean(&Throughput::model_tflops),
+                    mean(&Throughput::executed_tflops)};
+  return job;
+}
+
+// One rank that died early must not spoil the averages of the others.
+std::vector<const RankReport*> best_measured(const std::vector<RankReport>& ranks) {
+  const auto quality = [](const RankReport& rank) {
+    return std::pair(rank.performance.basis, !rank.performance.time);
+  };
+  const auto best = quality(*std::ranges::min_element(ranks, {}, quality));
+  std::vector<const RankReport*> chosen;
+  for (const RankReport& rank : ranks) {
+    if (quality(rank) == best) chosen.push_back(&rank);
+  }
+  return chosen;
+}
+
+std::vector<PeakUsed> peaks_used(const std::vector<const RankReport*>& ranks) {
+  std::vector<PeakUsed> used;
+  double all_flops = 0;
+  for (const RankReport* rank : ranks) {
+    for (size_t index = 0; index < kDataTypes.size(); ++index) {
+      const double flops = rank->work.executed[index];
+      if (flops <= 0) continue;
+      PeakUsed peak{static_cast<DataType>(index)};
+      if (rank->peaks.tflops[index] > 0) peak.tflops = rank->peaks.tflops[index];
+      auto same = std::ranges::find_if(used, [&](const PeakUsed& other) {
+        return other.type == peak.type && other.tflops == peak.tflops;
+      });
+      if (same == used.end()) same = used.insert(same, peak);
+      same->flops_share += flops;
+      all_flops += flops;
+    }
+  }
+  for (PeakUsed& peak : used) peak.flops_share /= all_flops;
+  std::ranges::sort(used, std::greater{}, &PeakUsed::flops_share);
+  return used;
+}
+
+// At peak for the whole step the MFU would be 100%, so a share of the step is a share of peak.
+std::vector<WaterfallPart> waterfall_of(const Performance& job) {
+  if (!job.time) return {};
+  const TimeSplit& time = *job.time;
+  std::vector<WaterfallPart> parts;
+  const auto add = [&](const char* code, const char* label, double time_s) {
+    parts.push_back({code, label, time_s, time_s / time.total_s()});
+  };
+  add("idle", "Idle", time.idle_s);
+  add("exposed_communication", "Exposed communication", time.exposed_communication_s);
+  add("copies", "Copies", time.copy_s);
+
+  const TimeAtPeak& least = job.at_peak;
+  const double ran_s = least.executed_s - least.masked_s;
+  if (!job.throughput.mfu.value || ran_s > time.compute_s) {
+    add("other_kernels", "Non-matrix kernels", time.compute_s - time.matrix_s);
+    add("matrix_kernels", "Matrix kernels", time.matrix_s);
+    return parts;
+  }
+  // FLOPs that were counted took their time, whatever the class of the kernel that did them.
+  const double counted_s = std::max(time.matrix_s - time.shapeless_s, ran_s);
+  const double shapeless_s = std::min(time.shapeless_s, time.compute_s - counted_s);
+  add("other_kernels", "Non-matrix kernels", time.compute_s - counted_s - shapeless_s);
+  add("unknown_shapes", "Matrix kernels, shape unknown", shapeless_s);
+  add("below_peak", "Matrix kernels below peak", counted_s - ran_s);
+  add("recomputation", "FLOPs beyond the model's", least.executed_s - least.model_s);
+  if (least.masked_s > 0) add("masked_attention", "Masked attention, credited", -least.masked_s);
+  add("mfu", "Model FLOPs at peak: MFU", least.model_s);
+  return parts;
+}
+
+}  // namespace
+
+void measure_performance(Report& report) {
+  for (RankReport& rank : report.ranks) measure_rank(rank, report.options);
+  const std::vector<const RankReport*> measured = best_measured(report.ranks);
+  report.performance = mean_rank(measured);
+  if (std::cmp_less(measured.size(), report.world_size)) {
+    // Ranks keep in step, so one rank's step time is the job's; its FLOPs need not be.
+    const Figure<double> step_time_s = report.performance.step_time_s;
+    add_doubt(report.performance, fmt::format("from {} of {} ranks", measured.size(), report.world_size));
+    report.performance.step_time_s = step_time_s;
+  }
+  report.peaks = peaks_used(measured);
+  report.waterfall = waterfall_of(report.performance);
+}
+
+double kernel_total_steps(const RankReport& rank) {
+  const size_t steps =
+      rank.performance.basis == Basis::kWarmupSteps ? rank.result.steps.size() : rank.averaged.size();
+  return static_cast<double>(std::max<size_t>(steps, 1));
+}
+
+}  // namespace fastmon

@@ -1,0 +1,16 @@
+// Step time, MFU and where the step goes, for each rank and for the job.
+#pragma once
+
+#include "analyzer/merge/report.h"
+
+namespace fastmon {
+
+constexpr double seconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+// Fills in each rank's performance, then the job's with its peaks and waterfall.
+void measure_performance(Report& report);
+
+// The number of steps that the rank's kernel totals cover; 1 where they cover a trace without steps.
+double kernel_total_steps(const RankReport& rank);
+
+}  // namespace fastmon

@@ -1,0 +1,187 @@
+#include "analyzer/merge/rank_numbers.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "analyzer/merge/figures/units.h"
+
+namespace fastmon {
+namespace {
+
+// Far above any real job, and far below where sums of ranks overflow.
+constexpr int kMostRanks = 1 << 24;
+
+struct Numbering {
+  std::vector<std::optional<int>> ranks;  // One for each result.
+  int world_size = 0;
+
+  size_t distinct() const {
+    std::set<std::optional<int>> seen(ranks.begin(), ranks.end());
+    return seen.size() - seen.count(std::nullopt);
+  }
+};
+
+std::optional<int> plausible(std::optional<int64_t> number) {
+  if (!number || *number < 0 || *number > kMostRanks) return std::nullopt;
+  return static_cast<int>(*number);
+}
+
+auto process_key(const RankResult& result) {
+  const ProcessInfo& process = result.process;
+  return std::tie(process.host, process.pid, process.path, process.rank);
+}
+
+auto amount_of_work(const RankResult& result) {
+  return std::tuple(result.process.attempt, result.steps.size(), result.whole.launches);
+}
+
+// A launcher that touched CUDA, or a rank's stray tensor on GPU 0, is no rank of the job.
+void drop_bystanders(std::vector<RankResult>& results, Report& report) {
+  int64_t most_launches = 0;
+  std::map<std::optional<int>, int> claims;
+  for (const RankResult& result : results) {
+    most_launches = std::max(most_launches, result.whole.launches);
+    ++claims[result.process.rank];
+  }
+  std::vector<RankResult> kept;
+  for (RankResult& result : results) {
+    const bool has_a_place =
+        !result.communicators.empty() || (result.process.rank && claims[result.process.rank] == 1);
+    if (has_a_place || !result.steps.empty() || result.whole.launches >= most_launches / 100) {
+      kept.push_back(std::move(result));
+      continue;
+    }
+    report.warnings.push_back(
+        {"idle_device", fmt::format("GPU {} in {} did next to no work and is not counted as a rank.",
+                                    result.device_index, result.process.path)});
+  }
+  results = std::move(kept);
+}
+
+// A process that drives several GPUs gets a block of numbers. `results` is sorted by process and device.
+Numbering from_launcher(const std::vector<RankResult>& results) {
+  std::vector<int64_t> position(results.size());
+  int64_t per_process = 1;
+  for (size_t i = 1; i < results.size(); ++i) {
+    if (process_key(results[i]) == process_key(results[i - 1])) position[i] = position[i - 1] + 1;
+    per_process = std::max(per_process, position[i] + 1);
+  }
+  Numbering numbering;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const ProcessInfo& process = results[i].process;
+    numbering.ranks.push_back(process.rank ? plausible(*process.rank * per_process + position[i])
+                                           : std::nullopt);
+    numbering.world_size =
+        std::max(numbering.world_size, plausible(process.world_size.value_or(0) * per_process).value_or(0));
+  }
+  return numbering;
+}
+
+Numbering from_largest_communicator(const std::vector<RankResult>& results) {
+  std::map<std::pair<int, uint64_t>, int> members;
+  for (const RankResult& result : results) {
+    for (const Communicator& group : result.communicators) {
+      if (group.rank >= 0 && group.rank < group.size && plausible(group.size))
+        ++members[{group.size, group.hash}];
+    }
+  }
+  Numbering numbering{std::vector<std::optional<int>>(results.size())};
+  if (members.empty()) return numbering;
+  const auto largest = std::ranges::max_element(members, {}, [](const auto& entry) {
+                         return std::pair(entry.first.first, entry.second);
+                       })->first;
+  numbering.world_size = largest.first;
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (const Communicator& group : results[i].communicators) {
+      if (std::pair(group.size, group.hash) == largest) numbering.ranks[i] = plausible(group.rank);
+    }
+  }
+  return numbering;
+}
+
+// Children of one task inherit its variables, so the launcher is believed only until NCCL knows better.
+Numbering best_numbering(const std::vector<RankResult>& results) {
+  Numbering launcher = from_launcher(results);
+  Numbering nccl = from_largest_communicator(results);
+  const bool larger_world = launcher.world_size > 0 && nccl.world_size > launcher.world_size;
+  if (nccl.distinct() > launcher.distinct() || (nccl.distinct() == launcher.distinct() && larger_world)) {
+    return nccl;
+  }
+  if (launcher.world_size == 0) launcher.world_size = nccl.world_size;
+  return launcher;
+}
+
+void number_the_rest(Numbering& numbering, const std::vector<RankResult>& results, Report& report) {
+  const std::set<std::optional<int>> taken(numbering.ranks.begin(), numbering.ranks.end());
+  std::vector<int> given;
+  bool one_process = true;
+  int next = 0;
+  for (size_t i = 0; i < results.size(); ++i) {
+    one_process &= process_key(results[i]) == process_key(results[0]);
+    if (numbering.ranks[i]) continue;
+    while (taken.contains(next)) ++next;
+    given.push_back(next);
+    numbering.ranks[i] = next++;
+  }
+  if (given.empty() || one_process) return;
+  report.warnings.push_back(
+      {"unnumbered_ranks",
+       "The traces do not state these ranks' numbers, so they follow host, process and GPU.", given});
+}
+
+void warn_of_missing_ranks(Report& report) {
+  const int absent = report.world_size - static_cast<int>(report.ranks.size());
+  if (absent == 0) return;
+  // The list is for people to read, so a huge world need not be spelled out.
+  constexpr size_t kMostListed = 1 << 16;
+  std::vector<int> missing;
+  auto present = report.ranks.begin();
+  for (int rank = 0; rank < report.world_size && missing.size() < kMostListed; ++rank) {
+    if (present != report.ranks.end() && present->rank == rank) {
+      ++present;
+    } else {
+      missing.push_back(rank);
+    }
+  }
+  report.warnings.push_back(
+      {"missing_ranks",
+       fmt::format("No trace of {}{}: the figures cover {} of {} ranks. Pass every host's traces together.",
+                   format_ranks(missing), std::cmp_less(missing.size(), absent) ? " and more" : "",
+                   report.ranks.size(), report.world_size)});
+}
+
+}  // namespace
+
+void number_ranks(std::vector<RankResult> results, Report& report) {
+  std::ranges::sort(results, [](const RankResult& a, const RankResult& b) {
+    return std::pair(process_key(a), a.device_index) < std::pair(process_key(b), b.device_index);
+  });
+  drop_bystanders(results, report);
+  Numbering numbering = best_numbering(results);
+  number_the_rest(numbering, results, report);
+
+  std::map<int, RankResult*> chosen;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto [entry, fresh] = chosen.try_emplace(numbering.ranks[i].value_or(0), &results[i]);
+    if (fresh) continue;
+    RankResult* other = &results[i];
+    if (amount_of_work(*other) > amount_of_work(*entry->second)) std::swap(other, entry->second);
+    report.warnings.push_back(
+        {"duplicate_rank",
+         fmt::format("{} is left out, since another trace of this rank holds as much or "
+                     "more. Name one run's files to choose.",
+                     other->process.path),
+         {entry->first}});
+  }
+  report.ranks.reserve(chosen.size());
+  for (const auto& [rank, result] : chosen) report.ranks.push_back({rank, std::move(*result)});
+  report.world_size = std::max(numbering.world_size, report.ranks.back().rank + 1);
+  warn_of_missing_ranks(report);
+}
+
+}  // namespace fastmon

@@ -1,0 +1,174 @@
+// Ranks that share collectives take equally long over a step. What gives a straggler away is that its
+// collectives are shorter than its peers', and that it has less exposed communication by the time they lose.
+// Only durations are compared, each from one clock.
+#include "analyzer/merge/stragglers.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "analyzer/merge/performance.h"
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kFewestSteps = 3;
+
+// As shares of the step. Kernels repeat closely, while hosts are noisy.
+constexpr double kLeastKernelCost = 0.015;
+constexpr double kLeastHostCost = 0.025;
+
+// A peer that idles more than this is held up by its own host, too.
+constexpr double kHostBoundIdle = 0.2;
+
+// A rank's step, or the typical one among its peers.
+struct Profile {
+  double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
+};
+
+// A rank's step beside its peers'.
+struct Comparison {
+  double late_s = 0;  // Summed over its collectives.
+  size_t peers = 0;
+  Profile own, typical;
+};
+
+Profile profile_of(const Step& step) {
+  const StepFlops& flops = step.flops;
+  return {seconds(step.timeline.exposed_communication_ns),
+          seconds(step.timeline.compute_ns),
+          seconds(step.idle_loading_ns),
+          seconds(step.timeline.idle_ns),
+          0 /*host_wait*/,
+          static_cast<double>(flops.gemm) + static_cast<double>(flops.conv) +
+              static_cast<double>(flops.attention)};
+}
+
+double quantile(std::vector<double> values, double fraction) {
+  const auto position = values.begin() + std::lround(fraction * static_cast<double>(values.size() - 1));
+  std::ranges::nth_element(values, position);
+  return *position;
+}
+
+// Medians, which of two middle values take that of the rank that waits.
+Profile typical_of(const std::vector<Profile>& profiles) {
+  const auto median = [&](double Profile::*field, double sign) {
+    std::vector<double> values;
+    values.reserve(profiles.size());
+    for (const Profile& profile : profiles) values.push_back(sign * profile.*field);
+    return sign * quantile(std::move(values), 0.5);
+  };
+  return {median(&Profile::exposed_s, 1), median(&Profile::compute_s, -1),  median(&Profile::loading_s, -1),
+          median(&Profile::idle_s, -1),   median(&Profile::host_wait_s, 1), median(&Profile::flops, -1)};
+}
+
+// By rank and step. A step's peers are those of its largest meeting.
+std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& meetings,
+                                                   const std::vector<RankReport>& ranks) {
+  std::vector<std::vector<Comparison>> comparisons;
+  comparisons.reserve(ranks.size());
+  for (const RankReport& rank : ranks) comparisons.emplace_back(rank.result.steps.size());
+
+  for (const Meeting& meeting : meetings) {
+    std::vector<double> durations;
+    std::vector<Profile> profiles;
+    std::vector<Comparison*> places;
+    for (const Arrival& arrival : meeting.arrivals) {
+      if (arrival.step < 0) continue;
+      const auto index = static_cast<size_t>(arrival.step);
+      const Step& step = ranks[arrival.rank].result.steps[index];
+      if (step.partial || !step.gpu_timed) continue;
+      durations.push_back(seconds(arrival.duration_ns()));
+      profiles.push_back(profile_of(step));
+      places.push_back(&comparisons[arrival.rank][index]);
+    }
+    if (places.size() < 2) continue;
+    const double usual_s = quantile(durations, 0.5);
+    std::optional<Profile> typical;
+    for (size_t i = 0; i < places.size(); ++i) {
+      Comparison& comparison = *places[i];
+      comparison.late_s += std::max(0.0, usual_s - durations[i]);
+      if (comparison.peers >= places.size()) continue;
+      if (!typical) typical = typical_of(profiles);
+      comparison = {comparison.late_s, places.size(), profiles[i], *typical};
+    }
+  }
+  return comparisons;
+}
+
+// What the peers lose to this rank in one step.
+double cost_of(const Comparison& step, double step_s) {
+  const double cost_s = std::min(step.late_s, step.typical.exposed_s - step.own.exposed_s);
+  if (step.typical.idle_s < kHostBoundIdle * step_s) return cost_s;
+  // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
+  // wait for it, but their hosts do not.
+  return std::min(cost_s, std::max(step.typical.host_wait_s - step.own.host_wait_s,
+                                   step.own.compute_s - step.typical.compute_s));
+}
+
+std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps) {
+  const double step_s = rank.performance.span_s;
+  const auto over_steps = [&](auto measure, double fraction) {
+    std::vector<double> values;
+    values.reserve(steps.size());
+    for (const Comparison& step : steps) values.push_back(measure(step));
+    return quantile(std::move(values), fraction);
+  };
+  const auto excess = [&](double Profile::*field, double fraction) {
+    return over_steps([&](const Comparison& step) { return step.own.*field - step.typical.*field; },
+                      fraction);
+  };
+  const auto cost = [&](const Comparison& step) { return cost_of(step, step_s); };
+
+  Straggler straggler{rank.rank, rank.result.process.host};
+  straggler.cost_s = over_steps(cost, 0.5);
+  if (straggler.cost_s < kLeastKernelCost * step_s) return std::nullopt;
+  straggler.compared_steps = std::ssize(steps);
+  straggler.late_steps = std::ranges::count_if(
+      steps, [&](const Comparison& step) { return cost(step) >= straggler.cost_s / 2; });
+
+  if (excess(&Profile::compute_s, 0.25) >= std::max(kLeastKernelCost * step_s, straggler.cost_s / 3)) {
+    const double flops = over_steps([](const Comparison& step) { return step.typical.flops; }, 0.5);
+    straggler.cause = excess(&Profile::flops, 0.5) > 0.01 * flops ? StragglerCause::kMoreWork
+                                                                  : StragglerCause::kSlowKernels;
+    return straggler;
+  }
+  // Chance makes a rank late in half of the steps. Ask for three standard deviations more.
+  const auto count = static_cast<double>(steps.size());
+  const bool steady =
+      static_cast<double>(straggler.late_steps) >= std::min(count, count / 2 + 1.5 * std::sqrt(count));
+  if (!steady || straggler.cost_s < kLeastHostCost * step_s) return std::nullopt;
+  straggler.cause = excess(&Profile::loading_s, 0.5) >= straggler.cost_s / 2 ? StragglerCause::kInput
+                                                                             : StragglerCause::kSlowHost;
+  return straggler;
+}
+
+}  // namespace
+
+std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>& meetings,
+                                                      const std::vector<RankReport>& ranks) {
+  const std::vector<std::vector<Comparison>> comparisons = compare_steps(meetings, ranks);
+  std::vector<Straggler> stragglers;
+  bool compared = false;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    if (ranks[i].performance.basis != Basis::kSettledSteps) continue;
+    std::vector<Comparison> steps;
+    for (const size_t index : ranks[i].averaged) {
+      if (comparisons[i][index].peers > 0) steps.push_back(comparisons[i][index]);
+    }
+    if (steps.size() < kFewestSteps) continue;
+    compared = true;
+    if (std::optional<Straggler> straggler = judge(ranks[i], steps))
+      stragglers.push_back(std::move(*straggler));
+  }
+  if (!compared) return std::nullopt;
+  std::ranges::stable_sort(stragglers, std::greater{}, &Straggler::cost_s);
+  return stragglers;
+}
+
+std::string_view name_of(StragglerCause cause) {
+  constexpr std::array kNames = {"slow_kernels", "more_work", "input", "slow_host"};
+  return kNames[static_cast<size_t>(cause)];
+}
+
+}  // namespace fastmon

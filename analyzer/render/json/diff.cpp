@@ -1,0 +1,109 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/render/json/json.h"
+#include "analyzer/render/json/values.h"
+
+namespace fastmon {
+namespace {
+
+Json run_json(const RunFigures& run) {
+  return {{"path", run.path}, {"timing", timing_name(run.modelled)}, {"world_size", run.world_size}};
+}
+
+Json part_json(const TimeChange& part) {
+  return {{"code", part.name}, {"before_s", part.before_s}, {"after_s", part.after_s}};
+}
+
+Json kernel_json(const TimeChange& kernel) {
+  return {{"name", kernel.name},
+          {"short_name", kernel.label},
+          {"before_s", kernel.before_s},
+          {"after_s", kernel.after_s},
+          {"calls_before", kernel.calls_before},
+          {"calls_after", kernel.calls_after}};
+}
+
+Json check_json(const Check& check) {
+  return {{"name", check.name},
+          {"threshold", check.threshold},
+          {"worse_by", or_null(check.worse_by)},
+          {"failed", check.worse_by ? Json(check.failed()) : Json()},
+          {"reason", check.worse_by ? Json() : Json(check.reason)}};
+}
+
+template <typename Number>
+Figure<Number> saved_figure(const Json& object, const char* key) {
+  Figure<Number> figure;
+  if (!object.at(key).is_null()) figure.value = object.at(key).get<Number>();
+  if (!object.at("caveats").contains(key)) return figure;
+  const Json& caveat = object.at("caveats").at(key);
+  figure.reason = caveat.at("reason");
+  const auto name = std::ranges::find(kCertaintyNames, caveat.at("certainty").get<std::string>());
+  if (name != kCertaintyNames.end())
+    figure.certainty = static_cast<Certainty>(name - kCertaintyNames.begin());
+  return figure;
+}
+
+RunFigures saved_figures(const Json& report) {
+  const Json& summary = report.at("summary");
+  RunFigures run{.modelled = report.at("timing") == timing_name(true),
+                 .per_step = summary.at("basis") != "whole_trace",
+                 .full_attention = report.at("attention") == "full",
+                 .world_size = report.at("world_size"),
+                 .device = summary.at("device").is_null() ? "" : summary.at("device").get<std::string>(),
+                 .parameters = saved_figure<int64_t>(report.at("model"), "parameters")};
+  for (size_t i = 0; i < kMetrics.size(); ++i)
+    run.metrics[i] = saved_figure<double>(summary, kMetrics[i].key);
+  for (const Json& part : report.at("waterfall")) {
+    run.waterfall.push_back({part.at("code"), part.at("label"), part.at("time_s"), part.at("share")});
+  }
+  for (const Json& kernel : report.at("kernels")) {
+    run.kernels.push_back(
+        {{kernel.at("name"), kernel.at("short_name")}, kernel.at("calls"), kernel.at("time_s")});
+  }
+  for (const Json& warning : report.at("warnings")) {
+    run.warnings.push_back({warning.at("code"), warning.at("message"), warning.at("ranks")});
+  }
+  return run;
+}
+
+}  // namespace
+
+void write_json(const Diff& diff, std::FILE* out) {
+  Json metrics = Json::object();
+  for (const MetricChange& row : diff.metrics) {
+    metrics[row.metric->key] = Figures()
+                                   .figure("before", row.before)
+                                   .figure("after", row.after)
+                                   .set("change", or_null(row.change))
+                                   .done();
+  }
+  const Json object = {{"schema", kSchema},
+                       {"before", run_json(diff.before)},
+                       {"after", run_json(diff.after)},
+                       {"warnings", array_of(diff.warnings, warning_json)},
+                       {"summary", metrics},
+                       {"checks", array_of(diff.checks, check_json)},
+                       {"time", array_of(diff.parts, part_json)},
+                       {"kernels", array_of(diff.kernels, kernel_json)}};
+  fmt::print(out, "{}\n", dump(object, 2));
+}
+
+std::optional<RunFigures> parse_saved_report(std::string_view text) {
+  // The ranks are most of the file, and a diff does not need them. Nothing else lies deep.
+  constexpr int kDeepest = 16;
+  const auto wanted = [](int depth, Json::parse_event_t event, const Json& value) {
+    return depth < kDeepest && (depth != 1 || event != Json::parse_event_t::key || value != "ranks");
+  };
+  try {
+    const Json report = Json::parse(text, wanted);
+    if (report.at("schema") == kSchema) return saved_figures(report);
+  } catch (const Json::exception&) {
+    // Whatever it is, it is no report.
+  }
+  return std::nullopt;
+}
+
+}  // namespace fastmon

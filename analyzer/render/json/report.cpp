@@ -1,0 +1,245 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "analyzer/render/json/json.h"
+#include "analyzer/render/json/values.h"
+
+namespace fastmon {
+namespace {
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json time_json(const std::optional<TimeSplit>& time) {
+  if (!time) return nullptr;
+  return {{"compute_s", time->compute_s},
+          {"exposed_communication_s", time->exposed_communication_s},
+          {"copy_s", time->copy_s},
+          {"idle_s", time->idle_s},
+          {"idle_loading_s", time->idle_loading_s},
+          {"idle_launching_s", time->idle_launching_s}};
+}
+
+Figures performance_json(const Performance& performance) {
+  constexpr std::array kBasisNames = {"settled_steps", "warmup_steps", "whole_trace"};
+  const Throughput& throughput = performance.throughput;
+  Figures object;
+  object.figure("step_time_s", performance.step_time_s)
+      .utilization("mfu", throughput.mfu)
+      .utilization("hfu", throughput.hfu)
+      .figure("model_tflops_per_s", throughput.model_tflops)
+      .figure("executed_tflops_per_s", throughput.executed_tflops)
+      .set("basis", kBasisNames[static_cast<size_t>(performance.basis)])
+      .set("steps_averaged", performance.steps)
+      .set("time", time_json(performance.time));
+  return object;
+}
+
+template <typename Memory>
+Figures& add_peaks(Figures& object, const Memory& memory) {
+  return object.figure("peak_allocated_bytes", memory.peak_allocated_bytes)
+      .figure("peak_reserved_bytes", memory.peak_reserved_bytes)
+      .figure("peak_device_bytes", memory.peak_device_bytes);
+}
+
+Json summary_json(const Report& report) {
+  Figures summary = performance_json(report.performance);
+  summary.figure("tokens_per_step", report.model.tokens_per_step).figure("tokens_per_s", report.tokens_per_s);
+  return add_peaks(summary, report.memory)
+      .set("device", text_or_null(report.ranks.front().result.device.name))
+      .set("peaks", array_of(report.peaks,
+                             [](const PeakUsed& peak) -> Json {
+                               return {{"type", name_of(peak.type)},
+                                       {"tflops_per_s", or_null(peak.tflops)},
+                                       {"flops_share", peak.flops_share}};
+                             }))
+      .done();
+}
+
+Figures size_json(const ModelSize& size) {
+  Figures object;
+  object.figure("parameters", size.parameters).figure("trainable", size.trainable);
+  return object;
+}
+
+Json model_json(const JobModel& model) {
+  return size_json(model.size)
+      .set("bytes", or_null(model.bytes))
+      .set("exact", model.size.parameters.exact())
+      .set("method", model.method)
+      .done();
+}
+
+Json parallelism_json(const Parallelism& layout) {
+  return {{"replicate", or_null(layout.replicate)},
+          {"shard", or_null(layout.shard)},
+          {"tensor", or_null(layout.tensor)},
+          {"pipeline", or_null(layout.pipeline)},
+          {"name", text_or_null(layout.name)}};
+}
+
+Json flops_json(const StepFlops& flops, bool full_attention) {
+  const auto sum = [](const FlopsByType& by_type) {
+    return static_cast<int64_t>(std::accumulate(by_type.begin(), by_type.end(), uint64_t{0}));
+  };
+  const bool undercounted = flops.shapeless_kernels > 0;
+  const bool unknown = undercounted && sum(flops.executed) == 0;
+  const auto count = [&](int64_t ran, const FlopsByType& masked) {
+    return unknown ? Json() : Json(ran + (full_attention ? sum(masked) : 0));
+  };
+  const char* certainty = unknown                             ? "unknown"
+                          : undercounted && flops.upper_bound ? name_of(Certainty::kEstimate)
+                          : undercounted                      ? name_of(Certainty::kLowerBound)
+                          : flops.upper_bound                 ? name_of(Certainty::kUpperBound)
+                                                              : name_of(Certainty::kExact);
+  return {{"gemm", count(flops.gemm, {})},
+          {"conv", count(flops.conv, {})},
+          {"attention", count(flops.attention, flops.masked_executed)},
+          {"model", count(sum(flops.model), flops.masked_model)},
+          {"certainty", certainty}};
+}
+
+Json step_json(const Step& step, const ReportOptions& options) {
+  const Timeline& timeline = step.timeline;
+  return {{"start_ns", step.start_ns},
+          {"end_ns", step.end_ns},
+          {"warmup", step.warmup},
+          {"partial", step.partial},
+          {"launches", step.launches},
+          {"flops", flops_json(step.flops, options.full_attention)},
+          {"timeline", step.gpu_timed ? Json{{"compute_ns", timeline.compute_ns},
+                                             {"exposed_communication_ns", timeline.exposed_communication_ns},
+                                             {"copy_ns", timeline.copy_ns},
+                                             {"idle_ns", timeline.idle_ns}}
+                                      : Json()}};
+}
+
+Json rank_json(const RankReport& rank, const ReportOptions& options) {
+  const RankResult& result = rank.result;
+  const TensorResult& tensors = result.tensors;
+  Figures memory;
+  add_peaks(memory, tensors.memory)
+      .set("capacity_bytes", result.device.memory_bytes > 0 ? Json(result.device.memory_bytes) : Json());
+  Json whole = step_json(result.whole, options);
+  whole.erase("warmup");
+  whole.erase("partial");
+  return {
+      {"rank", rank.rank},
+      {"device", text_or_null(result.device.name)},
+      {"device_index", result.device_index},
+      {"device_uuid", text_or_null(result.device.uuid)},
+      {"host", text_or_null(result.process.host)},
+      {"pid", result.process.pid > 0 ? Json(result.process.pid) : Json()},
+      {"path", result.process.path},
+      {"base_ns", result.process.base_ns},
+      {"parameters", Figures()
+                         .figure("local", tensors.model.local)
+                         .figure("local_trainable", tensors.model.local_trainable)
+                         .done()},
+      {"memory", memory.done()},
+      {"summary", performance_json(rank.performance).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
+      {"step_method", result.step_method},
+      {"pauses", array_of(result.pauses,
+                          [](const Pause& pause) -> Json {
+                            return {{"start_ns", pause.start_ns}, {"end_ns", pause.end_ns}};
+                          })},
+      {"whole_trace", whole},
+  };
+}
+
+Json collective_json(const CollectiveRow& row) {
+  return Figures()
+      .set("kind", name_of(row.kind))
+      .set("type", row.type == DataType::kUnknown ? Json() : Json(name_of(row.type)))
+      .set("group_size", row.group_size > 0 ? Json(row.group_size) : Json())
+      .set("bytes", row.bytes ? Json(std::llround(*row.bytes)) : Json())
+      .set("calls", row.calls)
+      .set("time_s", or_null(row.time_s))
+      .set("wait_s", or_null(row.wait_s))
+      .set("transfer_s", or_null(row.transfer_s))
+      .figure("bus_bytes_per_s", row.bus_bytes_per_s)
+      .done();
+}
+
+Json kernel_json(const KernelRow& row) {
+  return {{"name", row.kernel.name},
+          {"short_name", row.kernel.short_name},
+          {"class", name_of(row.kernel.kind)},
+          {"calls", row.calls},
+          {"time_s", row.time_s},
+          {"share", row.share},
+          {"unknown_shape_s", row.shapeless_s}};
+}
+
+Json straggler_json(const Straggler& straggler) {
+  return {{"rank", straggler.rank},
+          {"cause", name_of(straggler.cause)},
+          {"cost_s", straggler.cost_s},
+          {"late_steps", straggler.late_steps},
+          {"compared_steps", straggler.compared_steps}};
+}
+
+Json finding_json(const Finding& finding) {
+  return {
+      {"code", finding.code},         {"title", finding.title},         {"cost_s", or_null(finding.cost_s)},
+      {"evidence", finding.evidence}, {"next_step", finding.next_step}, {"ranks", finding.ranks}};
+}
+
+Json job_json(const Report& report) {
+  constexpr std::array kSourceNames = {"fastmon", "torch.profiler", "nsight"};
+  return {
+      {"schema", kSchema},
+      {"timing", timing_name(report.modelled)},
+      {"source", kSourceNames[static_cast<size_t>(report.source)]},
+      {"run", text_or_null(report.run)},
+      {"attention", report.options.full_attention ? "full" : "unmasked"},
+      {"world_size", report.world_size},
+      {"warnings", array_of(report.warnings, warning_json)},
+      {"model", model_json(report.model)},
+      {"models", array_of(report.model.models, [](const ModelSize& size) { return size_json(size).done(); })},
+      {"parallelism", parallelism_json(report.model.parallelism)},
+      {"summary", summary_json(report)},
+      {"waterfall", array_of(report.waterfall,
+                             [](const WaterfallPart& part) -> Json {
+                               return {{"code", part.code},
+                                       {"label", part.label},
+                                       {"time_s", part.time_s},
+                                       {"share", part.share}};
+                             })},
+      {"stragglers", report.stragglers ? array_of(*report.stragglers, straggler_json) : Json()},
+      {"findings", array_of(report.findings, finding_json)},
+      {"collectives", array_of(report.collectives, collective_json)},
+      {"kernels", array_of(report.kernels, kernel_json)},
+  };
+}
+
+// An indented object without its closing brace, so that one more member can be streamed into it.
+std::string left_open(const Json& object, std::string_view margin) {
+  const std::string text = dump(object, 2);
+  std::string indented(margin);
+  for (const char character : std::string_view(text).substr(0, text.rfind('\n'))) {
+    indented += character;
+    if (character == '\n') indented += margin;
+  }
+  return indented;
+}
+
+}  // namespace
+
+// Ranks and steps are written one at a time, as a tree of all of them would dwarf the report itself.
+void write_json(const Report& report, std::FILE* out) {
+  fmt::print(out, "{},\n  \"ranks\": [", left_open(job_json(report), ""));
+  for (const RankReport& rank : report.ranks) {
+    fmt::print(out, "{}\n{},\n      \"steps\": [", &rank == report.ranks.data() ? "" : ",",
+               left_open(rank_json(rank, report.options), "    "));
+    for (const Step& step : rank.result.steps) {
+      fmt::print(out, "{}\n        {}", &step == rank.result.steps.data() ? "" : ",",
+                 dump(step_json(step, report.options), -1));
+    }
+    fmt::print(out, "\n      ]\n    }}");
+  }
+  fmt::print(out, "\n  ]\n}}\n");
+}
+
+}  // namespace fastmon

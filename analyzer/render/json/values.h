@@ -1,0 +1,73 @@
+// How the report's values are spelled in JSON.
+#pragma once
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "analyzer/merge/report.h"
+
+namespace fastmon {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kSchema = 1;
+inline constexpr std::array kCertaintyNames = {"exact", "estimate", "lower_bound", "upper_bound", "declared"};
+
+inline const char* name_of(Certainty certainty) { return kCertaintyNames[static_cast<size_t>(certainty)]; }
+
+inline const char* timing_name(bool modelled) { return modelled ? "modelled" : "measured"; }
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename Range, typename Convert>
+Json array_of(const Range& items, Convert convert) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(convert(item));
+  return array;
+}
+
+// An object of figures. Each that is not exact has an entry under "caveats", which comes last.
+class Figures {
+ public:
+  Figures& set(const char* key, Json value) {
+    object_[key] = std::move(value);
+    return *this;
+  }
+
+  template <typename Number>
+  Figures& figure(const char* key, const Figure<Number>& figure) {
+    if (!figure.exact()) {
+      caveats_[key] = {{"certainty", figure.value ? name_of(figure.certainty) : "unknown"},
+                       {"reason", figure.reason}};
+    }
+    return set(key, or_null(figure.value));
+  }
+
+  Figures& utilization(const char* key, const Utilization& share) {
+    figure(key, share);
+    if (share.range) {
+      caveats_[key].update({{"certainty", "range"}, {"low", share.range->low}, {"high", share.range->high}});
+    }
+    return *this;
+  }
+
+  Json done() { return std::move(set("caveats", std::move(caveats_)).object_); }
+
+ private:
+  Json object_ = Json::object();
+  Json caveats_ = Json::object();
+};
+
+inline Json warning_json(const Warning& warning) {
+  return {{"code", warning.code}, {"message", warning.message}, {"ranks", warning.ranks}};
+}
+
+// In ASCII, so that no control character of a trace reaches a terminal.
+inline std::string dump(const Json& value, int indent) {
+  return value.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
+
+}  // namespace fastmon

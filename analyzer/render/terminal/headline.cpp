@@ -1,0 +1,173 @@
+// What stands above the tables: the warnings, then size, memory, step time and MFU.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+namespace {
+
+std::string in_words(Certainty certainty) {
+  switch (certainty) {
+    case Certainty::kEstimate:
+      return "about ";
+    case Certainty::kLowerBound:
+      return "at least ";
+    case Certainty::kUpperBound:
+      return "at most ";
+    default:
+      return "";
+  }
+}
+
+// Why the figures of one line are absent or not exact, each reason once.
+class Reasons {
+ public:
+  template <typename Number>
+  Reasons& of(const Figure<Number>& figure) {
+    if (!figure.exact() && std::ranges::find(reasons_, figure.reason) == reasons_.end())
+      reasons_.push_back(figure.reason);
+    return *this;
+  }
+
+  std::string text() const { return joined(reasons_, "; "); }
+
+ private:
+  std::vector<std::string> reasons_;
+};
+
+void show_unknown(std::string_view label, const std::string& reason, Screen& screen) {
+  screen.paragraph(label, Style::kBold, reason.empty() ? " unknown" : " unknown: " + reason);
+}
+
+void show_model(const JobModel& model, Screen& screen) {
+  const auto& [parameters, trainable] = model.size;
+  if (!parameters.value && !trainable.value) return show_unknown("Model size:", parameters.reason, screen);
+  const std::string size =
+      parameters.value ? in_words(parameters.certainty) + format_parameters(*parameters.value) : "unknown";
+  std::string trained;
+  if (trainable.exact() && parameters.exact() && trainable.value == parameters.value) {
+    trained = "all trainable";
+  } else if (trainable.value) {
+    trained = fmt::format("{}{} trainable", in_words(trainable.certainty), *trainable.value);
+  }
+  screen.paragraph("Model size: " + size, Style::kBold,
+                   joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trained}).substr(1));
+  screen.note(Reasons().of(parameters).of(trainable).text());
+}
+
+void show_memory(const Report& report, Screen& screen) {
+  const MemorySummary& memory = report.memory;
+  const RankReport& fullest = report.ranks[memory.fullest];
+  std::vector<std::string> parts;
+  Reasons reasons;
+  const auto add = [&](const Figure<int64_t>& figure, const char* kind) {
+    if (!figure.value) return;
+    parts.push_back(marked(figure, format_bytes) + kind);
+    reasons.of(figure);
+  };
+  add(memory.peak_allocated_bytes, " allocated");
+  add(memory.peak_reserved_bytes, " reserved");
+  if (!memory.peak_reserved_bytes.value) add(memory.peak_device_bytes, " taken from the driver");
+  if (parts.empty()) return show_unknown("Peak memory:", memory.peak_allocated_bytes.reason, screen);
+  if (const int64_t capacity = fullest.result.device.memory_bytes; capacity > 0)
+    parts.push_back("of " + format_bytes(capacity));
+  screen.paragraph("Peak memory:", Style::kBold,
+                   fmt::format(" {}{}", joined(parts),
+                               report.ranks.size() > 1 ? fmt::format(" (rank {})", fullest.rank) : ""));
+  screen.note(reasons.text());
+}
+
+void show_step_time(const Report& report, Screen& screen) {
+  const Performance& job = report.performance;
+  if (!job.step_time_s.value) {
+    show_unknown("Step time:", job.step_time_s.reason, screen);
+    screen.note(fmt::format("The times below are of the whole trace, {}{}.", format_duration(job.span_s),
+                            report.modelled ? " (modelled)" : ""));
+    return;
+  }
+  const auto tokens = [](double rate) { return format_grouped(std::llround(rate)) + " tokens/s"; };
+  const auto warmup = std::ranges::count_if(report.ranks.front().result.steps, &Step::warmup);
+  std::string steps = format_plural(job.steps, "step");
+  if (warmup > 0 && job.basis == Basis::kSettledSteps) steps += fmt::format(" after {} of warm-up", warmup);
+  const std::string time = marked(job.step_time_s, format_duration) + (report.modelled ? " (modelled)" : "");
+  screen.paragraph("Step time:", Style::kBold,
+                   " " + joined({time, marked(report.tokens_per_s, tokens), "over " + steps}));
+  Reasons reasons;
+  reasons.of(job.step_time_s);
+  if (report.tokens_per_s.value) reasons.of(report.tokens_per_s);
+  screen.note(reasons.text());
+}
+
+// "312 (bf16)". A type with next to no share of the time is not worth the room.
+std::string denominators(const std::vector<PeakUsed>& peaks) {
+  const auto weight = [](const PeakUsed& peak) { return peak.tflops ? peak.flops_share / *peak.tflops : 0; };
+  double all = 0;
+  for (const PeakUsed& peak : peaks) all += weight(peak);
+  std::vector<std::string> parts;
+  for (const PeakUsed& peak : peaks) {
+    if (weight(peak) > 0.005 * all)
+      parts.push_back(fmt::format("{:g} {}", peak.tflops.value_or(0), name_of(peak.type)));
+  }
+  return joined(parts);
+}
+
+void show_mfu(const Report& report, Screen& screen) {
+  const Throughput& throughput = report.performance.throughput;
+  if (!throughput.model_tflops.value) return show_unknown("MFU:", throughput.mfu.reason, screen);
+  std::string text = " " + format_utilization(throughput.mfu);
+  if (report.modelled) text += " (modelled)";
+  if (throughput.hfu.value || throughput.hfu.range) text += ", HFU " + format_utilization(throughput.hfu);
+  text += fmt::format(", {} TFLOP/s per GPU", marked(throughput.model_tflops, format_significant));
+  if (const std::string peaks = denominators(report.peaks); !peaks.empty())
+    text += fmt::format(" (peak {})", peaks);
+  screen.paragraph("MFU:", Style::kBold, text);
+  Reasons reasons;
+  reasons.of(throughput.mfu);
+  if (!throughput.mfu.value && !throughput.mfu.range) reasons.of(throughput.model_tflops);
+  screen.note(
+      joined({reasons.text(), report.options.full_attention ? "masked attention is counted" : ""}, "; "));
+}
+
+}  // namespace
+
+std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) {
+    if (!part.empty()) text.append(text.empty() ? "" : separator).append(part);
+  }
+  return text;
+}
+
+std::string format_calls(double calls) {
+  const bool whole = calls >= 9.95 || std::abs(calls - std::round(calls)) < 0.005;
+  return whole ? format_grouped(std::llround(calls)) : format_significant(calls);
+}
+
+void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& screen) {
+  constexpr int kMostOfOneCode = 2;
+  std::map<std::string_view, int> shown;
+  int64_t hidden = 0;
+  for (const Warning& warning : warnings) {
+    if (++shown[warning.code] > kMostOfOneCode && !details) {
+      ++hidden;
+      continue;
+    }
+    const std::string ranks = warning.ranks.empty() ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
+    screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
+  }
+  if (hidden > 0) screen.note(fmt::format("and {} more like these; --details lists them", hidden));
+  screen.gap();
+}
+
+void show_headline(const Report& report, Screen& screen) {
+  show_model(report.model, screen);
+  show_memory(report, screen);
+  show_step_time(report, screen);
+  show_mfu(report, screen);
+}
+
+}  // namespace fastmon

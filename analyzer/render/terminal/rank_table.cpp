@@ -1,0 +1,152 @@
+// The ranks, like ones in one row, so that any number of them fits.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+namespace {
+
+using Group = std::vector<const RankReport*>;
+
+constexpr size_t kMostRows = 4;
+
+const Figure<int64_t>& peak_of(const RankReport& rank) {
+  const RankMemory& memory = rank.result.tensors.memory;
+  return memory.peak_allocated_bytes.value ? memory.peak_allocated_bytes : memory.peak_device_bytes;
+}
+
+double share_of(const RankReport& rank, double TimeSplit::*part) {
+  const std::optional<TimeSplit>& time = rank.performance.time;
+  return time ? *time.*part / time->total_s() : 0;
+}
+
+template <typename Number>
+bool close(const Figure<Number>& a, const Figure<Number>& b, double tolerance) {
+  if (!a.value || !b.value) return a.value == b.value;
+  return std::abs(static_cast<double>(*a.value - *b.value)) <= tolerance * static_cast<double>(*a.value);
+}
+
+bool alike(const RankReport& a, const RankReport& b) {
+  constexpr double kTolerance = 0.05;
+  const auto same_share = [&](double TimeSplit::*part) {
+    return std::abs(share_of(a, part) - share_of(b, part)) <= kTolerance;
+  };
+  return a.result.device.name == b.result.device.name &&
+         close(a.result.tensors.model.local, b.result.tensors.model.local, 0.01) &&
+         close(peak_of(a), peak_of(b), kTolerance) &&
+         close(a.performance.step_time_s, b.performance.step_time_s, kTolerance) &&
+         close<double>(a.performance.throughput.mfu, b.performance.throughput.mfu, kTolerance) &&
+         same_share(&TimeSplit::compute_s) && same_share(&TimeSplit::idle_s);
+}
+
+// Past kMostGroups the rest share the last group, which keeps the time linear.
+std::vector<Group> groups_of(const std::vector<RankReport>& ranks, const std::set<int>& stragglers) {
+  constexpr size_t kMostGroups = 64;
+  std::vector<Group> groups;
+  for (const RankReport& rank : ranks) {
+    auto group = std::ranges::find_if(groups, [&](const Group& members) {
+      return stragglers.contains(members[0]->rank) == stragglers.contains(rank.rank) &&
+             alike(*members[0], rank);
+    });
+    if (group == groups.end() && groups.size() < kMostGroups) group = groups.emplace(group);
+    (group == groups.end() ? groups.back() : *group).push_back(&rank);
+  }
+  return groups;
+}
+
+// The largest group stands for the job. After it, stragglers and then the rarest say the most.
+void keep_most_telling(std::vector<Group>& groups, const std::set<int>& stragglers) {
+  if (groups.size() <= kMostRows) return;
+  std::swap(groups.front(), *std::ranges::max_element(groups, {}, &Group::size));
+  std::ranges::stable_sort(groups.begin() + 1, groups.end(), {}, [&](const Group& group) {
+    return std::pair(!stragglers.contains(group[0]->rank), group.size());
+  });
+  groups.resize(kMostRows);
+  std::ranges::sort(groups, {}, [](const Group& group) { return group[0]->rank; });
+}
+
+std::string numbers_of(const Group& group) {
+  constexpr size_t kWidest = 11;
+  std::vector<int> numbers;
+  for (const RankReport* rank : group) numbers.push_back(rank->rank);
+  std::string text = format_ranges(numbers);
+  std::erase(text, ' ');
+  return text.size() <= kWidest ? text : fmt::format("{} ranks", numbers.size());
+}
+
+// A group shows its median rank by compute time, and its highest peak of memory.
+Row row_of(Group group, bool straggler) {
+  const std::string numbers = numbers_of(group);
+  const RankReport* fullest =
+      std::ranges::max(group, {}, [](const RankReport* rank) { return peak_of(*rank).value; });
+  std::ranges::stable_sort(group, {},
+                           [](const RankReport* rank) { return share_of(*rank, &TimeSplit::compute_s); });
+  const RankReport& rank = *group[group.size() / 2];
+  const Performance& performance = rank.performance;
+  const Utilization& mfu = performance.throughput.mfu;
+  const auto share = [&](double TimeSplit::*part) {
+    return performance.time ? fmt::format("{:.0f}%", 100 * share_of(rank, part)) : "";
+  };
+  return {{numbers + (straggler ? " !" : ""), marked(rank.result.tensors.model.local, format_count),
+           marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
+           mfu.value || mfu.range ? format_utilization(mfu) : "", share(&TimeSplit::compute_s),
+           share(&TimeSplit::exposed_communication_s), share(&TimeSplit::copy_s), share(&TimeSplit::idle_s)},
+          straggler ? Style::kWarning : Style::kPlain};
+}
+
+std::string hardware_of(const Report& report) {
+  std::map<std::string, int> cards;
+  std::set<std::string_view> hosts;
+  for (const RankReport& rank : report.ranks) {
+    ++cards[rank.result.device.name.empty() ? "unnamed GPU" : rank.result.device.name];
+    hosts.insert(rank.result.process.host);
+  }
+  std::vector<std::string> parts;
+  parts.reserve(cards.size());
+  for (const auto& [name, count] : cards) parts.push_back(fmt::format("{} × {}", count, name));
+  return joined({joined(parts) + (hosts.size() > 1 ? fmt::format(" on {} hosts", hosts.size()) : ""),
+                 report.model.parallelism.name});
+}
+
+}  // namespace
+
+void show_ranks(const Report& report, bool details, Screen& screen) {
+  screen.paragraph("GPUs:", Style::kBold, " " + hardware_of(report));
+  // A single rank's row would repeat the lines above and the waterfall below.
+  if (report.world_size == 1) return;
+
+  std::set<int> stragglers;
+  for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))
+    stragglers.insert(straggler.rank);
+  std::vector<Group> groups;
+  if (details || report.ranks.size() <= kMostRows) {
+    for (const RankReport& rank : report.ranks) groups.push_back({&rank});
+  } else {
+    groups = groups_of(report.ranks, stragglers);
+    keep_most_telling(groups, stragglers);
+  }
+  std::vector<Row> rows;
+  size_t hidden = report.ranks.size();
+  for (const Group& group : groups) {
+    rows.push_back(row_of(group, stragglers.contains(group[0]->rank)));
+    hidden -= group.size();
+  }
+  screen.table({{"Rank", Column::kLeft},
+                {"Params"},
+                {"Memory"},
+                {"Step"},
+                {"MFU"},
+                {"Compute"},
+                {"Comm"},
+                {"Copy"},
+                {"Idle"}},
+               rows);
+  if (hidden > 0) screen.note(fmt::format("and {} more that differ; --details lists them", hidden));
+}
+
+}  // namespace fastmon

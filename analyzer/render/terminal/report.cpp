@@ -1,0 +1,147 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "analyzer/render/terminal/sections.h"
+#include "analyzer/render/terminal/terminal.h"
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kCollectiveRows = 3;
+constexpr size_t kKernelRows = 4;
+constexpr size_t kDetailRows = 40;
+
+bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
+
+std::string duration_or_blank(const std::optional<double>& time_s) {
+  return time_s ? format_duration(*time_s) : "";
+}
+
+// Where there is an MFU, a last column counts down to it from 100% of peak.
+void show_waterfall(const Report& report, bool details, Screen& screen) {
+  constexpr int kBarWidth = 20;
+  const bool reaches_mfu = !report.waterfall.empty() && report.waterfall.back().code == "mfu";
+  std::vector<Row> rows;
+  double left = 1;
+  for (const WaterfallPart& part : report.waterfall) {
+    const bool is_mfu = part.code == "mfu";
+    if (!is_mfu) left -= part.share;
+    if (!details && !is_mfu && std::abs(part.share) < 0.0005) continue;
+    rows.push_back({{part.label, format_duration(part.time_s), format_percent(part.share),
+                     reaches_mfu && !is_mfu ? format_percent(left) : "", bar(part.share, kBarWidth)},
+                    is_mfu ? Style::kGood : Style::kPlain});
+  }
+  screen.table({{has_steps(report) ? "Where the step goes" : "Where the time goes", Column::kLeft},
+                {"Time"},
+                {"Share"},
+                {"Peak left"},
+                {"", Column::kLeft}},
+               rows);
+}
+
+void show_collectives(const Report& report, bool details, Screen& screen) {
+  const auto gigabytes = [](double rate) { return format_significant(rate / 1e9); };
+  const std::vector<CollectiveRow>& all = details ? report.collectives : report.collective_families;
+  std::vector<Row> rows;
+  for (const CollectiveRow& row : all) {
+    if (rows.size() == (details ? kDetailRows : kCollectiveRows)) break;
+    rows.push_back({{joined({std::string(name_of(row.kind)),
+                             row.type == DataType::kUnknown ? "" : std::string(name_of(row.type)),
+                             row.group_size > 0 && row.group_size != report.world_size
+                                 ? fmt::format("of {}", row.group_size)
+                                 : ""},
+                            " "),
+                     format_calls(row.calls), row.bytes ? format_bytes(std::llround(*row.bytes)) : "",
+                     duration_or_blank(row.time_s), duration_or_blank(row.wait_s),
+                     marked(row.bus_bytes_per_s, gigabytes)}});
+  }
+  screen.table({{rows.size() < all.size() ? fmt::format("Collectives ({} of {})", rows.size(), all.size())
+                                          : "Collectives",
+                 Column::kElastic},
+                {"Calls"},
+                {details ? "Size" : "Mean size"},
+                {"Time"},
+                {"Waiting"},
+                {"Bus GB/s"}},
+               rows);
+}
+
+void show_kernels(const Report& report, bool details, Screen& screen) {
+  std::vector<Row> rows;
+  for (const KernelRow& row : report.kernels) {
+    if (rows.size() == (details ? kDetailRows : kKernelRows)) break;
+    // They have their own table, and much of their time is waiting.
+    if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
+    const bool timed = row.time_s > 0;
+    rows.push_back({{row.kernel.short_name, std::string(name_of(row.kernel.kind)), format_calls(row.calls),
+                     timed ? format_duration(row.time_s) : "", timed ? format_percent(row.share) : ""}});
+  }
+  screen.table({{"Top kernels", Column::kElastic}, {"Class", Column::kLeft}, {"Calls"}, {"Time"}, {"Share"}},
+               rows);
+}
+
+void show_uncounted_kernels(const Report& report, Screen& screen) {
+  std::vector<Row> rows;
+  for (const KernelRow& row : report.kernels) {
+    if (row.shapeless_s <= 0 || rows.size() == kDetailRows) continue;
+    rows.push_back({{row.kernel.short_name, format_duration(row.shapeless_s),
+                     format_percent(row.share * row.shapeless_s / std::max(row.time_s, row.shapeless_s))}});
+  }
+  screen.table({{"Matrix kernels of unknown shape", Column::kElastic}, {"Time"}, {"Share"}}, rows);
+}
+
+void show_method(const Report& report, Screen& screen) {
+  const RankResult& first = report.ranks.front().result;
+  screen.gap();
+  if (!first.steps.empty() && !first.step_method.empty())
+    screen.paragraph("Steps:", Style::kBold, " " + first.step_method);
+  if (!report.model.method.empty()) screen.paragraph("Parameters:", Style::kBold, " " + report.model.method);
+  if (first.pauses.empty()) return;
+  double paused_s = 0;
+  for (const Pause& pause : first.pauses)
+    paused_s += static_cast<double>(pause.end_ns - pause.start_ns) / 1e9;
+  screen.paragraph(
+      "Pauses:", Style::kBold,
+      fmt::format(" {} between steps, {} in all", first.pauses.size(), format_duration(paused_s)));
+}
+
+void show_verdict(const Report& report, Screen& screen) {
+  screen.gap();
+  if (report.findings.empty()) {
+    screen.paragraph("Verdict:", Style::kBold,
+                     !report.performance.time ? " none, since the trace has no GPU times."
+                     : report.stragglers      ? " nothing stands out, and no rank holds the others up."
+                                              : " nothing stands out.");
+    return;
+  }
+  screen.paragraph("Verdict", Style::kBold, report.modelled ? " (from modelled times)" : "");
+  int number = 0;
+  for (const Finding& finding : report.findings) {
+    constexpr size_t kIndent = 5;
+    const std::string cost = finding.cost_s ? fmt::format(", {}", format_duration(*finding.cost_s)) : "";
+    screen.paragraph(fmt::format("  {}. {}{}.", ++number, finding.title, cost), Style::kWarning,
+                     fmt::format(" {} {}", finding.evidence, finding.next_step), kIndent);
+  }
+}
+
+}  // namespace
+
+std::string render_terminal(const Report& report, const TerminalOptions& options) {
+  Screen screen(options.colour);
+  show_warnings(report.warnings, options.details, screen);
+  show_headline(report, screen);
+  show_ranks(report, options.details, screen);
+  show_waterfall(report, options.details, screen);
+  show_collectives(report, options.details, screen);
+  show_kernels(report, options.details, screen);
+  if (options.details) {
+    show_uncounted_kernels(report, screen);
+    show_method(report, screen);
+  }
+  show_verdict(report, screen);
+  return screen.text();
+}
+
+}  // namespace fastmon

@@ -1,0 +1,57 @@
+// Lays text out in 80 columns. All text passes through printable(), so a trace cannot drive the terminal.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fastmon {
+
+// Valid UTF-8 without control characters.
+std::string printable(std::string_view text);
+
+enum class Style : uint8_t { kPlain, kBold, kDim, kGood, kWarning, kBad };
+
+struct Column {
+  enum Layout : uint8_t { kRight, kLeft, kElastic };  // An elastic column is cut to what the others leave.
+
+  std::string heading;
+  Layout layout = kRight;
+};
+
+struct Row {
+  std::vector<std::string> cells;
+  Style style = Style::kPlain;
+};
+
+class Screen {
+ public:
+  explicit Screen(bool colour) : colour_(colour) {}
+
+  // One blank line, unless at the top or after another.
+  void gap();
+
+  // `lead` in the given style, then `body`, wrapped with a hanging indent.
+  void paragraph(std::string_view lead, Style style, std::string_view body = {}, size_t indent = 2);
+
+  // Indented and dim, under what it explains.
+  void note(std::string_view text, size_t indent = 2);
+
+  // The first heading is the table's title. Columns without any text are left out.
+  void table(const std::vector<Column>& columns, const std::vector<Row>& rows);
+
+  const std::string& text() const { return text_; }
+
+ private:
+  void append(std::string_view text, Style style);
+  void wrap(std::string_view text, Style style, size_t indent, size_t& column);
+
+  bool colour_;
+  std::string text_;
+};
+
+// A bar of up to `width` columns.
+std::string bar(double fraction, int width);
+
+}  // namespace fastmon

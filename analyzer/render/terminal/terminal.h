@@ -1,0 +1,19 @@
+// Reports and diffs as text for people.
+#pragma once
+
+#include <string>
+
+#include "analyzer/merge/diff.h"
+#include "analyzer/merge/report.h"
+
+namespace fastmon {
+
+struct TerminalOptions {
+  bool colour = false;
+  bool details = false;  // Otherwise a healthy job fits one screen.
+};
+
+std::string render_terminal(const Report& report, const TerminalOptions& options = {});
+std::string render_terminal(const Diff& diff, const TerminalOptions& options = {});
+
+}  // namespace fastmon
