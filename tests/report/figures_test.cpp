@@ -1,0 +1,100 @@
+#include <gmock/gmock.h>
+
+#include "analyzer/merge/figures/units.h"
+#include "analyzer/merge/figures/utilization.h"
+#include "tests/report/made_up_job.h"
+
+namespace fastmon {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Units, KeepThreeDigitsAcrossEveryBoundary) {
+  EXPECT_EQ(format_parameters(124439808), "124M (124439808 params)");
+  EXPECT_EQ(format_count(1235814400), "1.24B");
+  EXPECT_EQ(format_count(999), "999");
+  EXPECT_EQ(format_count(999'600'000), "1.00B");
+  EXPECT_EQ(format_count(9'996'000), "10.0M");
+  EXPECT_EQ(format_bytes(int64_t{4} * 1235814400), "4.60 GiB");
+  EXPECT_EQ(format_bytes(1023), "1.00 KiB");
+  EXPECT_EQ(format_duration(0.412), "412 ms");
+  EXPECT_EQ(format_duration(0.9996), "1.00 s");
+  EXPECT_EQ(format_duration(247), "4m 07s");
+  EXPECT_EQ(format_duration(2 * 3600 + 5 * 60), "2h 05m");
+  EXPECT_EQ(format_duration(7199), "2h 00m");
+  EXPECT_EQ(format_grouped(9942), "9,942");
+  EXPECT_EQ(format_grouped(-123456), "-123,456");
+  EXPECT_EQ(format_percent(0.0004), "0.04%");
+  EXPECT_EQ(format_percent(-1e-17), "0.0%");
+  EXPECT_EQ(format_ranks(std::vector{0, 1, 2, 3, 7}), "ranks 0-3, 7");
+  EXPECT_EQ(format_ranges(std::vector{0, 2, 4}, 2), "0, 2, …");
+}
+
+// One second of work.
+Work work_of(DataType type, double tflops) {
+  Work work{.kernel_s = 1, .elapsed_s = 1};
+  work.executed[slot(type)] = work.model[slot(type)] = tflops * 1e12;
+  return work;
+}
+
+Utilization mfu_of(const Work& work, const std::string& card) {
+  return throughput_of(work, peaks_of({card})).mfu;
+}
+
+TEST(Utilization, UsesTheDensePeakOfExactlyThatCard) {
+  EXPECT_NEAR(value_of(mfu_of(work_of(DataType::kBf16, 420), "NVIDIA H200")), 0.424, 0.0005);
+  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA H100 NVL"}).of(DataType::kBf16), 835.5);
+  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA L40S"}).of(DataType::kBf16), 362);
+  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA GeForce RTX 4090"}).of(DataType::kF16), 165.2);
+  for (const char* name : {"NVIDIA RTX A1000", "NVIDIA T400", "NVIDIA H100", "NVIDIA GeForce RTX 4090 D",
+                           "NVIDIA A100-SXM4-80GB MIG 3g.40gb", ""}) {
+    const Throughput unknown = throughput_of(work_of(DataType::kBf16, 10), peaks_of({name}));
+    EXPECT_FALSE(unknown.mfu.value) << name;
+    EXPECT_THAT(unknown.mfu.reason, HasSubstr("--peak-tflops"));
+    EXPECT_DOUBLE_EQ(value_of(unknown.model_tflops), 10);
+  }
+}
+
+TEST(Utilization, WeighsEachTypeByItsOwnPeak) {
+  Work work = work_of(DataType::kBf16, 989.4 / 4);
+  work.executed[slot(DataType::kFp8)] = work.model[slot(DataType::kFp8)] = 1978.9e12 / 4;
+  EXPECT_DOUBLE_EQ(value_of(mfu_of(work, "NVIDIA H100 80GB HBM3")), 0.5);
+  // An A100 has no fp8 peak, so only the rest counts.
+  EXPECT_EQ(mfu_of(work, "NVIDIA A100-SXM4-80GB").certainty, Certainty::kLowerBound);
+}
+
+TEST(Utilization, MarksDoubtfulAndDeclaredPeaks) {
+  const Work work = work_of(DataType::kBf16, 37);
+  EXPECT_EQ(format_utilization(mfu_of(work, "NVIDIA H20")), "~25.0%");
+  EXPECT_EQ(peaks_of({.name = "NVIDIA H200", .multiprocessors = 60}).certainty, Certainty::kEstimate);
+  PerType declared{};
+  declared[slot(DataType::kBf16)] = 74;
+  const Utilization mfu = throughput_of(work, peaks_of({"A new card"}, declared)).mfu;
+  EXPECT_DOUBLE_EQ(value_of(mfu), 0.5);
+  EXPECT_EQ(mfu.certainty, Certainty::kDeclared);
+}
+
+TEST(Utilization, IsABoundOrARangeWhereTheCountIs) {
+  const std::string card = MadeUpJob().device;
+  Work work = work_of(DataType::kBf16, 156);
+  work.attention = 31.2e12;
+  work.upper_bound = true;
+  EXPECT_EQ(format_utilization(mfu_of(work, card)), "≤50.0%");
+  work.shapeless_kernels = 1;
+  work.shapeless_s = 0.2;
+  EXPECT_EQ(format_utilization(mfu_of(work, card)), "40.0-70.0%");
+  EXPECT_FALSE(mfu_of(work, card).value);
+  work.upper_bound = false;
+  EXPECT_EQ(format_utilization(mfu_of(work, card)), "≥50.0%");
+  EXPECT_THAT(mfu_of(work, card).reason, HasSubstr("20.0% of GPU time"));
+}
+
+TEST(Utilization, IsAbsentWithoutShapes) {
+  const Work work{.shapeless_kernels = 5, .elapsed_s = 1};
+  const Throughput result = throughput_of(work, peaks_of({"NVIDIA H200"}), Source::kTorchProfiler);
+  EXPECT_FALSE(result.mfu.value || result.model_tflops.value);
+  EXPECT_THAT(result.mfu.reason, HasSubstr("record_shapes=True"));
+}
+
+}  // namespace
+}  // namespace fastmon
