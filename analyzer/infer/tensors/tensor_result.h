@@ -2,22 +2,25 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
-#include "analyzer/infer/figure.h"
+#include "analyzer/infer/tensors/memory/rank_memory.h"
+#include "analyzer/infer/tensors/weights/rank_model.h"
 
 namespace fastmon {
 
-struct RankModel {
-  Figure<int64_t> local, local_trainable;
-};
-
-struct RankMemory {
-  Figure<int64_t> peak_allocated_bytes, peak_reserved_bytes, peak_device_bytes;
+// -1: not known.
+struct StepTensors {
+  int64_t peak_allocated_bytes = -1, peak_reserved_bytes = -1;
+  int64_t least_allocated_bytes = -1;
+  int64_t tokens = -1;  // Fed to this rank; job_tokens() adds the ranks up.
+  int32_t allocator_retries = 0;
 };
 
 struct TensorResult {
   RankModel model;
   RankMemory memory;
+  std::vector<StepTensors> steps;  // One for each of the rank's steps.
 };
 
 }  // namespace fastmon

@@ -1,0 +1,54 @@
+// Where one rank's memory went.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "analyzer/infer/figure.h"
+
+namespace fastmon {
+
+enum class MemoryCategory : uint8_t {
+  kParameters,
+  kGradients,
+  kOptimizerState,  // With master weights.
+  kActivations,     // Kept from the forward pass for the backward pass; in inference, all that it makes.
+  kCommunication,   // Buckets, and weights gathered from other ranks.
+  kTemporaries,
+  kOther,  // Buffers, workspaces, averaged copies, resident data, and the allocator's rounding.
+};
+
+// As JSON keys.
+inline constexpr auto kMemoryCategories = std::to_array<std::string_view>(
+    {"parameters", "gradients", "optimizer_state", "activations", "communication", "temporaries", "other"});
+
+using MemorySplit = std::array<int64_t, kMemoryCategories.size()>;  // By MemoryCategory.
+
+struct MemoryPeak {
+  std::string phase;  // "start-up", "forward", "backward", "optimizer" or "between steps".
+  std::optional<int64_t> step;        // Counted from 0.
+  std::optional<MemorySplit> split;  // Adds up to the peak. Absent where the trace cannot tell.
+  std::optional<int64_t> unused_cache_bytes;  // Reserved less allocated, at that moment.
+};
+
+struct Leak {
+  int64_t bytes_per_step = 0;
+  std::optional<int64_t> full_at_step;  // Counted from 0; absent where the card's size is not known.
+};
+
+struct RankMemory {
+  Figure<int64_t> peak_allocated_bytes, peak_reserved_bytes;
+  Figure<int64_t> peak_device_bytes;  // The CUDA context's own memory is not seen, so it is not included.
+  Figure<int64_t> outside_allocator_bytes;  // Of the device peak.
+  Figure<int64_t> headroom_bytes;
+  std::optional<MemoryPeak> peak;  // Of allocated memory.
+  std::optional<int64_t> activation_bytes_per_block;  // Of the largest repeated block, for one micro-batch.
+  std::optional<int64_t> allocator_retries;           // Absent where the driver's refusals are not traced.
+  std::optional<Leak> leak;
+};
+
+}  // namespace fastmon

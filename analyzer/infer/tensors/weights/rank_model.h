@@ -1,0 +1,75 @@
+// One rank's share of the model, and what it saw of the split.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/figure.h"
+#include "fastmon/data_type.h"
+
+namespace fastmon {
+
+enum class WeightRole : uint8_t { kOther, kMatrix, kFilter, kEmbedding, kHead, kEmbeddingAndHead };
+
+// A weight as the rank computes with it: gathered if it is sharded, but not joined if tensor-parallel.
+struct WeightShape {
+  WeightRole role = WeightRole::kOther;
+  DataType type = DataType::kUnknown;  // As stored.
+  bool trainable = false;
+  int32_t parts = 1;              // Tensor or expert parallelism spreads it over this many ranks.
+  int64_t rows = 0, columns = 1;  // Outputs by inputs; entries by width; or a length by 1.
+
+  int64_t elements() const { return rows * columns * parts; }
+  bool operator==(const WeightShape&) const = default;
+};
+
+// Weights in order of use, which come `repeat` times in a row.
+struct WeightGroup {
+  int64_t repeat = 1;
+  std::vector<WeightShape> weights;
+};
+
+// One model's weights in this rank's pipeline stage, with the other splits undone. Uneven shards make
+// ranks differ, and then the mean over a stage's ranks is the true figure.
+struct StageModel {
+  int64_t parameters = 0, trainable = 0, bytes = 0;
+  std::vector<WeightGroup> structure;
+};
+
+// This rank's place in a communicator. Size 1: no such split.
+struct Group {
+  uint64_t hash = 0;
+  int32_t rank = 0, size = 1;
+};
+
+// Activations passed to or from another pipeline stage.
+struct StageLink {
+  Group group;
+  int32_t peer = 0;
+  bool sends = false;  // In the forward pass.
+};
+
+// A group that sums the gradient of one embedding or head alone, as stages that share it do.
+struct SharedWeight {
+  Group group;
+  int64_t parameters = 0, bytes = 0;
+};
+
+struct RankModel {
+  Figure<int64_t> local, local_trainable;
+  Figure<int64_t> stage, stage_trainable;  // The sums of `models`, with how far they can be trusted.
+  std::vector<StageModel> models;
+  std::string method;
+  bool settled = false;  // Further steps are not expected to change the above.
+
+  bool sees_layout = false;      // Otherwise the groups below say nothing.
+  bool reduces_gradients = false;
+  Group shard, tensor, context, expert;
+  std::vector<StageLink> links;
+  std::vector<SharedWeight> shared;
+
+  Figure<int64_t> tokens;  // Fed to this rank in its latest step.
+};
+
+}  // namespace fastmon

@@ -1,0 +1,18 @@
+// How ranks tell each other of their shares of the model, through files in the trace folder.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "analyzer/infer/tensors/weights/rank_model.h"
+
+namespace fastmon {
+
+// Leaves out the structure, which the live lines do not show.
+std::string encode_share(const RankModel& model);
+
+// Nothing, if the text is damaged or comes from another release.
+std::optional<RankModel> decode_share(std::string_view text);
+
+}  // namespace fastmon
