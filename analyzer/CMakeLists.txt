@@ -1,10 +1,12 @@
-# The shim links these two, so they use the standard library alone.
+# The shim links these two, so they use the standard library and header-only libraries alone.
+find_package(nlohmann_json REQUIRED)
+
 file(GLOB_RECURSE infer_sources CONFIGURE_DEPENDS infer/*.cpp)
 add_library(fastmon_infer STATIC ${infer_sources})
 
 file(GLOB model_sources CONFIGURE_DEPENDS merge/model/*.cpp)
 add_library(fastmon_model STATIC ${model_sources})
-target_link_libraries(fastmon_model PUBLIC fastmon_infer)
+target_link_libraries(fastmon_model PUBLIC fastmon_infer PRIVATE nlohmann_json::nlohmann_json)
 
 foreach(stage read merge render cli)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${stage}/CMakeLists.txt)
