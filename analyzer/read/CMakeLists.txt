@@ -4,8 +4,7 @@ find_library(ISAL_LIBRARY isal REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 
 file(GLOB_RECURSE read_sources CONFIGURE_DEPENDS *.cpp)
-add_library(fastmon_read STATIC ${read_sources} byte_stream.h)
-set_target_properties(fastmon_read PROPERTIES LINKER_LANGUAGE CXX)
+add_library(fastmon_read STATIC ${read_sources})
 target_link_libraries(fastmon_read
   PUBLIC fastmon_infer
-  PRIVATE simdjson::simdjson SQLite::SQLite3 ${ISAL_LIBRARY} ${ZSTD_LIBRARY} Threads::Threads)
+  PRIVATE simdjson::simdjson SQLite::SQLite3 ${ISAL_LIBRARY} ${ZSTD_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})

@@ -87,19 +87,30 @@ constexpr auto kRules = std::to_array<Rule>({
     {kOther, kHelper, "_fbgemm_"},
     {kMatrix, kWork,
      "gemm gemv nvjet matmul _mm_ _bmm_ _addmm_ _gmm_ _dot_kernel syrk xmma marlin machete fused_moe_kernel "
-     "_xxt_ _ba_plus_caa_ _ns_line_"},
+     "_xxt_ _ba_plus_caa_ _ns_line_ _cijk_"},
 
     {kCopy, kHelper, "copy memcpy memset"},
 });
 
 constexpr std::string_view kTensorCoreWords = "tf32 tensorop s884 s1688 s16816 h884 h1688 h16816 wmma nvjet";
 
-struct CollectiveRule {
-  CollectiveKind kind;
-  std::string_view subject;
+template <typename Meaning>
+struct Spelling {
+  Meaning meaning;
+  std::string_view pattern;
 };
 
-constexpr auto kCollectiveRules = std::to_array<CollectiveRule>({
+// Narrowest first, as names also hold the wider type of the sums. nvjet gives one letter to each operand.
+constexpr auto kInputTypes = std::to_array<Spelling<DataType>>({
+    {DataType::kFp8, "e4m3 e5m2 nvjet_q nvjet_r"},
+    {DataType::kI8, "i8i8 _s8_ igemm"},
+    {DataType::kBf16, "bf16 bfloat16 nvjet_t"},
+    {DataType::kF16, "f16 fp16 half hgemm h884 h1688 h16816 nvjet_h"},
+    {DataType::kF64, "f64 dgemm d884 double"},
+    {DataType::kF32, "f32 sgemm s1688gemm scudnn nvjet_s _float_"},
+});
+
+constexpr auto kCollectives = std::to_array<Spelling<CollectiveKind>>({
     {CollectiveKind::kAllReduce, "allreduce all_reduce cross_device_reduce"},
     {CollectiveKind::kAllGather, "allgather all_gather"},
     {CollectiveKind::kReduceScatter, "reducescatter reduce_scatter"},
@@ -132,6 +143,14 @@ bool matches(std::string_view words, std::string_view pattern) {
   return false;
 }
 
+template <typename Meaning, size_t kCount>
+Meaning first_meaning(std::string_view words, const std::array<Spelling<Meaning>, kCount>& spellings) {
+  for (const auto& [meaning, pattern] : spellings) {
+    if (matches(words, pattern)) return meaning;
+  }
+  return Meaning::kUnknown;
+}
+
 }  // namespace
 
 std::string_view name_of(KernelClass kind) {
@@ -156,12 +175,8 @@ KernelInfo describe_kernel(std::string_view name) {
   info.kind = rule->kind;
   info.multiplies = rule->multiplies;
   info.tensor_cores = info.multiplies && matches(whole, kTensorCoreWords);
-  if (info.kind == kCommunication) {
-    const auto* collective = std::ranges::find_if(kCollectiveRules, [&](const CollectiveRule& candidate) {
-      return matches(subject, candidate.subject);
-    });
-    if (collective != kCollectiveRules.end()) info.collective = collective->kind;
-  }
+  if (info.multiplies) info.input_type = first_meaning(whole, kInputTypes);
+  if (info.kind == kCommunication) info.collective = first_meaning(subject, kCollectives);
   return info;
 }
 

@@ -28,6 +28,7 @@ struct KernelInfo {
   KernelClass kind = KernelClass::kOther;
   bool multiplies = false;  // It does FLOPs that count, unlike its class's helpers for layout and reduction.
   bool tensor_cores = false;  // Its name says that it runs on them: for fp32 data, that means tf32.
+  DataType input_type = DataType::kUnknown;              // Of one that multiplies, where its name says.
   CollectiveKind collective = CollectiveKind::kUnknown;  // NCCL runs all-to-all as its kSend kernel too.
 };
 

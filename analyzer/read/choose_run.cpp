@@ -1,0 +1,124 @@
+#include "analyzer/read/choose_run.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+namespace fastmon {
+namespace {
+
+std::string_view folder_of(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
+
+// "a, b, c and 4 more".
+std::string list_some(const std::set<std::string>& names) {
+  constexpr size_t kMostNamed = 3;
+  std::string text;
+  size_t named = 0;
+  for (const std::string& name : names) {
+    if (named == kMostNamed) return text + " and " + std::to_string(names.size() - named) + " more";
+    text += (named++ == 0 ? "" : ", ") + name;
+  }
+  return text;
+}
+
+Notice other_runs(const std::string& chosen, const std::set<std::string>& others) {
+  return {"other_runs", "More than one run is here. This report is of the newest, " + chosen +
+                            ", and leaves out " + list_some(others) + ". Name a run's files to see it."};
+}
+
+// Where a file lies in time, and whose it is.
+struct Extent {
+  const ProcessInfo* process;
+  long double start_ns, end_ns;
+
+  explicit Extent(const std::vector<RankResult>& ranks) : process(&ranks[0].process) {
+    const auto base_ns = static_cast<long double>(process->base_ns);
+    start_ns = base_ns + static_cast<long double>(ranks[0].whole.start_ns);
+    end_ns = base_ns + static_cast<long double>(ranks[0].whole.end_ns);
+  }
+
+  // Two files with the same identity cannot belong to one recording.
+  auto identity() const {
+    return process->rank ? std::tuple(*process->rank, std::string(), int64_t{0})
+                         : std::tuple(-1, process->host, process->pid);
+  }
+};
+
+}  // namespace
+
+void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std::vector<Notice>& notices) {
+  const Source source = std::ranges::max(files, {}, &TraceFile::modified_ns).header.source;
+  const TraceFile newest = std::ranges::max(files, {}, [&](const TraceFile& file) {
+    return std::tuple(file.header.source == source, file.header.base_ns, file.modified_ns);
+  });
+  const auto in_run = [&](const TraceFile& file) {
+    return file.header.source == source && file.header.run == newest.header.run;
+  };
+  int attempt = newest.header.attempt;
+  for (const TraceFile& file : files) {
+    if (in_run(file)) attempt = std::max(attempt, file.header.attempt);
+  }
+
+  std::set<std::string> others;
+  bool restarted = false;
+  std::erase_if(files, [&](const TraceFile& file) {
+    if (in_run(file)) {
+      restarted |= file.header.attempt != attempt;
+      return file.header.attempt != attempt;
+    }
+    if (!newest_expected || folder_of(file.path) == folder_of(newest.path)) {
+      others.insert(file.header.run.empty() ? file.path : file.header.run);
+    }
+    return true;
+  });
+  if (!others.empty())
+    notices.push_back(other_runs(source == Source::kShim ? newest.header.run : newest.path, others));
+  if (restarted) {
+    notices.push_back(
+        {"earlier_attempts", "The job was restarted. This report is of its last attempt, number " +
+                                 std::to_string(attempt) + ". Name an earlier one's files to see it."});
+  }
+}
+
+void keep_newest_recording(std::vector<std::vector<RankResult>>& files, std::vector<Notice>& notices) {
+  const std::vector<Extent> extents(files.begin(), files.end());
+  std::map<decltype(extents[0].identity()), size_t> latest;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    size_t& best = latest.try_emplace(extents[i].identity(), i).first->second;
+    if (extents[i].start_ns > extents[best].start_ns) best = i;
+  }
+  const Extent& newest = *std::ranges::max_element(extents, {}, &Extent::start_ns);
+
+  // Hosts' clocks may differ by any amount, so a rank is stale only if it lies nearer to an earlier recording
+  // of the newest file's rank. Files without ranks have only their times to join them.
+  long double stale_before_ns = -1e30L;
+  for (const Extent& extent : extents) {
+    if (extent.identity() == newest.identity() && extent.start_ns < newest.start_ns) {
+      stale_before_ns = std::max(stale_before_ns, (extent.start_ns + newest.start_ns) / 2);
+    }
+  }
+  const auto is_peer = [&](const Extent& extent) {
+    const ProcessInfo &one = *extent.process, &other = *newest.process;
+    if (one.world_size != other.world_size || one.rank.has_value() != other.rank.has_value()) return false;
+    return one.rank ? extent.start_ns >= stale_before_ns : extent.end_ns >= newest.start_ns;
+  };
+
+  std::set<std::string> others;
+  std::vector<size_t> kept;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (&extents[i] == &newest || (latest[extents[i].identity()] == i && is_peer(extents[i]))) {
+      kept.push_back(i);
+    } else {
+      others.insert(extents[i].process->path);
+    }
+  }
+  if (others.empty()) return;
+  notices.push_back(other_runs(newest.process->path + (kept.size() > 1 ? " with its peers" : ""), others));
+  std::vector<std::vector<RankResult>> chosen;
+  chosen.reserve(kept.size());
+  for (const size_t i : kept) chosen.push_back(std::move(files[i]));
+  files = std::move(chosen);
+}
+
+}  // namespace fastmon
