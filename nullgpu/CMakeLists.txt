@@ -1,0 +1,75 @@
+# The null GPU: build/lib/nullgpu/. docs/null-gpu.md describes it.
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+find_library(NULLGPU_LZ4 NAMES liblz4.a lz4 REQUIRED)
+find_library(NULLGPU_ZSTD NAMES libzstd.a zstd REQUIRED)
+
+set(output ${PROJECT_BINARY_DIR}/lib/nullgpu)
+add_custom_target(nullgpu)
+
+add_library(nullgpu_common OBJECT common/driver_client.cpp common/settings.cpp common/support.cpp)
+target_link_libraries(nullgpu_common PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+# The functions that a library exports, compiled with the given visibility.
+function(nullgpu_entry_points target file visibility)
+  add_library(${target} OBJECT ${file})
+  target_link_libraries(${target} PRIVATE nvidia_headers)
+  target_compile_definitions(${target} PRIVATE "EXPORT=__attribute__((visibility(\"${visibility}\")))")
+  target_compile_options(${target} PRIVATE -O1 -Wno-deprecated-declarations)
+endfunction()
+
+# nullgpu_library(NAME MAJOR [VERSIONED] SOURCES file... LIBRARIES target...) makes libNAME.so.MAJOR.
+# VERSIONED puts its symbols in a version node named after the soname, where NVIDIA's library does.
+function(nullgpu_library name major)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "VERSIONED" "" "SOURCES;LIBRARIES")
+  set(target nullgpu_${name})
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_entry_points.cpp)
+  add_custom_command(
+    OUTPUT ${generated}
+    COMMAND Python3::Interpreter generate_entry_points.py ${name} --output ${generated}
+            --compiler ${CMAKE_CXX_COMPILER} --nm ${CMAKE_NM} --objects $<TARGET_OBJECTS:${target}_objects>
+            --include $<TARGET_PROPERTY:nvidia_headers,INTERFACE_INCLUDE_DIRECTORIES>
+                      ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include
+    DEPENDS generate_entry_points.py ${target}_objects $<TARGET_OBJECTS:${target}_objects>
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    COMMAND_EXPAND_LISTS VERBATIM)
+  nullgpu_entry_points(${target}_exported ${generated} default)
+  add_library(${target}_objects OBJECT ${arg_SOURCES})
+  target_link_libraries(${target}_objects PRIVATE nvidia_headers)
+
+  set(node "")
+  if(arg_VERSIONED)
+    set(node lib${name}.so.${major})
+  endif()
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "${node} { global: cu*; __cuda*; nccl*; nvml*; nullgpu_*; local: *; };")
+
+  add_library(${target} SHARED)
+  target_link_libraries(${target} PRIVATE ${target}_objects ${target}_exported nullgpu_common ${arg_LIBRARIES})
+  target_link_libraries(${target} INTERFACE nvidia_headers)
+  # Preloading must not bring a C++ runtime into a program that ships its own.
+  target_link_options(${target} PRIVATE -static-libstdc++
+                      LINKER:--version-script=${exports},--gc-sections,--exclude-libs,ALL,-z,defs,-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${major} LIBRARY_OUTPUT_DIRECTORY ${output}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  add_dependencies(nullgpu ${target})
+endfunction()
+
+nullgpu_library(cuda 1 LIBRARIES ${NULLGPU_LZ4} ${NULLGPU_ZSTD} SOURCES
+  driver/address_space.cpp driver/allocation.cpp driver/copies.cpp driver/devices.cpp driver/graphs.cpp
+  driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
+nullgpu_library(cudart 13 VERSIONED SOURCES
+  runtime/devices.cpp runtime/kernels.cpp runtime/memory.cpp runtime/streams.cpp)
+nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp)
+nullgpu_library(cublasLt 13 VERSIONED SOURCES cublas/lt_descriptors.cpp cublas/lt_log.cpp cublas/lt_matmul.cpp)
+nullgpu_library(cublas 13 VERSIONED SOURCES cublas/blas.cpp LIBRARIES nullgpu_cublasLt)
+nullgpu_library(cudnn 9 VERSIONED SOURCES cudnn/handles.cpp)
+nullgpu_library(nccl 2 SOURCES nccl/communicators.cpp nccl/operations.cpp nccl/proxy.cpp nccl/reduce.cpp)
+nullgpu_library(nvidia-ml 1 SOURCES nvml/nvml.cpp)
+
+# The names that scripts/nullgpu accepts.
+set(gpu_table ${PROJECT_SOURCE_DIR}/include/fastmon/gpu_table.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_table})
+file(STRINGS ${gpu_table} cards REGEX "^ +{\"")
+list(TRANSFORM cards REPLACE "^ +{\"([^\"]+)\".*" "\\1\n")
+file(WRITE ${output}/cards.txt ${cards})

@@ -1,0 +1,49 @@
+// The machine that the null GPU poses as, and the NULLGPU_ variables that change it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "fastmon/gpu_table.h"
+
+namespace nullgpu {
+
+inline constexpr int kDeviceCount = 8;
+
+// Larger copies into device memory, and larger collectives, take their time but leave zeros.
+inline constexpr size_t kMaxPayloadBytes = 1 << 20;
+
+// NULLGPU_QUIRKS: what real libraries do only in some releases or circumstances.
+struct Quirks {
+  uint64_t subscribe_error = 0;
+  uint64_t first_correlation_id = 1;
+  uint64_t kernel_record_bytes = 216;
+  uint64_t unknown_record_every = 0;
+  uint64_t drop_record_every = 0;
+  uint64_t null_symbol_every = 0;
+  uint64_t garbage_symbol_every = 0;
+  uint64_t cudnn_version = 0;
+};
+
+struct Settings {
+  Settings();
+
+  const fastmon::GpuSpec* card = nullptr;
+  bool instant = false;
+  int slow_device = -1;
+  double slow_factor = 1;
+  Quirks quirks;
+  bool valid = true;  // If not, the user has been told why, and the driver does not start.
+};
+
+const Settings& settings();
+
+uint64_t card_memory_bytes();
+
+// These take a device's index in the machine, whatever CUDA_VISIBLE_DEVICES says.
+std::array<uint8_t, 16> device_uuid(int index);
+std::string device_uuid_text(int index);
+int device_pci_bus(int index);
+
+}  // namespace nullgpu
