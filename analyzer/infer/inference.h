@@ -9,9 +9,24 @@
 
 namespace fastmon {
 
+// What one device has done since the last poll.
+struct LiveRank {
+  int device_index = 0;
+  Device device;
+  std::vector<Communicator> communicators;
+  int64_t steps_found = 0;      // So far. Their tensors are known, though their times may be still to come.
+  int64_t steps_finished = 0;   // So far, `new_steps` included.
+  std::vector<Step> new_steps;  // In order, with their times.
+};
+
 class Inference final : public EventSink {
  public:
-  Inference();
+  enum class Mode : uint8_t {
+    kWholeRun,  // Keeps every step for finish().
+    kLive,      // Keeps a step only until it is polled, and waits only seconds for GPU times.
+  };
+
+  explicit Inference(Mode mode = Mode::kWholeRun);
   ~Inference() override;
 
   void begin(const ProcessInfo& process) override;
@@ -19,6 +34,15 @@ class Inference final : public EventSink {
 
   // False once no rank has a use for Operands events.
   bool wants_operands() const;
+
+  // One entry for each device of the current process that did work. Takes the finished steps away.
+  std::vector<LiveRank> poll();
+
+  // What the steps found so far show of a device of the current process.
+  TensorResult tensors(int device_index) const;
+
+  // Settles all that was waiting for later events, as at the end of the stream.
+  void flush();
 
   // Ends the stream. One result for each device that did work, in each process.
   std::vector<RankResult> finish();

@@ -3,8 +3,8 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "analyzer/infer/kernels/kernel_table.h"
@@ -22,11 +22,15 @@ struct StepFlops {
   bool upper_bound = false;                       // Some attention was counted at its longest.
   int64_t shapeless_kernels = 0;                  // Kernels that multiply, with shapes unknown.
   int64_t shapeless_ns = 0;
+  int64_t recomputed = 0, optimizer = 0;  // Executed, and left out of `model`.
+  bool recomputation_unknown = false;     // `model` may still hold some, so it is an upper bound.
 };
 
 // Each instant of a span goes to the first of these that covers it, so they add up to the span.
 struct Timeline {
   int64_t compute_ns = 0, exposed_communication_ns = 0, copy_ns = 0, idle_ns = 0;
+  int64_t memset_ns = 0;  // Of copy_ns, which is the copy engines' time: kernels that copy are compute.
+  int64_t communication_ns = 0;  // Exposed or not.
 };
 
 // One communication kernel, or a collective that has none, with what it carried.
@@ -34,13 +38,17 @@ struct CollectiveRun {
   CollectiveKind kind = CollectiveKind::kUnknown;
   DataType type = DataType::kUnknown;
   uint32_t communicator = 0;
-  int64_t sequence = 0;  // Among this rank's runs on that communicator, from the start of the trace.
-  int64_t bytes = -1;    // The size that bus bandwidth is reckoned from. -1: not known.
+  int32_t peer = -1;  // Of a kSend or kReceive.
+  // From the start of the trace: among this rank's collectives on that communicator, or among its sends to or
+  // receives from that peer. -1: launched before the trace began.
+  int64_t sequence = 0;
+  int64_t bytes = -1;                // The size that bus bandwidth is reckoned from. -1: not known.
   int64_t start_ns = 0, end_ns = 0;  // On the device; equal where there is no time.
 };
 
 struct Step {
   int64_t start_ns = 0, end_ns = 0;  // From ProcessInfo::base_ns.
+  int64_t gpu_start_ns = 0;          // When the first of its own work began on the device.
   bool warmup = false;
   bool partial = false;    // Cut by an edge of the trace.
   bool gpu_timed = false;  // Otherwise the times are those of the launches, and the timeline is empty.
@@ -50,6 +58,8 @@ struct Step {
   int64_t launches = 0;
   int64_t idle_loading_ns = 0;    // Of the idle time: waiting for the step's input.
   int64_t idle_launching_ns = 0;  // Of the idle time: waiting for the host to launch the next kernel.
+  int64_t host_wait_ns = 0;       // The host's time in synchronising calls.
+  int64_t synchronizations = 0;
   std::vector<CollectiveRun> collectives;
 };
 
@@ -63,6 +73,14 @@ struct KernelTotal {
   int64_t shapeless_ns = 0;
 };
 
+using Shape = std::variant<Gemm, Convolution, Attention>;
+
+struct ShapeTotal {
+  Shape shape;  // Without its call and addresses.
+  int64_t calls = 0, time_ns = 0;
+  double flops = 0;  // Executed, over all the calls.
+};
+
 struct RankResult {
   ProcessInfo process;
   int device_index = 0;
@@ -73,8 +91,13 @@ struct RankResult {
   std::string step_method;  // How the steps were found, or why none were.
   std::vector<Pause> pauses;
   Step whole;  // The whole trace reckoned as one step; it lists only the collectives outside steps.
+               // Its FLOPs stop at the largest int64_t.
 
-  std::vector<KernelTotal> kernels;  // Over the settled steps; without any, over the whole trace.
+  // Over the steps that are neither warm-up nor partial; without any, over the whole trace. Longest first.
+  std::vector<KernelTotal> kernels;
+  std::vector<ShapeTotal> shapes;
+  int64_t unlisted_shape_calls = 0;  // Left out of `shapes`, which holds a few thousand at most.
+
   TensorResult tensors;
   std::vector<Notice> notices;
 };

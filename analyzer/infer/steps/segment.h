@@ -11,13 +11,24 @@ namespace fastmon {
 enum class SegmentKind : uint8_t {
   kStartup,  // Before the first step. May come in several pieces.
   kStep,
-  kPause,  // Evaluation or a checkpoint between steps.
+  kPause,  // Evaluation or a checkpoint between steps. May come in several pieces.
   kRest,   // After the last step, or where no step could be found. May come in several pieces.
 };
 
 struct Segment {
   SegmentKind kind = SegmentKind::kRest;
   std::span<const Event> events;  // Without GpuTime. In a step, each has its phase.
+  bool unfinished = false;        // A piece of a step too large to hold; the next segment goes on with it.
+  bool partial = false;           // A step cut by an edge of the trace.
+  // A step found by repetition alone. If a backward pass comes later, these were an evaluation before
+  // training.
+  bool repetition = false;
+};
+
+class SegmentSink {
+ public:
+  virtual ~SegmentSink() = default;
+  virtual void take(const Segment& segment) = 0;
 };
 
 }  // namespace fastmon

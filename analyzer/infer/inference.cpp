@@ -1,0 +1,226 @@
+#include "analyzer/infer/inference.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "analyzer/infer/steps/step_finder.h"
+#include "analyzer/infer/tensors/tensor_inference.h"
+#include "analyzer/infer/work/ledger.h"
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kMostNotices = 64;
+
+template <typename Item, typename Key>
+void upsert(std::vector<Item>& items, const Item& item, Key Item::*key) {
+  const auto found = std::ranges::find(items, item.*key, key);
+  if (found == items.end()) {
+    items.push_back(item);
+  } else {
+    *found = item;
+  }
+}
+
+void note(std::vector<Notice>& notices, const Notice& notice) {
+  const bool known = std::ranges::any_of(
+      notices, [&](const Notice& old) { return old.code == notice.code && old.message == notice.message; });
+  if (!known && notices.size() < kMostNotices) notices.push_back(notice);
+}
+
+// One device of one process.
+class Rank final : SegmentSink {
+ public:
+  Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live)
+      : finder_(kernels, process.source, *this), tensors_(kernels), ledger_(kernels, process.source, live) {
+    result_.process = process;
+    result_.device_index = index;
+  }
+
+  void add(Event&& event) {
+    if (const auto* time = event.as<GpuTime>()) return add_time(*time);
+    if (const auto* device = event.as<Device>()) result_.device = *device;
+    if (const auto* notice = event.as<Notice>()) note(result_.notices, *notice);
+    if (const auto* group = event.as<Communicator>())
+      upsert(result_.communicators, *group, &Communicator::id);
+    worked_ = worked_ || event.as<Launch>() || event.as<Gemm>() || event.as<Convolution>() ||
+              event.as<Attention>() || event.as<Collective>();
+    allocated_ =
+        allocated_ || event.as<TensorMemory>() || event.as<DeviceMemory>() || event.as<OutOfMemory>();
+    ++received_;
+    finder_.add(std::move(event));
+  }
+
+  bool worked() const { return worked_; }
+  bool allocated() const { return allocated_; }
+  bool wants_operands() const { return tensors_.wants_operands() || finder_.wants_operands(); }
+  TensorResult tensors() const { return tensors_.result(); }
+
+  LiveRank poll() {
+    LiveRank live{result_.device_index, result_.device, result_.communicators, steps_found_};
+    live.new_steps = ledger_.log().take_steps();
+    live.steps_finished = ledger_.log().steps_finished();
+    return live;
+  }
+
+  void flush() {
+    finder_.flush();
+    release_times();
+    ledger_.flush();
+  }
+
+  RankResult finish() {
+    flush();
+    ledger_.log().fill(result_);
+    result_.step_method = finder_.method();
+    for (const Notice& notice : finder_.notices()) note(result_.notices, notice);
+    result_.tensors = tensors_.result();
+    return std::move(result_);
+  }
+
+ private:
+  // A time whose launch the finder may still hold.
+  struct EarlyTime {
+    GpuTime time;
+    uint64_t after_events;
+  };
+
+  void add_time(const GpuTime& time) {
+    // Far more than the finder's events can launch, unless each replays a huge graph.
+    constexpr size_t kMostEarlyTimes = 1 << 18;
+    if (ledger_.add(time)) return;
+    early_.push_back({time, received_});
+    if (early_.size() < kMostEarlyTimes) return;
+    finder_.make_room();
+    if (early_.size() >= kMostEarlyTimes) early_.pop_front();
+  }
+
+  void take(const Segment& segment) override {
+    if (segment.kind == SegmentKind::kStep && !segment.unfinished) ++steps_found_;
+    handed_over_ += segment.events.size();
+    tensors_.add(segment);
+    ledger_.add(segment);
+    release_times();
+  }
+
+  void release_times() {
+    while (!early_.empty() &&
+           (ledger_.add(early_.front().time) || early_.front().after_events <= handed_over_))
+      early_.pop_front();
+  }
+
+  StepFinder finder_;
+  TensorInference tensors_;
+  Ledger ledger_;
+  RankResult result_;
+  std::deque<EarlyTime> early_;
+  uint64_t received_ = 0, handed_over_ = 0;
+  int64_t steps_found_ = 0;
+  bool worked_ = false, allocated_ = false;
+};
+
+}  // namespace
+
+struct Inference::State {
+  Rank& rank_of(int device) {
+    if (latest != nullptr && device == latest_device) return *latest;
+    const auto [at, added] = ranks.try_emplace(device, process, device, kernels, live);
+    if (added) {
+      for (const auto& [id, event] : communicators) at->second.add(Event(event));
+      if (open_step) at->second.add(Event(*open_step));
+    }
+    latest_device = device;
+    return *(latest = &at->second);
+  }
+
+  void add_to_process(const Event& event) {
+    if (const auto* notice = event.as<Notice>()) return note(notices, *notice);
+    if (const auto* group = event.as<Communicator>()) communicators[group->id] = event;
+    const auto* annotation = event.as<Annotation>();
+    if (annotation != nullptr && annotation->kind == AnnotationKind::kStep) open_step = event;
+    // Memory and work that name no device are the host's.
+    if (annotation || event.as<Communicator>() || event.as<Synchronize>() || event.as<Gradient>()) {
+      for (auto& [device, rank] : ranks) rank.add(Event(event));
+    }
+  }
+
+  void end_process() {
+    // A job that died while it loaded its model has memory to explain, and no work.
+    const bool any_work = std::ranges::any_of(ranks, [](const auto& entry) { return entry.second.worked(); });
+    for (auto& [device, rank] : ranks) {
+      if (any_work ? !rank.worked() : !rank.allocated()) continue;
+      results.push_back(rank.finish());
+      for (const Notice& notice : notices) note(results.back().notices, notice);
+    }
+    latest = nullptr;
+    ranks.clear();
+    kernels = {};
+    communicators.clear();
+    open_step.reset();
+    notices.clear();
+  }
+
+  bool live = false;
+  ProcessInfo process;
+  KernelTable kernels;
+  std::map<int, Rank> ranks;
+  Rank* latest = nullptr;
+  int latest_device = 0;
+
+  // Of the whole process, kept for the devices that appear later.
+  std::map<uint32_t, Event> communicators;
+  std::optional<Event> open_step;
+  std::vector<Notice> notices;
+
+  std::vector<RankResult> results;
+};
+
+Inference::Inference(Mode mode) : state_(std::make_unique<State>()) { state_->live = mode == Mode::kLive; }
+
+Inference::~Inference() = default;
+
+void Inference::begin(const ProcessInfo& process) {
+  state_->end_process();
+  state_->process = process;
+}
+
+void Inference::add(Event&& event) {
+  if (const auto* kernel = event.as<KernelName>()) return state_->kernels.add(*kernel);
+  if (event.device < 0) return state_->add_to_process(event);
+  state_->rank_of(event.device).add(std::move(event));
+}
+
+bool Inference::wants_operands() const {
+  bool any_work = false;
+  for (const auto& [device, rank] : state_->ranks) {
+    if (rank.worked() && rank.wants_operands()) return true;
+    any_work = any_work || rank.worked();
+  }
+  return !any_work;
+}
+
+std::vector<LiveRank> Inference::poll() {
+  std::vector<LiveRank> live;
+  for (auto& [device, rank] : state_->ranks) {
+    if (rank.worked()) live.push_back(rank.poll());
+  }
+  return live;
+}
+
+TensorResult Inference::tensors(int device_index) const {
+  const auto found = state_->ranks.find(device_index);
+  return found == state_->ranks.end() ? TensorResult{} : found->second.tensors();
+}
+
+void Inference::flush() {
+  for (auto& [device, rank] : state_->ranks) rank.flush();
+}
+
+std::vector<RankResult> Inference::finish() {
+  state_->end_process();
+  return std::move(state_->results);
+}
+
+}  // namespace fastmon

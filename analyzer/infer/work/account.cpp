@@ -1,0 +1,294 @@
+#include "analyzer/infer/work/account.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fastmon {
+namespace {
+
+bool captured(const Launch& launch) { return launch.kind != LaunchKind::kGraph && launch.graph != 0; }
+
+CallId call_of(const Event& event) {
+  return std::visit(
+      [](const auto& what) -> CallId {
+        if constexpr (requires { what.call; }) return what.call;
+        return 0;
+      },
+      event.what);
+}
+
+std::pair<uint32_t, KernelId> key_of(const Issued& issued) { return {issued.correlation, issued.node}; }
+
+Activity activity_of(LaunchKind kind, const KernelInfo& kernel) {
+  if (kind == LaunchKind::kCopy) return Activity::kCopy;
+  if (kind == LaunchKind::kMemset) return Activity::kMemset;
+  return kernel.kind == KernelClass::kCommunication ? Activity::kCommunication : Activity::kCompute;
+}
+
+// The launch that a time belongs to. A graph's nodes are told apart by their kernels, then by their order.
+Issued* claim(std::vector<Issued>& issued, const GpuTime& time) {
+  if (issued.empty() || time.correlation < issued.front().correlation ||
+      time.correlation > issued.back().correlation)
+    return nullptr;
+  const auto launch = std::ranges::lower_bound(issued, time.correlation, {}, &Issued::correlation);
+  if (launch->correlation != time.correlation) return nullptr;
+  if (launch->kind != LaunchKind::kGraph || time.kernel == 0) return &*launch;
+  const auto nodes = std::ranges::equal_range(issued, std::pair(time.correlation, time.kernel), {}, key_of);
+  if (nodes.empty() || nodes.front().timed >= nodes.size()) return &*launch;
+  launch->timed = 1;
+  return &nodes[nodes.front().timed++];
+}
+
+}  // namespace
+
+bool Account::add(const GpuTime& time, const KernelTable& kernels) {
+  // Keeps sums far from overflow. No kernel runs for a day.
+  constexpr int64_t kLongestNs = 86'400'000'000'000;
+  Issued* const launch = claim(issued, time);
+  if (launch == nullptr) return false;
+  if (launch->node != 0 || launch->timed++ == 0) {
+    untimed -= launch->kind != LaunchKind::kGraph;
+    kernels_untimed -= launch->kind == LaunchKind::kKernel;
+  }
+  int64_t duration_ns = 0;
+  // CUPTI gives zeros for work that had not finished.
+  if (__builtin_sub_overflow(time.end_ns, time.start_ns, &duration_ns) || duration_ns < 0 ||
+      duration_ns > kLongestNs)
+    return true;
+
+  const KernelInfo& kernel = kernels[time.kernel];
+  const Activity activity = activity_of(time.kind, kernel);
+  step.gpu_start_ns = busy.empty() ? time.start_ns : std::min(step.gpu_start_ns, time.start_ns);
+  gpu_end_ns = busy.empty() ? time.end_ns : std::max(gpu_end_ns, time.end_ns);
+  busy.push_back({time.start_ns, time.end_ns, launch->time_ns, activity, launch->input});
+  if (activity == Activity::kCopy || activity == Activity::kMemset) return true;
+
+  const bool unseen_node = launch->kind == LaunchKind::kGraph && launch->shapeless;
+  const int64_t shapeless_ns = launch->shapeless && kernel.multiplies ? duration_ns : 0;
+  step.flops.shapeless_kernels += unseen_node && kernel.multiplies;
+  step.flops.shapeless_ns += shapeless_ns;
+  step.kernel_ns[static_cast<size_t>(kernel.kind)] += duration_ns;
+  totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
+
+  if (unseen_node && activity == Activity::kCommunication) {
+    step.collectives.push_back(
+        {.kind = kernel.collective, .sequence = -1, .start_ns = time.start_ns, .end_ns = time.end_ns});
+  } else if (launch->communicates) {
+    for (CollectiveRun& run : std::span(step.collectives).subspan(launch->first, launch->count)) {
+      const bool first = run.start_ns == run.end_ns;
+      run.start_ns = first ? time.start_ns : std::min(run.start_ns, time.start_ns);
+      run.end_ns = first ? time.end_ns : std::max(run.end_ns, time.end_ns);
+    }
+  } else {
+    // One call can hold several products, such as both gradients of a convolution.
+    for (ShapeTotal& call : std::span(calls).subspan(launch->first, launch->count))
+      call.time_ns += duration_ns / launch->count;
+  }
+  return true;
+}
+
+Account AccountOpener::open(const Segment& segment) {
+  account_ = {};
+  account_.segment = segment;
+  account_.segment.events = {};
+  if (!segment.events.empty())
+    account_.host = {segment.events.front().time_ns, segment.events.front().time_ns};
+
+  // A call comes before the launches that show it to be captured.
+  std::unordered_map<CallId, uint32_t> captured_calls;
+  size_t launches = 0;
+  for (const Event& event : segment.events) {
+    const auto* launch = event.as<Launch>();
+    if (launch == nullptr) continue;
+    ++launches;
+    if (captured(*launch) && launch->call != 0) captured_calls[launch->call] = launch->graph;
+  }
+  account_.issued.reserve(launches);
+  account_.busy.reserve(launches);
+
+  for (const Event& event : segment.events) {
+    const auto* launch = event.as<Launch>();
+    const auto call = captured_calls.empty() ? captured_calls.end() : captured_calls.find(call_of(event));
+    if (launch != nullptr && captured(*launch)) {
+      capture(launch->graph, event);
+    } else if (launch == nullptr && call != captured_calls.end()) {
+      capture(call->second, event);
+    } else {
+      add(event, event.phase, nullptr);
+    }
+  }
+  for (Call& call : calls_) close_group(call);
+  calls_.clear();
+
+  if (!segment.unfinished) {
+    add_flops(account_.step.flops, flops_.take());
+    awaiting_input_ = true;
+  }
+  if (!std::ranges::is_sorted(account_.issued, {}, key_of))
+    std::ranges::stable_sort(account_.issued, {}, key_of);
+  return std::move(account_);
+}
+
+void AccountOpener::add(const Event& event, Phase phase, const Event* replay) {
+  int64_t& host_end_ns = account_.host.end_ns;
+  if (event.as<Launch>()) {
+    add_launch(event, phase, replay);
+  } else if (const auto* gemm = event.as<Gemm>()) {
+    add_shape(gemm->call, *gemm, phase);
+  } else if (const auto* convolution = event.as<Convolution>()) {
+    add_shape(convolution->call, *convolution, phase);
+  } else if (const auto* attention = event.as<Attention>()) {
+    add_shape(attention->call, *attention, phase);
+  } else if (const auto* collective = event.as<Collective>()) {
+    open_call(collective->call, true).group.push_back(*collective);
+  } else {
+    if (const auto* wait = event.as<Synchronize>(); wait != nullptr && wait->end_ns >= event.time_ns) {
+      ++account_.step.synchronizations;
+      account_.step.host_wait_ns += wait->end_ns - event.time_ns;
+      host_end_ns = std::max(host_end_ns, wait->end_ns);
+    } else if (const auto* span = event.as<Annotation>(); span && span->kind == AnnotationKind::kDataLoader) {
+      account_.loading.push_back({event.time_ns, span->end_ns});
+    } else if (const auto* communicator = event.as<Communicator>()) {
+      collectives_.add(*communicator);
+    }
+    return;
+  }
+  host_end_ns = std::max(host_end_ns, event.time_ns);
+}
+
+void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
+  const std::optional<CallFlops> flops = flops_of(shape);
+  if (!flops) return;
+  flops_.add(shape, *flops, phase);
+  ++account_.operations;
+  Call& call = open_call(id, false);
+  if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
+  if (call.first + call.count == account_.calls.size()) ++call.count;
+  account_.calls.push_back({.shape = shape, .calls = 1, .flops = static_cast<double>(flops->executed)});
+}
+
+void AccountOpener::add_launch(const Event& event, Phase phase, const Event* replay) {
+  const Launch& launch = *event.as<Launch>();
+  const KernelInfo& kernel = kernels_[launch.kernel];
+  const bool is_kernel = launch.kind == LaunchKind::kKernel;
+  if (replay != nullptr && (!is_kernel || launch.kernel == 0)) return;
+  any_call_seen_ |= launch.call_seen;
+
+  Issued issued{.correlation = launch.correlation, .time_ns = event.time_ns, .kind = launch.kind};
+  if (replay != nullptr) {
+    issued.correlation = replay->as<Launch>()->correlation;
+    issued.node = launch.kernel;
+    issued.time_ns = replay->time_ns;
+  } else {
+    ++account_.step.launches;
+  }
+
+  std::vector<CollectiveRun>& runs = account_.step.collectives;
+  const bool communicates = is_kernel && kernel.kind == KernelClass::kCommunication;
+  Call* const call = find_call(launch.call);
+  // An operator's call can hold copies beside its collective.
+  if (call != nullptr && (!call->communicates || communicates)) {
+    close_group(*call);
+    issued.first = call->first;
+    issued.count = call->count;
+    issued.communicates = call->communicates;
+    if (communicates && !any_call_seen_) {
+      for (CollectiveRun& run : std::span(runs).subspan(call->first, call->count)) run.sequence = -1;
+    }
+  } else if (communicates) {
+    issued.first = static_cast<uint32_t>(runs.size());
+    issued.count = 1;
+    issued.communicates = true;
+    runs.push_back(any_call_seen_ ? collectives_.unexplained(kernel.collective)
+                                  : CollectiveRun{.kind = kernel.collective, .sequence = -1});
+  } else if (is_kernel) {
+    issued.shapeless = kernel.multiplies;
+    account_.step.flops.shapeless_kernels += kernel.multiplies;
+    account_.operations +=
+        kernel.multiplies || kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;
+  }
+
+  issued.input =
+      awaiting_input_ && launch.direction == CopyDirection::kHostToDevice && phase == Phase::kForward;
+  if (kernel.multiplies || launch.kind == LaunchKind::kGraph) awaiting_input_ = false;
+  if (phase == Phase::kBackward) awaiting_input_ = true;
+
+  const auto graph = launch.kind == LaunchKind::kGraph ? graphs_.find(launch.graph) : graphs_.end();
+  const bool capture_seen = graph != graphs_.end() && !graph->second.too_large;
+  if (launch.kind == LaunchKind::kGraph) {
+    account_.replays = true;
+    issued.shapeless = !capture_seen;
+  } else {
+    ++account_.untimed;
+  }
+  account_.kernels_issued += is_kernel;
+  account_.kernels_untimed += is_kernel;
+  account_.issued.push_back(issued);
+  if (capture_seen) add_replay(event, graph->second);
+}
+
+void AccountOpener::add_replay(const Event& replay, Graph& graph) {
+  graph.replayed = true;
+  const auto last_backward =
+      std::ranges::find(graph.events.rbegin(), graph.events.rend(), Phase::kBackward, &Event::phase);
+  const bool has_backward = last_backward != graph.events.rend();
+  for (auto node = graph.events.begin(); node != graph.events.end(); ++node) {
+    Phase phase = replay.phase;
+    if (has_backward) {
+      phase = node->phase == Phase::kBackward ? Phase::kBackward
+              : node >= last_backward.base()  ? Phase::kOptimizer
+                                              : Phase::kForward;
+    }
+    add(*node, phase, &replay);
+  }
+  // The next replay repeats these call ids.
+  for (Call& call : calls_) close_group(call);
+  calls_.clear();
+}
+
+void AccountOpener::capture(uint32_t id, const Event& event) {
+  constexpr size_t kMostCapturedEvents = 1 << 16;
+  account_.captures = true;
+  Graph& graph = graphs_[id];
+  const bool overflows = captured_events_ >= kMostCapturedEvents && !graph.replayed;
+  if (graph.replayed || overflows) {
+    captured_events_ -= graph.events.size();
+    graph = {.too_large = overflows};
+  }
+  if (graph.too_large) return;
+  graph.events.push_back(event);
+  ++captured_events_;
+}
+
+AccountOpener::Call* AccountOpener::find_call(CallId id) {
+  if (id == 0) return nullptr;
+  const auto found = std::ranges::find(calls_.rbegin(), calls_.rend(), id, &Call::id);
+  return found == calls_.rend() ? nullptr : &*found;
+}
+
+AccountOpener::Call& AccountOpener::open_call(CallId id, bool communicates) {
+  constexpr size_t kRecentCalls = 16;
+  Call* const known = find_call(id);
+  if (known != nullptr && known->communicates == communicates && (!communicates || known->count == 0))
+    return *known;
+  // Runs are numbered in the order of their calls, launched or not.
+  if (communicates) {
+    for (Call& call : calls_) close_group(call);
+  }
+  if (calls_.size() == 2 * kRecentCalls) {
+    for (Call& call : std::span(calls_).first(kRecentCalls)) close_group(call);
+    calls_.erase(calls_.begin(), calls_.begin() + kRecentCalls);
+  }
+  return calls_.emplace_back(Call{.id = id, .communicates = communicates});
+}
+
+void AccountOpener::close_group(Call& call) {
+  if (call.group.empty()) return;
+  std::vector<CollectiveRun>& runs = account_.step.collectives;
+  call.first = static_cast<uint32_t>(runs.size());
+  collectives_.add_group(call.group, runs);
+  call.count = static_cast<uint32_t>(runs.size()) - call.first;
+  call.group.clear();
+}
+
+}  // namespace fastmon

@@ -1,0 +1,205 @@
+#include "analyzer/infer/work/flops.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "analyzer/infer/hash.h"
+
+namespace fastmon {
+namespace {
+
+// A minute of the fastest card's peak, in one call.
+constexpr double kMostFlops = 1e18;
+
+void grow(int64_t& total, int64_t more) {
+  if (__builtin_add_overflow(total, more, &total)) total = std::numeric_limits<int64_t>::max();
+}
+
+std::optional<int64_t> product(std::initializer_list<int64_t> factors) {
+  double rough = 1;
+  uint64_t exact = 1;
+  for (const int64_t factor : factors) {
+    if (factor < 0) return std::nullopt;
+    rough *= static_cast<double>(factor);
+    exact *= static_cast<uint64_t>(factor);
+  }
+  return rough <= kMostFlops ? std::optional(static_cast<int64_t>(exact)) : std::nullopt;
+}
+
+std::optional<CallFlops> count(const Gemm& gemm) {
+  const auto flops = product({2, gemm.m, gemm.n, gemm.k, gemm.batch});
+  if (!flops) return std::nullopt;
+  return CallFlops{gemm.type, *flops};
+}
+
+std::optional<CallFlops> count(const Convolution& conv) {
+  const auto& [n, c, d, h, w] = conv.output;
+  const auto& f = conv.filter;
+  const auto size = [](int32_t extent) { return extent == 0 ? 1 : extent; };
+  const auto flops = product({2, n, c, size(d), size(h), size(w), f[1], size(f[2]), size(f[3]), size(f[4])});
+  if (!flops) return std::nullopt;
+  return CallFlops{conv.type, *flops};
+}
+
+// Twice the area of the queries × keys rectangle where key − query < offset. Areas, not cells, make a causal
+// mask over equal lengths exactly half.
+int64_t twice_area_below(int64_t offset, int64_t queries, int64_t keys) {
+  const auto squared = [](int64_t side) { return side > 0 ? side * side : 0; };
+  offset = std::clamp(offset, -queries, keys);
+  return squared(offset + queries) - squared(offset) - squared(offset + queries - keys);
+}
+
+int64_t twice_unmasked_area(const Attention& attention) {
+  const int64_t queries = attention.queries, keys = attention.keys;
+  const int64_t diagonal = attention.alignment == MaskAlignment::kBottomRight ? keys - queries : 0;
+  const int64_t right = attention.window_right < 0 ? keys : diagonal + attention.window_right;
+  // A query sees the diagonal's key besides those to its left.
+  const int64_t left = attention.window_left < 0 ? -queries : diagonal - attention.window_left - 1;
+  const int64_t area = twice_area_below(right, queries, keys) - twice_area_below(left, queries, keys);
+  if (queries == keys) return area;
+  // With unequal lengths there is no convention to keep, and few queries, as in decoding, need whole cells:
+  // add the halves that the right edge cuts off, and take away those that the left edge lets in.
+  const auto cells_on = [&](int64_t offset) {
+    return std::max<int64_t>(0, std::min(queries, keys - offset) - std::max<int64_t>(0, -offset));
+  };
+  return area + cells_on(right) - cells_on(left);
+}
+
+std::optional<CallFlops> count(const Attention& attention) {
+  constexpr int32_t kLongest = 1 << 29;
+  if (attention.queries > kLongest || attention.keys > kLongest) return std::nullopt;
+  if (attention.head_size < 0 || attention.value_head_size < 0) return std::nullopt;
+  const int64_t value_size = attention.value_head_size > 0 ? attention.value_head_size : attention.head_size;
+  const int64_t width = attention.head_size + value_size;
+  const auto full = product({2, attention.batch, attention.heads, attention.queries, attention.keys, width});
+  if (!full) return std::nullopt;
+  if (*full == 0) return CallFlops{attention.type};
+  const int64_t forward = int64_t{attention.batch} * attention.heads * width * twice_unmasked_area(attention);
+  const int64_t halves = attention.backward ? 5 : 2;
+  return CallFlops{attention.type, forward * halves / 2, (*full - forward) * halves / 2};
+}
+
+size_t index_of(DataType type) { return static_cast<size_t>(type); }
+
+}  // namespace
+
+std::optional<CallFlops> flops_of(const Shape& shape) {
+  return std::visit([](const auto& call) { return count(call); }, shape);
+}
+
+void add_flops(StepFlops& total, const StepFlops& part) {
+  for (const auto field : {&StepFlops::gemm, &StepFlops::conv, &StepFlops::attention, &StepFlops::recomputed,
+                           &StepFlops::optimizer, &StepFlops::shapeless_kernels, &StepFlops::shapeless_ns})
+    grow(total.*field, part.*field);
+  for (const auto field :
+       {&StepFlops::executed, &StepFlops::model, &StepFlops::masked_executed, &StepFlops::masked_model}) {
+    for (size_t type = 0; type < kDataTypes.size(); ++type) grow((total.*field)[type], (part.*field)[type]);
+  }
+  total.upper_bound |= part.upper_bound;
+  total.recomputation_unknown |= part.recomputation_unknown;
+}
+
+void FlopCounter::add(const Shape& shape, const CallFlops& flops, Phase phase) {
+  backward_seen_ |= phase == Phase::kBackward;
+  grow(flops_.executed[index_of(flops.type)], flops.executed);
+  if (const auto* attention = std::get_if<Attention>(&shape)) return add_attention(*attention, flops, phase);
+  grow(std::holds_alternative<Gemm>(shape) ? flops_.gemm : flops_.conv, flops.executed);
+  if (phase == Phase::kOptimizer) return grow(flops_.optimizer, flops.executed);
+  grow(flops_.model[index_of(flops.type)], flops.executed);
+  add_product(shape, flops, phase);
+}
+
+void FlopCounter::add_attention(const Attention& attention, const CallFlops& flops, Phase phase) {
+  const size_t type = index_of(flops.type);
+  grow(flops_.attention, flops.executed);
+  grow(flops_.masked_executed[type], flops.masked);
+  flops_.upper_bound |= attention.upper_bound;
+  gradients_seen_ |= attention.backward;
+
+  // The backward pass computes the scores again, which is a fifth of its work.
+  const int64_t fifths = attention.backward ? 4 : phase == Phase::kBackward ? 0 : 5;
+  const int64_t model = fifths == 5 ? flops.executed : flops.executed / 5 * fifths;
+  grow(flops_.model[type], model);
+  grow(flops_.masked_model[type], fifths == 5 ? flops.masked : flops.masked / 5 * fifths);
+  grow(flops_.recomputed, flops.executed - model);
+}
+
+void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase phase) {
+  // Past real use, even for experts whose every call differs in size.
+  constexpr size_t kMostForwardKeys = 1 << 16;
+  uint64_t sizes = 0, call = 0;
+  uint32_t form = 0;
+  bool batched = false;
+  if (const auto* gemm = std::get_if<Gemm>(&shape)) {
+    sizes = hash_of(hash_of(gemm->m) + hash_of(gemm->n) + hash_of(gemm->k), gemm->batch, gemm->type);
+    form = uint32_t{gemm->transpose_a} * 2 + uint32_t{gemm->transpose_b};
+    call = hash_of(sizes, form, gemm->m, gemm->n);
+    batched = gemm->batch > 1;
+    gradients_seen_ |= !batched && !gemm->transpose_a && gemm->transpose_b;
+  } else if (const auto* conv = std::get_if<Convolution>(&shape)) {
+    sizes = hash_of(flops.executed, conv->type, conv->filter[0], conv->filter[1], conv->output[2]);
+    form = static_cast<uint32_t>(conv->pass);
+    call = hash_of(sizes, form);
+    gradients_seen_ |= conv->pass == ConvolutionPass::kBackwardFilter;
+  }
+  const uint64_t pair = hash_of(std::exchange(previous_, call), call);
+  Family* const unpaired = std::exchange(previous_unpaired_, nullptr);
+
+  if (phase != Phase::kBackward) {
+    if (forward_.size() >= kMostForwardKeys) {
+      flops_.recomputation_unknown = true;
+      return;
+    }
+    Family& family = families_[sizes];
+    family.flops = flops;
+    family.batched = batched;
+    family.forward_forms |= 1U << form;
+    ++family.forward;
+    forward_.insert(call);
+    forward_.insert(pair);
+    return;
+  }
+  const auto found = families_.find(sizes);
+  if (found == families_.end()) return;
+  Family& family = found->second;
+  ++family.backward;
+  if (!forward_.contains(call)) return;
+  ++family.like_forward;
+  if (!forward_.contains(pair)) {
+    previous_unpaired_ = &family;
+    return;
+  }
+  ++family.in_forward_order;
+  if (unpaired != nullptr) ++unpaired->in_forward_order;
+}
+
+StepFlops FlopCounter::take() {
+  bool any_recomputed = false, any_doubt = false;
+  for (const auto& [sizes, family] : families_) {
+    int64_t again = family.like_forward;
+    // A gradient can look like a forward call where the forward pass has several forms, as in attention
+    // written as two batched products. Then go by the order of the calls, and by the two gradients of each.
+    if (family.batched || std::popcount(family.forward_forms) > 1) {
+      again = std::min(again, std::max(family.in_forward_order, family.backward - 2 * family.forward));
+      any_doubt |= again < std::min(family.like_forward, family.forward) &&
+                   family.backward - again < 2 * family.forward;
+    }
+    any_recomputed |= again > 0;
+    int64_t& model = flops_.model[index_of(family.flops.type)];
+    const int64_t flops = std::min(model, product({again, family.flops.executed}).value_or(model));
+    model -= flops;
+    grow(flops_.recomputed, flops);
+  }
+  flops_.recomputation_unknown |= (any_recomputed && any_doubt) || (gradients_seen_ && !backward_seen_);
+
+  families_.clear();
+  forward_.clear();
+  previous_ = 0;
+  previous_unpaired_ = nullptr;
+  backward_seen_ = gradients_seen_ = false;
+  return std::exchange(flops_, {});
+}
+
+}  // namespace fastmon

@@ -1,0 +1,111 @@
+#include "analyzer/infer/work/ledger.h"
+
+#include <algorithm>
+
+namespace fastmon {
+
+void Ledger::add(const Segment& segment) {
+  const Account& account = open_.emplace_back(opener_.open(segment));
+  open_launches_ += account.issued.size();
+  if (!account.issued.empty())
+    highest_correlation_ = std::max(highest_correlation_, account.issued.back().correlation);
+  while (first_is_ready()) close_first();
+}
+
+bool Ledger::add(const GpuTime& time) {
+  if (time.correlation > highest_correlation_) return false;
+  // Times come roughly in order, so the search starts where the last one ended.
+  for (size_t tried = 0; tried < open_.size(); ++tried) {
+    const size_t at = (latest_ + tried) % open_.size();
+    if (!open_[at].add(time, kernels_)) continue;
+    latest_ = at;
+    while (first_is_ready()) close_first();
+    return true;
+  }
+  return false;
+}
+
+bool Ledger::first_is_ready() const {
+  // CUPTI's buffers hold some tens of thousands of records each.
+  const size_t most_launches = live_ ? 1 << 17 : 1 << 21;
+  const size_t most_accounts = live_ ? 1 << 10 : 1 << 14;
+  constexpr int64_t kLivePatienceNs = 10'000'000'000;
+  if (open_.empty()) return false;
+  const Account& first = open_.front();
+  // Nothing says how many times a replay will bring, and an empty copy brings none.
+  const size_t witness = first.replays ? 2 : 1;
+  const bool overtaken = open_.size() > witness && latest_ >= witness;
+  if (first.kernels_untimed == 0 && (overtaken || (first.untimed == 0 && !first.replays))) return true;
+  if (open_.size() < 3) return false;
+  return open_launches_ > most_launches || open_.size() > most_accounts ||
+         (live_ && open_.back().host.start_ns - open_[1].host.end_ns > kLivePatienceNs);
+}
+
+void Ledger::close_first() {
+  Account account = std::move(open_.front());
+  open_.pop_front();
+  latest_ -= latest_ > 0;
+  open_launches_ -= account.issued.size();
+  account.issued = {};
+  // A few lost records do not spoil a step, but a lost tail does.
+  account.step.gpu_timed = !account.busy.empty() && account.kernels_untimed * 50 <= account.kernels_issued;
+  if (!live_) {
+    for (const ShapeTotal& call : account.calls) account.totals.add_shape(call);
+  }
+  timeline_.add(account.busy);
+  if (closed_) place(std::move(*closed_));
+  closed_ = std::move(account);
+}
+
+void Ledger::place(Account&& account) {
+  const Segment& segment = account.segment;
+  const bool is_step = segment.kind == SegmentKind::kStep;
+  Step& step = account.step;
+  if (!is_step && step.launches == 0 && account.calls.empty() && step.collectives.empty()) return;
+
+  const bool any_times = !account.busy.empty();
+  int64_t start_ns = any_times && !is_step ? step.gpu_start_ns : account.host.start_ns;
+  if (any_times) start_ns = std::min(start_ns, step.gpu_start_ns);
+  if (previous_end_ns_) {
+    // A step after start-up or a pause begins when the host turns to it. The time until then is theirs.
+    const bool resumes = is_step && previous_kind_ != SegmentKind::kStep && start_ns > *previous_end_ns_;
+    if (resumes) {
+      Stretch wait{.kind = previous_kind_, .step = {.start_ns = *previous_end_ns_, .end_ns = start_ns}};
+      timeline_.sweep({*previous_end_ns_, start_ns}, {}, wait.step);
+      log_.add(std::move(wait));
+    } else {
+      start_ns = *previous_end_ns_;
+    }
+  }
+  step.start_ns = start_ns;
+  step.end_ns = std::max(start_ns, any_times ? account.gpu_end_ns : start_ns);
+  if (!step.gpu_timed) step.end_ns = std::max(step.end_ns, account.host.end_ns);
+  if (!any_times) step.gpu_start_ns = start_ns;
+  step.partial = segment.partial;
+  previous_end_ns_ = step.end_ns;
+  previous_kind_ = segment.kind;
+
+  Step untimed;
+  timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
+
+  Stretch stretch{segment.kind,       segment.repetition, account.captures,
+                  account.operations, std::move(step),    std::move(account.totals)};
+  if (unfinished_) {
+    unfinished_->append(std::move(stretch));
+  } else {
+    unfinished_ = std::move(stretch);
+  }
+  if (segment.unfinished) return;
+  if (!unfinished_->step.gpu_timed) unfinished_->step.timeline = {};
+  log_.add(std::move(*unfinished_));
+  unfinished_.reset();
+}
+
+void Ledger::flush() {
+  while (!open_.empty()) close_first();
+  if (closed_) place(std::move(*closed_));
+  closed_.reset();
+  log_.flush();
+}
+
+}  // namespace fastmon

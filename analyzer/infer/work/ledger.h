@@ -1,0 +1,47 @@
+// Joins segments with the GPU times that come for them, early, late or never, and places them in time.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "analyzer/infer/work/account.h"
+#include "analyzer/infer/work/step_log.h"
+
+namespace fastmon {
+
+class Ledger {
+ public:
+  Ledger(const KernelTable& kernels, Source source, bool live)
+      : kernels_(kernels), live_(live), opener_(kernels), log_(kernels, source == Source::kShim, live) {}
+
+  void add(const Segment& segment);
+
+  // False if no segment that is still open launched it.
+  bool add(const GpuTime& time);
+
+  // Stops waiting for times.
+  void flush();
+
+  StepLog& log() { return log_; }
+
+ private:
+  bool first_is_ready() const;
+  void close_first();
+  void place(Account&& account);
+
+  const KernelTable& kernels_;
+  const bool live_;
+  AccountOpener opener_;
+  std::deque<Account> open_;
+  size_t open_launches_ = 0;
+  size_t latest_ = 0;  // The open account that took the last time.
+  uint32_t highest_correlation_ = 0;
+  std::optional<Account> closed_;  // Its span can hold some of the next account's work.
+  TimelineSweep timeline_;
+  std::optional<int64_t> previous_end_ns_;
+  SegmentKind previous_kind_ = SegmentKind::kStartup;
+  std::optional<Stretch> unfinished_;
+  StepLog log_;
+};
+
+}  // namespace fastmon

@@ -1,0 +1,144 @@
+#include "analyzer/infer/work/step_log.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "analyzer/infer/work/flops.h"
+
+namespace fastmon {
+namespace {
+
+// Work that has not settled by then never will, as with experts that come and go.
+constexpr int64_t kMostStepsOfOtherWork = 3;
+constexpr int64_t kMostWarmupSteps = 16;
+
+void add_counts(Step& total, const Step& part) {
+  total.end_ns = part.end_ns;
+  add_flops(total.flops, part.flops);
+  for (const auto field : {&Timeline::compute_ns, &Timeline::exposed_communication_ns, &Timeline::copy_ns,
+                           &Timeline::idle_ns, &Timeline::memset_ns, &Timeline::communication_ns})
+    total.timeline.*field += part.timeline.*field;
+  for (const auto field : {&Step::launches, &Step::idle_loading_ns, &Step::idle_launching_ns,
+                           &Step::host_wait_ns, &Step::synchronizations})
+    total.*field += part.*field;
+  for (size_t kind = 0; kind < total.kernel_ns.size(); ++kind) total.kernel_ns[kind] += part.kernel_ns[kind];
+}
+
+bool same_work(const Stretch& a, const Stretch& b) {
+  return std::abs(a.operations - b.operations) * 50 <= std::max(a.operations, b.operations);
+}
+
+// Slower than a longer batch, or a noisy host, would explain.
+bool slower(const Step& a, const Step& b) {
+  const auto flops = [](const Step& step) {
+    return 1 + static_cast<double>(step.flops.gemm) + static_cast<double>(step.flops.conv) +
+           static_cast<double>(step.flops.attention);
+  };
+  const auto compute = [](const Step& step) { return 1 + static_cast<double>(step.timeline.compute_ns); };
+  const double work = std::max({1.0, flops(a) / flops(b), compute(a) / compute(b)});
+  return static_cast<double>(a.end_ns - a.start_ns) > 1.5 * work * static_cast<double>(b.end_ns - b.start_ns);
+}
+
+}  // namespace
+
+void Stretch::append(Stretch&& next) {
+  add_counts(step, next.step);
+  step.gpu_timed = step.gpu_timed && next.step.gpu_timed;
+  step.partial = step.partial || next.step.partial;
+  step.collectives.insert(step.collectives.end(), next.step.collectives.begin(), next.step.collectives.end());
+  captures = captures || next.captures;
+  operations += next.operations;
+  totals.add(next.totals);
+}
+
+void StepLog::add(Stretch&& stretch) {
+  const Step& step = stretch.step;
+  const bool is_step = stretch.kind == SegmentKind::kStep;
+  Step& whole = whole_.step;
+  if (!std::exchange(whole_begun_, true)) whole.start_ns = step.start_ns;
+  if (step.gpu_timed && !std::exchange(whole.gpu_timed, true)) whole.gpu_start_ns = step.gpu_start_ns;
+  add_counts(whole, step);
+  // Once a step has settled, the totals of the whole are not shown.
+  if (!any_settled_ && !live_) whole_.totals.add(stretch.totals);
+
+  if (!is_step) {
+    if (live_) return;
+    whole.collectives.insert(whole.collectives.end(), step.collectives.begin(), step.collectives.end());
+    if (stretch.kind != SegmentKind::kPause) return;
+    if (pauses_.empty() || pauses_.back().end_ns != step.start_ns) pauses_.push_back({step.start_ns});
+    pauses_.back().end_ns = step.end_ns;
+    return;
+  }
+  if (!stretch.repetition && std::exchange(only_repetitions_, false)) start_over(false);
+  // The eager steps before an early capture are the graph's warm-up.
+  if (stretch.captures && finished_ < kMostWarmupSteps) start_over(true);
+  if (settled_) return keep(std::move(stretch));
+  undecided_.push_back(std::move(stretch));
+  settle(2);
+}
+
+void StepLog::start_over(bool keep_steps) {
+  flush();
+  settled_ = any_settled_ = false;
+  settled_totals_ = {};
+  for (Step& step : steps_) step.warmup = true;
+  if (keep_steps) return;
+  steps_.clear();
+  pauses_.clear();
+  finished_ = 0;
+}
+
+bool StepLog::warms_up() const {
+  const Stretch& first = undecided_.front();
+  if (undecided_.size() == 1 || undecided_[1].step.partial)
+    return from_start_ && finished_ == 0 && undecided_.size() > 1;
+  if (finished_ >= kMostWarmupSteps) return false;
+  if (first.captures || (from_start_ && finished_ == 0)) return true;
+  // The step after next counts too, as some work alternates.
+  const auto later = {&undecided_[1], &undecided_.back()};
+  const bool other_work = std::ranges::none_of(later, [&](auto* next) { return same_work(first, *next); });
+  if (other_work && finished_ < kMostStepsOfOtherWork && undecided_.size() > 2) return true;
+  return std::ranges::all_of(later, [&](auto* next) { return slower(first.step, next->step); });
+}
+
+void StepLog::settle(size_t steps_ahead) {
+  while (!undecided_.empty()) {
+    Stretch& first = undecided_.front();
+    // A job's first step is warm-up whatever follows, and the live line need not wait for that.
+    const bool plain =
+        settled_ || first.step.partial || (from_start_ && finished_ == 0 && undecided_.size() > 1);
+    if (!plain && undecided_.size() <= steps_ahead) return;
+    if (!settled_ && !first.step.partial) {
+      first.step.warmup = warms_up();
+      settled_ = !first.step.warmup;
+    }
+    keep(std::move(first));
+    undecided_.pop_front();
+  }
+}
+
+void StepLog::keep(Stretch&& stretch) {
+  // For a live reader that has stopped polling.
+  constexpr size_t kMostUnpolledSteps = 4096;
+  if (!stretch.step.warmup && !stretch.step.partial) {
+    any_settled_ = true;
+    if (!live_) settled_totals_.add(stretch.totals);
+  }
+  if (live_ && steps_.size() == kMostUnpolledSteps) steps_.clear();
+  steps_.push_back(std::move(stretch.step));
+  ++finished_;
+}
+
+void StepLog::flush() { settle(0); }
+
+std::vector<Step> StepLog::take_steps() { return std::exchange(steps_, {}); }
+
+void StepLog::fill(RankResult& result) {
+  result.steps = take_steps();
+  result.pauses = std::move(pauses_);
+  result.whole = std::move(whole_.step);
+  (any_settled_ ? settled_totals_ : whole_.totals).fill(kernels_, result);
+}
+
+}  // namespace fastmon

@@ -1,0 +1,58 @@
+// The finished steps and pauses of one rank. Decides which steps are warm-up.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "analyzer/infer/rank_result.h"
+#include "analyzer/infer/steps/segment.h"
+#include "analyzer/infer/work/totals.h"
+
+namespace fastmon {
+
+// A step, or another stretch of the run, with all its times.
+struct Stretch {
+  void append(Stretch&& next);
+
+  SegmentKind kind = SegmentKind::kRest;
+  bool repetition = false, captures = false;
+  int64_t operations = 0;
+  Step step;
+  Totals totals;
+};
+
+class StepLog {
+ public:
+  // `from_start`: the trace began with the job, so its first step loads kernels and allocates state.
+  StepLog(const KernelTable& kernels, bool from_start, bool live)
+      : kernels_(kernels), from_start_(from_start), live_(live) {}
+
+  void add(Stretch&& stretch);
+  void flush();
+
+  int64_t steps_finished() const { return finished_; }
+  std::vector<Step> take_steps();
+
+  // Moves all that was logged into the result.
+  void fill(RankResult& result);
+
+ private:
+  bool warms_up() const;
+  void settle(size_t steps_ahead);
+  void keep(Stretch&& stretch);
+  void start_over(bool keep_steps);
+
+  const KernelTable& kernels_;
+  const bool from_start_, live_;
+  std::deque<Stretch> undecided_;  // Early steps, each waiting to be compared with the next two.
+  bool settled_ = false, any_settled_ = false, only_repetitions_ = true;
+  int64_t finished_ = 0;
+  std::vector<Step> steps_;
+  std::vector<Pause> pauses_;
+  Stretch whole_;
+  bool whole_begun_ = false;
+  Totals settled_totals_;
+};
+
+}  // namespace fastmon

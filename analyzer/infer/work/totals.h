@@ -1,0 +1,30 @@
+// Time by kernel and by shape.
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "analyzer/infer/rank_result.h"
+
+namespace fastmon {
+
+class Totals {
+ public:
+  struct KernelUse {
+    int64_t calls = 0, time_ns = 0, shapeless_ns = 0;
+  };
+
+  void add_kernel(KernelId kernel, const KernelUse& use);
+  void add_shape(const ShapeTotal& use);
+  void add(const Totals& other);
+
+  // Sets the result's kernels and shapes.
+  void fill(const KernelTable& kernels, RankResult& result) const;
+
+ private:
+  std::unordered_map<KernelId, KernelUse> kernels_;
+  std::unordered_map<uint64_t, ShapeTotal> shapes_;
+  int64_t unlisted_shape_calls_ = 0;
+};
+
+}  // namespace fastmon
