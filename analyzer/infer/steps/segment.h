@@ -23,6 +23,7 @@ struct Segment {
   // A step found by repetition alone. If a backward pass comes later, these were an evaluation before
   // training.
   bool repetition = false;
+  bool interrupts = false;  // A pause in the recording, which may hold no events.
 };
 
 class SegmentSink {

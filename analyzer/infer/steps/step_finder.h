@@ -1,44 +1,47 @@
-// Cuts one rank's host events into segments.
+// Cuts one rank's host events into segments, by the best evidence that the trace offers: a profiler's
+// annotations, else the backward thread, else repetition.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
-#include "analyzer/infer/steps/segment.h"
+#include "analyzer/infer/steps/annotated_steps.h"
+#include "analyzer/infer/steps/backlog.h"
+#include "analyzer/infer/steps/repeated_steps.h"
+#include "analyzer/infer/steps/training_steps.h"
 
 namespace fastmon {
 
 class StepFinder {
  public:
-  StepFinder(const KernelTable&, Source, SegmentSink& sink) : sink_(sink) {}
+  StepFinder(const KernelTable& kernels, Source source, SegmentSink& sink)
+      : from_start_(source == Source::kShim), backlog_(kernels, sink), repeated_(backlog_, from_start_) {}
 
-  void add(Event&& event) {
-    const auto* span = event.as<Annotation>();
-    const bool step = span != nullptr && span->kind == AnnotationKind::kStep;
-    if (step || (updated_ && event.as<Gemm>() && event.phase != Phase::kBackward && !annotated_)) {
-      flush();
-      kind_ = SegmentKind::kStep;
-    }
-    annotated_ |= step;
-    updated_ |= event.phase == Phase::kBackward;
-    events_.push_back(std::move(event));
-  }
-  void make_room() {}
-  void flush() {
-    if (!events_.empty()) sink_.take({updated_ ? SegmentKind::kStep : kind_, events_});
-    events_.clear();
-    updated_ = false;
-  }
-  bool wants_operands() const { return false; }
-  std::string method() const { return annotated_ ? "profiler annotations" : "backward passes"; }
-  std::vector<Notice> notices() const { return {}; }
+  void add(Event&& event);
+
+  // Hands some events over before their step is known to have ended.
+  void make_room();
+
+  // Hands over all events, as at the end of the stream.
+  void flush();
+
+  bool wants_operands() const;
+
+  // How the steps were found, or why none were.
+  std::string method() const;
+  std::vector<Notice> notices() const;
 
  private:
-  SegmentSink& sink_;
-  std::vector<Event> events_;
-  SegmentKind kind_ = SegmentKind::kStartup;
-  bool annotated_ = false, updated_ = false;
+  void add_marks(uint64_t from);
+
+  const bool from_start_;
+  Backlog backlog_;
+  std::optional<AnnotatedSteps> annotated_;
+  std::optional<TrainingSteps> training_;
+  RepeatedSteps repeated_;
+  bool call_seen_ = false, unseen_calls_ = false;
+  bool flushed_ = false;
 };
 
 }  // namespace fastmon

@@ -61,7 +61,10 @@ void Ledger::place(Account&& account) {
   const Segment& segment = account.segment;
   const bool is_step = segment.kind == SegmentKind::kStep;
   Step& step = account.step;
-  if (!is_step && step.launches == 0 && account.calls.empty() && step.collectives.empty()) return;
+  if (!is_step && step.launches == 0 && account.calls.empty() && step.collectives.empty()) {
+    if (segment.interrupts) previous_kind_ = segment.kind;
+    return;
+  }
 
   const bool any_times = !account.busy.empty();
   int64_t start_ns = any_times && !is_step ? step.gpu_start_ns : account.host.start_ns;

@@ -1,0 +1,276 @@
+#include "analyzer/infer/steps/interval.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+#include <tuple>
+#include <unordered_set>
+
+#include "analyzer/infer/hash.h"
+
+namespace fastmon {
+namespace {
+
+using Start = Opening::Start;
+
+// The lead is the work between a step's start and its first product: the fetch, masks, embeddings.
+constexpr size_t kLongestLead = 2048;
+
+bool names_update(const Mark& mark) { return mark.role == Role::kUpdate || mark.role == Role::kUpdateLike; }
+bool is_exchange(const Mark& mark) { return mark.role == Role::kFetch || mark.role == Role::kWait; }
+
+size_t first_product(Marks marks, size_t from = 0) { return find_role(marks, Role::kProduct, from); }
+
+// One past the last mark with the role before `end`, else `floor`.
+size_t after_last(Marks marks, Role role, size_t floor, size_t end) {
+  while (end > floor && marks[end - 1].role != role) --end;
+  return end;
+}
+
+// Where the last run of copies to the device before `end` begins.
+std::optional<size_t> last_fetch(Marks marks, size_t floor, size_t end) {
+  size_t at = after_last(marks, Role::kFetch, floor, end);
+  if (at == floor) return std::nullopt;
+  while (at > floor && is_exchange(marks[at - 1])) --at;
+  return find_role(marks, Role::kFetch, at);
+}
+
+// How many marks at the end of `a` repeat the end of `b`, and how many of `b` they stand for. A few may be
+// missing on either side.
+std::pair<size_t, size_t> common_end(Marks a, Marks b, bool stop_at_fetch) {
+  constexpr size_t kMostSkipped = 4;
+  const auto same = [&](size_t i, size_t j) {
+    return i < a.size() && j < b.size() && a[a.size() - 1 - i].token == b[b.size() - 1 - j].token;
+  };
+  size_t i = 0, j = 0;
+  for (bool moved = true; moved && i < kLongestLead;) {
+    while (i < kLongestLead && same(i, j)) ++i, ++j;
+    if (stop_at_fetch && i > 0 && a[a.size() - i].role == Role::kFetch) break;
+    moved = false;
+    for (size_t skipped = 1; skipped <= kMostSkipped && !moved; ++skipped) {
+      for (size_t in_a = 0; in_a <= skipped && !moved; ++in_a) {
+        const size_t in_b = skipped - in_a;
+        const bool resumes = same(i + in_a, j + in_b) && (same(i + in_a + 1, j + in_b + 1) ||
+                                                          (!stop_at_fetch && j + in_b + 1 == b.size()));
+        if (resumes) i += in_a, j += in_b, moved = true;
+      }
+    }
+  }
+  return {i, j};
+}
+
+// Where the lead to the product at `product` begins, no earlier than `floor`.
+size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bool exact) {
+  floor = after_last(marks, Role::kProduct, floor, product);
+  const auto [length, explained] = common_end(marks.subspan(floor, product - floor), known_lead, !exact);
+  size_t lead = product - length;
+
+  // A first step fills caches on its way, which can end the likeness before it reaches the fetch.
+  const Marks unexplained = known_lead.first(known_lead.size() - explained);
+  const bool fetch_matched = find_role(marks.first(product), Role::kFetch, lead) < product;
+  const bool fetch_expected =
+      known_lead.empty() ? !exact : find_role(unexplained, Role::kFetch) < unexplained.size();
+  if (fetch_expected && (exact || !fetch_matched)) {
+    if (const auto fetch = last_fetch(marks, floor, lead); fetch && lead - *fetch <= kLongestLead) {
+      lead = *fetch;
+      // The copies of a model's weights can come right before those of its first batch.
+      if (const auto known = last_fetch(unexplained, 0, unexplained.size()); exact && known) {
+        size_t end = lead, known_end = *known;
+        while (end < product && is_exchange(marks[end])) ++end;
+        while (known_end < unexplained.size() && is_exchange(unexplained[known_end])) ++known_end;
+        lead = end - std::min(end - lead, known_end - *known);
+      }
+    }
+  }
+  // A wait, or the reading of a result, ends the step before.
+  while (lead < product && (marks[lead].role == Role::kWait || marks[lead].role == Role::kReadBack)) ++lead;
+  return lead;
+}
+
+// Whether the products of `work` are a model's, as `forward`'s are, rather than an optimizer's.
+bool like_forward(Marks work, Marks forward) {
+  const auto kinds = [](Marks marks) {
+    std::unordered_set<uint64_t> found;
+    for (size_t at = first_product(marks); at < marks.size(); at = first_product(marks, at + 1)) {
+      // Without its shape, a product is known by its neighbours.
+      const Mark& mark = marks[at];
+      if (mark.shaped || mark.graph) {
+        found.insert(mark.token);
+      } else if (at > 0 && at + 1 < marks.size()) {
+        found.insert(hash_of(marks[at - 1].token, mark.token, marks[at + 1].token));
+      }
+    }
+    return found;
+  };
+  const size_t first = first_product(work), known_first = first_product(forward);
+  if (first == work.size() || known_first == forward.size()) return false;
+  const auto ours = kinds(work), known = kinds(forward);
+  const auto shared =
+      static_cast<size_t>(std::ranges::count_if(ours, [&](uint64_t kind) { return known.contains(kind); }));
+  if (!work[first].shaped) return 2 * shared > ours.size();
+  return 10 * shared >= 7 * ours.size() && (work[first].token == forward[known_first].token || shared > 3);
+}
+
+// Of the products like the opening's first, the one with its lead and about as many products after it.
+size_t find_like_first(Marks marks, size_t from, Marks opening, size_t its_first, int64_t its_products) {
+  const Marks lead = opening.first(its_first);
+  size_t best = first_product(marks, from);
+  std::tuple<bool, size_t, int64_t> best_score{false, 0, INT64_MIN};
+  int64_t remaining = count_products(marks.subspan(from));
+  for (size_t at = best, floor = from; at < marks.size(); floor = at + 1, at = first_product(marks, floor)) {
+    if (marks[at].token == opening[its_first].token) {
+      const int64_t difference = std::abs(remaining - its_products);
+      const size_t likeness = common_end(marks.subspan(floor, at - floor), lead, false).second;
+      const std::tuple score{2 * difference <= its_products, difference == 0 ? SIZE_MAX : likeness,
+                             -difference};
+      if (score > best_score) best = at, best_score = score;
+    }
+    remaining -= marks[at].products;
+  }
+  return best;
+}
+
+// The first product of the forward pass in `marks`, and in the opening.
+std::pair<size_t, size_t> align_products(Marks marks, size_t from, const Opening& opening) {
+  const Marks known = opening.marks;
+  if (opening.start != Start::kExact) {
+    size_t ours = marks.size(), theirs = known.size();
+    while (true) {
+      const size_t i = after_last(marks, Role::kProduct, from, ours);
+      const size_t j = after_last(known, Role::kProduct, 0, theirs);
+      if (i == from || j == 0 || marks[i - 1].token != known[j - 1].token) break;
+      ours = i - 1, theirs = j - 1;
+    }
+    // Either may hold more before the part that they share. If both do, the passes themselves differ.
+    const Marks our_rest = marks.subspan(from, ours - from), their_rest = known.first(theirs);
+    const bool differ =
+        like_forward(our_rest, known) && count_products(their_rest) > 0 &&
+        marks[first_product(marks, from)].token != marks[std::min(ours, marks.size() - 1)].token;
+    if (ours < marks.size() && !differ) return {ours, theirs};
+  }
+  return {find_like_first(marks, from, known, opening.first_product, opening.products),
+          opening.first_product};
+}
+
+void find_evidence(Marks marks, const Opening& opening, Interval& interval) {
+  bool before_products = true;
+  for (size_t at = 0; at < marks.size(); ++at) {
+    const Mark& mark = marks[at];
+    before_products &= mark.role != Role::kProduct;
+    if (names_update(mark) && !std::ranges::binary_search(opening.own_updates, mark.token)) {
+      interval.evidence = Evidence::kNamed;
+    } else if (mark.role == Role::kWritesWeight && before_products) {
+      interval.evidence = std::max(interval.evidence, Evidence::kWeightsWritten);
+    } else {
+      continue;
+    }
+    interval.evidence_end = at + 1;
+  }
+}
+
+// With little to compare with, the fetch that most products follow is the best sign.
+size_t guess_first_product(Marks marks, size_t from) {
+  int64_t remaining = count_products(marks.subspan(from));
+  const int64_t all = remaining;
+  for (size_t at = from; at < marks.size() && 2 * remaining > all; ++at) {
+    if (marks[at].role == Role::kFetch) return first_product(marks, at);
+    remaining -= marks[at].products;
+  }
+  return first_product(marks, from);
+}
+
+}  // namespace
+
+Opening::Opening(Marks work, Start how_it_starts) : start(how_it_starts) {
+  if (start == Start::kUnknown) {
+    // The trace may have begun in an update.
+    const size_t fetch =
+        last_fetch(work, 0, after_last(work, Role::kProduct, 0, work.size())).value_or(work.size());
+    size_t update_end = after_last(work, Role::kUpdate, 0, work.size());
+    if (fetch < work.size()) update_end = std::max(update_end, after_last(work, Role::kUpdateLike, 0, fetch));
+    work = work.subspan(update_end);
+  }
+  const size_t first = fastmon::first_product(work);
+  const size_t skipped = first - std::min(first, kLongestLead);
+  marks.assign(work.begin() + static_cast<std::ptrdiff_t>(skipped), work.end());
+  first_product = first - skipped;
+  products = count_products(marks);
+  for (const Mark& mark : Marks(marks).subspan(start == Start::kExact ? 0 : first_product)) {
+    if (names_update(mark)) own_updates.push_back(mark.token);
+  }
+  std::ranges::sort(own_updates);
+}
+
+Interval split_interval(Marks marks, const Opening& opening, bool backward_follows) {
+  Interval interval;
+  find_evidence(marks, opening, interval);
+  const size_t from = interval.evidence_end;
+  const bool exact = opening.start == Start::kExact;
+  const Marks known = opening.marks;
+  const int64_t products = count_products(marks.subspan(from));
+  interval.pause = interval.forward = marks.size();
+
+  size_t product = marks.size(), known_product = opening.first_product;
+  if (backward_follows && products > 0) {
+    if (opening.products > 0) std::tie(product, known_product) = align_products(marks, from, opening);
+    const Marks before = marks.subspan(from, product - from);
+    const int64_t more = count_products(before);
+    // More of the same, where the opening may be incomplete, is the forward pass itself.
+    if (opening.start == Start::kUnknown && more > 0 &&
+        (2 * more > products || like_forward(before, marks.subspan(product)))) {
+      const size_t guess = guess_first_product(marks, from);
+      const bool opening_is_whole =
+          find_role(known.first(known_product), Role::kFetch) < known_product &&
+          last_fetch(marks, after_last(marks, Role::kProduct, from, product), product);
+      if (guess < product && !opening_is_whole) product = guess, known_product = 0, interval.cut_short = true;
+    } else if (opening.products == 0) {
+      product = first_product(marks, from), known_product = 0;
+    } else if (!exact && more > 0 && 2 * more < products - more &&
+               like_forward(before, marks.subspan(product))) {
+      product = first_product(marks, from), known_product = opening.first_product;
+    }
+  }
+  const size_t lead_floor = after_last(known, Role::kProduct, 0, known_product);
+  const Marks known_lead = known.subspan(lead_floor, known_product - lead_floor);
+  if (backward_follows && (products > 0 || opening.products == 0))
+    interval.forward = find_lead(marks, from, product, known_lead, exact);
+  interval.forward = std::min(interval.forward, find_role(marks, Role::kCapture, from));
+
+  const Marks between = marks.subspan(from, interval.forward - from);
+  interval.pause = interval.forward;
+  if (like_forward(between, product < marks.size() ? marks.subspan(interval.forward) : known)) {
+    const size_t first = first_product(marks, from);
+    interval.pause = std::min(find_lead(marks, from, first, known_lead, exact),
+                              last_fetch(marks, from, first).value_or(first));
+  } else if (count_products(between) > 2 && opening.start != Start::kUnknown) {
+    interval.evidence = std::max(interval.evidence, Evidence::kOwnProducts);
+  }
+  return interval;
+}
+
+size_t find_first_forward(Marks marks, const Opening* later) {
+  const size_t from = after_last(marks, Role::kUpdate, 0, after_last(marks, Role::kProduct, 0, marks.size()));
+  size_t product = first_product(marks, later != nullptr && !later->own_updates.empty() ? 0 : from);
+  if (later == nullptr) {
+    // An input and its labels, each with its wait.
+    constexpr size_t kUsualFetch = 4;
+    size_t fetched = after_last(marks, Role::kFetch, 0, product);
+    if (fetched == 0 || product - fetched > kLongestLead / 16) return product;
+    const size_t run = last_fetch(marks, 0, product).value_or(fetched);
+    return find_role(marks, Role::kFetch, std::max(run, fetched - std::min(fetched, kUsualFetch - 1)));
+  }
+  const Marks known = later->marks;
+  if (later->products > 0 && product < marks.size()) {
+    const size_t like = find_like_first(marks, product, known, later->first_product, later->products);
+    // Trials of a convolution's algorithms repeat its call, so only a pass that is whole can be left out.
+    const Marks before = marks.subspan(product, like - product);
+    const bool same_pass = like_forward(before, known) && 2 * count_products(before) < later->products;
+    const bool repeats = count_products(marks.subspan(like)) == later->products;
+    if (!same_pass ||
+        (repeats && common_end(marks.first(like), known.first(later->first_product), false).second > 1))
+      product = like;
+  }
+  return find_lead(marks, std::min(from, product), product, known.first(later->first_product), true);
+}
+
+}  // namespace fastmon

@@ -1,0 +1,87 @@
+// The work as step finding sees it: one small mark for each call or launch that says something about steps.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "analyzer/infer/kernels/kernel_table.h"
+#include "analyzer/infer/steps/weight_watch.h"
+#include "fastmon/events.h"
+
+namespace fastmon {
+
+enum class Role : uint8_t {
+  kPlain,
+  kProduct,       // A GEMM, convolution or attention, or a graph that may hold some.
+  kUpdate,        // An optimizer's kernel, or work under an optimizer's annotation.
+  kUpdateLike,    // Arithmetic that optimizers use and models seldom do.
+  kWritesWeight,  // Any other write to a weight.
+  kFetch,         // A copy to the device.
+  kReadBack,      // A copy to the host.
+  kWait,
+  kCommunication,
+  kCapture,   // A graph's capture begins.
+  kBackward,  // Stands for a whole run of the backward thread's work.
+};
+
+struct Mark {
+  uint64_t event = 0;     // Its number among the rank's events. For kBackward, that of the run's last work.
+  uint64_t detail = 0;    // The address of a product's weights; the bytes of a copy.
+  uint32_t token = 0;     // Equal for the same operation, whatever the batch's size.
+  uint32_t products = 0;  // More than one for a graph.
+  Role role = Role::kPlain;
+  bool shaped = false;    // The token of a product tells its layer's sizes.
+  bool gradient = false;  // A product with the form of a weight's gradient.
+  bool graph = false;
+};
+
+using Marks = std::span<const Mark>;
+
+int64_t count_products(Marks marks);
+
+// The first mark with the role at or after `from`, else the size.
+size_t find_role(Marks marks, Role role, size_t from = 0);
+
+class Marker {
+ public:
+  explicit Marker(const KernelTable& kernels) : kernels_(kernels) {}
+
+  // Appends the event's marks, or revises the last one.
+  void add(const Event& event, uint64_t number, std::vector<Mark>& marks);
+
+  WeightWatch& weights() { return weights_; }
+  const WeightWatch& weights() const { return weights_; }
+
+ private:
+  struct Signature {
+    uint32_t token = 0;
+    std::optional<Role> role;  // None for helpers that come and go with the sizes.
+  };
+  struct Graph {
+    uint32_t products = 0;
+    bool backward = false, update = false, replayed = false;
+  };
+
+  const Signature& signature_of(KernelId kernel);
+  void add_launch(const Event& event, uint64_t number, std::vector<Mark>& marks);
+  void add_captured(const Event& event, uint64_t number, std::vector<Mark>& marks);
+  void add_replay(const Event& event, uint64_t number, std::vector<Mark>& marks);
+  void add_call(const Event& event, CallId call, const Mark& mark, std::vector<Mark>& marks);
+  void append(const Event& event, Mark mark, std::vector<Mark>& marks) const;
+
+  const KernelTable& kernels_;
+  WeightWatch weights_;
+  std::unordered_map<KernelId, Signature> signatures_;
+  std::unordered_map<uint32_t, Graph> graphs_;
+  int64_t optimizer_until_ns_ = INT64_MIN;
+
+  // A call is marked when its first launch shows that it runs, or at once where launches are not recorded.
+  std::vector<std::pair<Event, Mark>> unlaunched_;
+  CallId call_ = 0;
+  bool launches_seen_ = false;
+};
+
+}  // namespace fastmon

@@ -1,0 +1,157 @@
+#include "analyzer/infer/steps/repeated_steps.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fastmon {
+namespace {
+
+// Forward passes alone may be an evaluation before training, so they become steps only after this long.
+constexpr int64_t kPatienceNs = 20'000'000'000;
+
+}  // namespace
+
+void RepeatedSteps::advance() {
+  if (period_) return cut_steps(false);
+  const Mark& latest = backlog_.mark(backlog_.end_mark() - 1);
+  const int64_t now_ns = backlog_.event(backlog_.end_event() - 1).time_ns;
+  if (latest.role == Role::kProduct && !first_product_ns_) {
+    first_product_ns_ = now_ns;
+    next_search_ = backlog_.end_mark() + 64;
+  }
+  if (!first_product_ns_) return;
+  const bool overdue = now_ns - *first_product_ns_ > kPatienceNs;
+  if (backlog_.end_mark() < next_search_ && overdue == patience_ended_) return;
+  patience_ended_ = overdue;
+  // Searching at growing distances keeps the cost linear.
+  next_search_ = backlog_.end_mark() + backlog_.marks().size() / 2 + 64;
+  search(false);
+}
+
+void RepeatedSteps::search(bool must_decide) {
+  const Marks marks = backlog_.marks();
+  const bool any_update = find_role(marks, Role::kUpdate) < marks.size();
+  if (!must_decide && !any_update && !patience_ended_) return;
+  const std::optional<Period> period = find_period(marks, from_start_ && backlog_.steps() == 0);
+  if (!period) return;
+  // Until many have been seen, they may be micro-batches, or the layers of a slow first pass.
+  constexpr size_t kEnoughRepetitions = 4;
+  const bool convincing =
+      period->updates || (patience_ended_ && marks.size() >= kEnoughRepetitions * period->length);
+  if (!must_decide && !convincing) return;
+  period_ = period;
+  scanned_ = backlog_.first_mark();
+  cut_steps(false);
+}
+
+void RepeatedSteps::cut_steps(bool stream_ends) {
+  for (scanned_ = std::max(scanned_, backlog_.first_mark()); scanned_ + 1 < backlog_.end_mark();) {
+    if (pair_at(backlog_.marks(scanned_, scanned_ + 2), 0) != period_->closing_pair) {
+      ++scanned_;
+      continue;
+    }
+    const uint64_t end = scanned_ + period_->closing_offset;
+    // The step's last frees are known only once the next step has begun.
+    if (end >= backlog_.end_mark() && !stream_ends) return;
+    cut_step(std::min(end, backlog_.end_mark()));
+    scanned_ = std::max({end, scanned_ + 1, backlog_.first_mark()});
+  }
+  // No next step is there to complete a pair that joins two.
+  const Marks rest = backlog_.marks();
+  if (stream_ends && period_->closing_offset == 1 && rest.size() >= period_->length)
+    cut_step(backlog_.first_mark() + period_->length);
+}
+
+void RepeatedSteps::cut_step(uint64_t end) {
+  const Period& period = *period_;
+  const bool first = backlog_.steps() == 0;
+  const SegmentKind outside = first ? SegmentKind::kStartup : SegmentKind::kPause;
+  Marks marks = backlog_.marks(0, end);
+  const int64_t products = count_products(marks);
+  // An evaluation can end as a step does.
+  if ((period.trains || (first && from_start_)) && 2 * products < period.products && (from_start_ || !first))
+    return backlog_.hand_over(backlog_.start_of(end), {.kind = outside});
+
+  if (marks.size() > period.length && (first || (period.trains && 4 * products > 5 * period.products))) {
+    // Go back by the step's products, then to the mark with which a step begins.
+    size_t begin = marks.size();
+    for (int64_t left = period.products; begin > 0 && left > 0;) left -= marks[--begin].products;
+    const size_t product = begin;
+    begin = std::min(begin, marks.size() - period.length);
+    for (size_t back = 0; back <= std::min(begin, period.length / 4); ++back) {
+      if (marks[begin - back].token != period.first_token) continue;
+      begin -= back;
+      break;
+    }
+    if (count_products(marks.subspan(begin, product - begin)) > 0) begin = product;
+    backlog_.hand_over(backlog_.start_of(backlog_.first_mark() + begin, 1), {.kind = outside});
+  }
+  const uint64_t end_event = end < backlog_.end_mark() ? backlog_.start_of(end) : backlog_.end_of(end - 1);
+  if (period.trains) set_phases(end, end_event);
+  const bool at_edge = first || end == backlog_.end_mark();
+  backlog_.hand_over(end_event, {.kind = SegmentKind::kStep,
+                                 .partial = at_edge && 10 * products < 9 * period.products,
+                                 .repetition = true});
+}
+
+// A backward pass runs from a weight's gradient to the last one before the next forward pass.
+void RepeatedSteps::set_phases(uint64_t end_mark, uint64_t end_event) {
+  const Marks marks = backlog_.marks(0, end_mark);
+  const uint64_t base = backlog_.first_mark();
+  const size_t first_product = find_role(marks, Role::kProduct);
+  std::optional<size_t> begin;
+  size_t end = 0;
+  const auto end_pass = [&] {
+    if (begin)
+      backlog_.set_phase(backlog_.start_of(base + *begin), backlog_.end_of(base + end - 1), Phase::kBackward);
+    begin.reset();
+  };
+  for (size_t at = first_product; at < marks.size(); ++at) {
+    const Mark &mark = marks[at], &opening = marks[first_product];
+    if (mark.gradient) {
+      begin = begin.value_or(at);
+      end = at + 1;
+    } else if (mark.role == Role::kFetch ||
+               (mark.token == opening.token && mark.detail == opening.detail && mark.detail != 0)) {
+      end_pass();
+    }
+  }
+  // The gradient of the first layer's input may follow that of its weight.
+  size_t update = find_role(marks, Role::kUpdate, end);
+  for (size_t at = end; at < update; ++at) end = marks[at].role == Role::kProduct ? at + 1 : end;
+  if (update == marks.size()) update = end;
+  end = update;
+  if (end > 0) end_pass();
+  backlog_.set_phase(backlog_.start_of(base + update), end_event, Phase::kOptimizer);
+}
+
+void RepeatedSteps::make_room() {
+  const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;
+  // A period that has stopped coming gives way to a new one, unless that is a long evaluation's.
+  if (!period_ || !period_->trains) {
+    const bool multiplies = find_role(backlog_.marks(), Role::kProduct) < backlog_.marks().size();
+    // Loading a large model repeats as well, so work without products must also have gone on for long.
+    const int64_t held_ns =
+        backlog_.event(backlog_.end_event() - 1).time_ns - backlog_.event(backlog_.first_event()).time_ns;
+    if (multiplies || held_ns > kPatienceNs) search(true);
+  }
+  if (backlog_.first_event() >= halfway) return;
+
+  // What may be the first forward pass stays for as long as it can.
+  const Marks marks = backlog_.marks();
+  const size_t product = find_role(marks, Role::kProduct);
+  constexpr size_t kLead = 256;
+  const uint64_t before_pass = backlog_.start_of(backlog_.first_mark() + product - std::min(product, kLead));
+  const bool frees_enough = 8 * (before_pass - backlog_.first_event()) >= halfway - backlog_.first_event();
+  clipped_ |= !frees_enough && product < marks.size();
+  backlog_.hand_over(frees_enough ? std::min(before_pass, halfway) : halfway,
+                     {.kind = backlog_.steps() == 0 ? SegmentKind::kStartup : SegmentKind::kPause});
+}
+
+void RepeatedSteps::flush() {
+  if (!period_) search(true);
+  if (period_) cut_steps(true);
+  backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});
+}
+
+}  // namespace fastmon

@@ -1,0 +1,277 @@
+#include "analyzer/infer/steps/training_steps.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fastmon {
+namespace {
+
+using Start = Opening::Start;
+
+// With no sign of an update in this many backward passes, they are not one step's micro-batches.
+constexpr size_t kMostUndecided = 512;
+// Less than this is a loss being summed, not an update.
+constexpr int64_t kSmallestUpdate = 2;
+// More than a loss or a metric.
+constexpr uint64_t kLargeCopyBytes = 1024;
+
+bool large_copy(const Mark& mark, Role role) { return mark.role == role && mark.detail >= kLargeCopyBytes; }
+
+int64_t size_of(Marks marks) {
+  return std::ranges::count_if(marks, [](const Mark& mark) {
+    return mark.role == Role::kPlain || mark.role == Role::kWritesWeight || mark.role == Role::kProduct ||
+           large_copy(mark, Role::kFetch) || large_copy(mark, Role::kReadBack);
+  });
+}
+
+uint64_t read_back_bytes(Marks marks) {
+  uint64_t bytes = 0;
+  for (const Mark& mark : marks) bytes += large_copy(mark, Role::kReadBack) ? mark.detail : 0;
+  return bytes;
+}
+
+}  // namespace
+
+TrainingSteps::TrainingSteps(Backlog& backlog, uint64_t first_backward, bool from_start, bool clipped)
+    : backlog_(backlog),
+      from_start_(from_start),
+      first_backward_(first_backward),
+      opening_(backlog.marks(0, first_backward), from_start && !clipped ? Start::kEarly : Start::kUnknown),
+      interval_begin_(first_backward + 1) {}
+
+bool TrainingSteps::wants_operands() const { return evidence_ != Evidence::kNamed && backlog_.steps() < 2; }
+
+TrainingSteps::Cut TrainingSteps::read_interval(uint64_t end, bool backward_follows) {
+  const uint64_t begin = std::max(interval_begin_, backlog_.first_mark());
+  const Marks marks = backlog_.marks(begin, end);
+  const Interval interval = split_interval(marks, opening_, backward_follows);
+  return {.begin = begin,
+          .evidence_end = begin + interval.evidence_end,
+          .pause = begin + interval.pause,
+          .forward = begin + interval.forward,
+          .end = begin + marks.size(),
+          .evidence = std::max(interval.evidence, shed_evidence_),
+          .size = size_of(marks.first(interval.pause)),
+          .cut_short = interval.cut_short};
+}
+
+void TrainingSteps::add_backward(uint64_t mark) {
+  Cut cut = read_interval(mark, true);
+  cut.size += backlog_.marker().weights().take_dropped_gradients();
+  interval_begin_ = mark + 1;
+  shed_evidence_ = Evidence::kNone;
+
+  if (std::exchange(paused_, false))
+    return backlog_.hand_over(backlog_.start_of(cut.forward), {.kind = SegmentKind::kPause});
+  if (cut.forward == cut.end) {
+    // The pass goes on, as when another thread fetched a batch, or a second loss follows one optimizer.
+    if (cut.evidence == Evidence::kNamed)
+      backlog_.set_phase(backlog_.start_of(cut.begin), backlog_.end_of(cut.end - 1), Phase::kOptimizer);
+    return;
+  }
+  if (holds_update(cut)) {
+    for (const Cut& earlier : undecided_) other_size_ = std::max(other_size_, earlier.size);
+    passes_ += std::ssize(std::exchange(undecided_, {}));
+    return end_step(cut, false);
+  }
+  if (evidence_ != Evidence::kNone || least_update_size_) {
+    ++passes_;
+    return;
+  }
+  undecided_.push_back(cut);
+  // A few equal intervals that each do something, unseen by any watch on the weights, need no more waiting.
+  constexpr size_t kEnoughBusyIntervals = 64;
+  if (undecided_.size() >= kMostUndecided ||
+      (undecided_.size() >= kEnoughBusyIntervals && cut.size >= kSmallestUpdate &&
+       !backlog_.marker().weights().sees_writes()))
+    decide_by_size();
+}
+
+bool TrainingSteps::holds_update(const Cut& cut) {
+  if (cut.evidence >= Evidence::kOwnProducts) {
+    evidence_ = std::max(evidence_, cut.evidence);
+    if (evidence_ == Evidence::kNamed) backlog_.marker().weights().stop();
+    return true;
+  }
+  if (evidence_ >= Evidence::kOwnProducts) return false;
+  if (cut.evidence == Evidence::kWeightsWritten) {
+    evidence_ = cut.evidence;
+    update_size_ = update_size_ == 0 ? cut.size : std::min(update_size_, cut.size);
+    return true;
+  }
+  // Operands are recorded only for the first steps. From then on an update is known by its size.
+  if (evidence_ == Evidence::kWeightsWritten)
+    return 2 * cut.size > update_size_ + std::min(other_size_, update_size_ - 1);
+  return least_update_size_ && cut.size >= *least_update_size_;
+}
+
+void TrainingSteps::decide_by_size() {
+  std::vector<int64_t> sizes;
+  sizes.reserve(undecided_.size());
+  for (const Cut& cut : undecided_) sizes.push_back(cut.size);
+  std::ranges::sort(sizes);
+
+  // Updates are the intervals above the widest gap in size, if they recur evenly. An update is never smaller
+  // for being the first, nor for being logged, so only a gap above intervals that do little counts.
+  least_update_size_ = 0;
+  double widest = 2;
+  for (size_t at = 1; at < sizes.size(); ++at) {
+    const double ratio = static_cast<double>(sizes[at] + 1) / static_cast<double>(sizes[at - 1] + 1);
+    const bool only_first =
+        at + 1 == sizes.size() && undecided_.front().size == sizes[at] && sizes.size() > 2;
+    if (ratio <= widest || 2 * at < sizes.size() || sizes[at] < kSmallestUpdate ||
+        (only_first && sizes[0] >= kSmallestUpdate))
+      continue;
+    widest = ratio;
+    least_update_size_ = (sizes[at] + sizes[at - 1] + 1) / 2;
+  }
+  if (!sizes.empty() && sizes.back() >= kSmallestUpdate) update_size_ = sizes.back();
+
+  for (const Cut& cut : std::exchange(undecided_, {})) {
+    if (cut.size >= *least_update_size_) {
+      end_step(cut, false);
+    } else {
+      ++passes_;
+    }
+  }
+}
+
+void TrainingSteps::begin_first_step(const Opening* later, bool cut_short) {
+  if (std::exchange(begun_, true)) return;
+  const Marks before = backlog_.marks(0, first_backward_);
+  size_t forward = find_first_forward(before, later);
+  const bool whole = opening_.start == Start::kEarly;
+  partial_ = !whole && (cut_short || (later != nullptr && 10 * count_products(before) < 9 * later->products));
+  // A profiler is started between two steps, so without a later step to go by all of its first work counts.
+  if (partial_ || (!from_start_ && later == nullptr && find_role(before, Role::kUpdate) == before.size()))
+    forward = 0;
+  if (forward == 0 && !from_start_) return;
+  // Allocations without any launch may be the model's, so only the first launch's own result goes with it.
+  backlog_.hand_over(backlog_.start_of(backlog_.first_mark() + forward, 1), {.kind = SegmentKind::kStartup});
+}
+
+// The mark at which a pause begins, else the next step.
+uint64_t TrainingSteps::find_step_end(const Cut& cut, bool last) {
+  const Marks tail = backlog_.marks(cut.evidence_end, cut.pause);
+  uint64_t end = cut.pause;
+  const uint64_t bytes = read_back_bytes(tail);
+  const auto saved = [](const Mark& mark) { return large_copy(mark, Role::kReadBack); };
+  const bool known_update = cut.evidence != Evidence::kNone || usual_tail_;
+  const bool checkpoint =
+      known_update && bytes > 2 * usual_read_back_bytes_ && std::ranges::count_if(tail, saved) >= 2;
+  if (checkpoint)
+    end = cut.evidence_end + static_cast<uint64_t>(std::ranges::find_if(tail, saved) - tail.begin());
+
+  if (last || end < cut.forward) {
+    const bool usual =
+        usual_tail_ && usual_tail_->size() <= tail.size() &&
+        std::ranges::equal(*usual_tail_, tail.first(usual_tail_->size()), {}, {}, &Mark::token);
+    if (usual) end = cut.evidence_end + usual_tail_->size();
+    // Unless it is known to be a checkpoint's, it may be what every step does.
+    if (!usual_tail_) usual_read_back_bytes_ = bytes;
+    return end;
+  }
+  usual_read_back_bytes_ = bytes;
+  usual_tail_.emplace();
+  for (const Mark& mark : tail) usual_tail_->push_back(mark.token);
+  if (end > cut.begin)
+    usual_trailing_events_ =
+        backlog_.start_of(end) - std::min(backlog_.start_of(end), backlog_.end_of(end - 1));
+  return end;
+}
+
+void TrainingSteps::learn_opening(const Cut& cut) {
+  Opening next(backlog_.marks(cut.forward, cut.end), Start::kExact);
+  begin_first_step(&next, cut.cut_short);
+  // One odd step must not shorten the lead for good.
+  const bool same_model = next.products == opening_.products && next.first_product < opening_.first_product &&
+                          !next.marks.back().graph;
+  if (opening_.start != Start::kExact || !same_model) opening_ = std::move(next);
+}
+
+void TrainingSteps::end_step(const Cut& cut, bool last) {
+  if (last) {
+    begin_first_step(nullptr, false);
+  } else {
+    learn_opening(cut);
+  }
+  const uint64_t end_mark = find_step_end(cut, last);
+  uint64_t end = backlog_.start_of(end_mark);
+  // The frees of zero_grad belong to the step; those of the job's exit do not.
+  if (last && end_mark > 0) end = std::min(end, backlog_.end_of(end_mark - 1) + usual_trailing_events_);
+  backlog_.set_phase(backlog_.end_of(cut.begin - 1), end, Phase::kOptimizer);
+  backlog_.hand_over(end, {.kind = SegmentKind::kStep, .partial = std::exchange(partial_, false)});
+  if (!last) backlog_.hand_over(backlog_.start_of(cut.forward), {.kind = SegmentKind::kPause});
+  usual_passes_ = std::exchange(passes_, 1);
+}
+
+void TrainingSteps::hand_over_piece(uint64_t to_event) {
+  if (!begun_) {
+    std::optional<Opening> later;
+    if (!undecided_.empty())
+      later.emplace(backlog_.marks(undecided_[0].forward, undecided_[0].end), Start::kExact);
+    // A pipeline's later forward passes are fewer than its first.
+    begin_first_step(later && later->products == opening_.products ? &*later : nullptr, false);
+  }
+  passes_ += std::ssize(std::exchange(undecided_, {}));
+  backlog_.hand_over(to_event, {.kind = SegmentKind::kStep, .unfinished = true});
+}
+
+void TrainingSteps::make_room() {
+  const bool any_busy =
+      std::ranges::any_of(undecided_, [](const Cut& cut) { return cut.size >= kSmallestUpdate; });
+  if (any_busy && undecided_.size() > 2 && !backlog_.marker().weights().sees_writes()) decide_by_size();
+  if (!paused_) {
+    const uint64_t held = backlog_.end_event() - backlog_.first_event();
+    // The backward pass that is under way has one mark, which moves along with it.
+    const bool in_backward = interval_begin_ >= backlog_.end_mark();
+    const uint64_t backward_end =
+        interval_begin_ > backlog_.first_mark() ? backlog_.mark(interval_begin_ - 1).event : 0;
+    hand_over_piece(in_backward ? backward_end : backlog_.start_of(interval_begin_));
+    if (4 * (backlog_.end_event() - backlog_.first_event()) < 3 * held) return;
+  }
+  shed_interval();
+}
+
+// One interval fills the backlog: a huge update, a long pause, or a huge forward pass.
+void TrainingSteps::shed_interval() {
+  const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;
+  const Cut cut = read_interval(backlog_.end_mark(), false);
+  const bool updated = !paused_ && holds_update(cut);
+  if (updated && backlog_.start_of(cut.pause) >= halfway) {
+    shed_evidence_ = cut.evidence;
+    backlog_.set_phase(backlog_.first_event(), halfway, Phase::kOptimizer);
+    return hand_over_piece(halfway);
+  }
+  if (updated) {
+    end_step(cut, true);
+    shed_evidence_ = Evidence::kNone;
+    interval_begin_ = backlog_.first_mark();
+    // The model's work may be the next step's, unless there is more of it than a step begins with.
+    if (count_products(backlog_.marks()) <= opening_.products && opening_.start == Start::kExact &&
+        cut.pause < cut.end)
+      return hand_over_piece(halfway);
+    paused_ = true;
+  }
+  if (paused_) return backlog_.hand_over(halfway, {.kind = SegmentKind::kPause});
+  hand_over_piece(halfway);
+}
+
+void TrainingSteps::flush() {
+  if (!paused_) {
+    Cut cut = read_interval(backlog_.end_mark(), false);
+    bool ends_step = cut.evidence != Evidence::kNone && holds_update(cut);
+    if (!ends_step && evidence_ < Evidence::kOwnProducts) {
+      if (evidence_ == Evidence::kNone && !least_update_size_) decide_by_size();
+      // A lone backward pass with nothing after it may be any part of a step.
+      ends_step =
+          passes_ >= usual_passes_ && (backlog_.steps() > 0 || cut.size >= kSmallestUpdate || from_start_);
+      if (update_size_ > 0 && evidence_ == Evidence::kWeightsWritten && cut.size == 0) ends_step = false;
+    }
+    partial_ |= !ends_step;
+    if (ends_step || backlog_.mid_step()) end_step(cut, true);
+  }
+  backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});
+}
+
+}  // namespace fastmon
