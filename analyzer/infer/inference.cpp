@@ -47,14 +47,11 @@ class Rank final : SegmentSink {
       upsert(result_.communicators, *group, &Communicator::id);
     worked_ = worked_ || event.as<Launch>() || event.as<Gemm>() || event.as<Convolution>() ||
               event.as<Attention>() || event.as<Collective>();
-    allocated_ =
-        allocated_ || event.as<TensorMemory>() || event.as<DeviceMemory>() || event.as<OutOfMemory>();
     ++received_;
     finder_.add(std::move(event));
   }
 
   bool worked() const { return worked_; }
-  bool allocated() const { return allocated_; }
   bool wants_operands() const { return tensors_.wants_operands() || finder_.wants_operands(); }
   TensorResult tensors() const { return tensors_.result(); }
 
@@ -118,7 +115,7 @@ class Rank final : SegmentSink {
   std::deque<EarlyTime> early_;
   uint64_t received_ = 0, handed_over_ = 0;
   int64_t steps_found_ = 0;
-  bool worked_ = false, allocated_ = false;
+  bool worked_ = false;
 };
 
 }  // namespace
@@ -150,7 +147,7 @@ struct Inference::State {
     // A job that died while it loaded its model has memory to explain, and no work.
     const bool any_work = std::ranges::any_of(ranks, [](const auto& entry) { return entry.second.worked(); });
     for (auto& [device, rank] : ranks) {
-      if (any_work ? !rank.worked() : !rank.allocated()) continue;
+      if (any_work && !rank.worked()) continue;
       results.push_back(rank.finish());
       for (const Notice& notice : notices) note(results.back().notices, notice);
     }

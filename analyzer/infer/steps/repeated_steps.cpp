@@ -99,17 +99,16 @@ void RepeatedSteps::set_phases(uint64_t end_mark, uint64_t end_event) {
   const Marks marks = backlog_.marks(0, end_mark);
   const uint64_t base = backlog_.first_mark();
   const size_t first_product = find_role(marks, Role::kProduct);
-  std::optional<size_t> begin;
-  size_t end = 0;
+  size_t begin = marks.size(), end = 0;
   const auto end_pass = [&] {
-    if (begin)
-      backlog_.set_phase(backlog_.start_of(base + *begin), backlog_.end_of(base + end - 1), Phase::kBackward);
-    begin.reset();
+    if (begin < end)
+      backlog_.set_phase(backlog_.start_of(base + begin), backlog_.end_of(base + end - 1), Phase::kBackward);
+    begin = marks.size();
   };
   for (size_t at = first_product; at < marks.size(); ++at) {
     const Mark &mark = marks[at], &opening = marks[first_product];
     if (mark.gradient) {
-      begin = begin.value_or(at);
+      begin = std::min(begin, at);
       end = at + 1;
     } else if (mark.role == Role::kFetch ||
                (mark.token == opening.token && mark.detail == opening.detail && mark.detail != 0)) {
