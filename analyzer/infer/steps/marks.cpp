@@ -86,6 +86,20 @@ Mark mark_of_copy(const Launch& copy) {
           .role = role};
 }
 
+void append(const Event& event, Mark mark, std::vector<Mark>& marks) {
+  if (event.phase == Phase::kBackward) {
+    mark = {.event = mark.event, .role = Role::kBackward};
+  } else if (event.phase == Phase::kOptimizer) {
+    mark = {.event = mark.event, .token = mark.token + 1, .role = Role::kUpdate};
+  }
+  if (!marks.empty()) mark.event = std::max(mark.event, marks.back().event);
+  if (mark.role == Role::kBackward && !marks.empty() && marks.back().role == Role::kBackward) {
+    marks.back().event = mark.event;
+  } else {
+    marks.push_back(mark);
+  }
+}
+
 }  // namespace
 
 int64_t count_products(Marks marks) {
@@ -111,9 +125,6 @@ void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) 
         } else if constexpr (std::is_same_v<Kind, Synchronize>) {
           if (event.phase != Phase::kBackward)
             marks.push_back({.event = number, .token = token_of(TokenSpace::kCopy), .role = Role::kWait});
-        } else if constexpr (std::is_same_v<Kind, Annotation>) {
-          if (what.kind == AnnotationKind::kOptimizer)
-            optimizer_until_ns_ = std::max(optimizer_until_ns_, what.end_ns);
         }
       },
       event.what);
@@ -219,21 +230,6 @@ void Marker::add_replay(const Event& event, uint64_t number, std::vector<Mark>& 
   if (graph.backward) add_pass(Role::kBackward, 0);
   if (graph.update) add_pass(Role::kUpdate, 0);
   if (graph.products == 0 && !graph.backward && !graph.update) add_pass(Role::kPlain, 0);
-}
-
-void Marker::append(const Event& event, Mark mark, std::vector<Mark>& marks) const {
-  if (event.phase == Phase::kBackward) {
-    mark = {.event = mark.event, .role = Role::kBackward};
-  } else if (event.phase == Phase::kOptimizer || event.time_ns < optimizer_until_ns_) {
-    // A closure runs the forward pass under the optimizer's annotation, which the caller sorts out.
-    mark = {.event = mark.event, .token = mark.token + 1, .role = Role::kUpdate};
-  }
-  if (!marks.empty()) mark.event = std::max(mark.event, marks.back().event);
-  if (mark.role == Role::kBackward && !marks.empty() && marks.back().role == Role::kBackward) {
-    marks.back().event = mark.event;
-  } else {
-    marks.push_back(mark);
-  }
 }
 
 }  // namespace fastmon

@@ -70,13 +70,11 @@ class Marker {
   void add_captured(const Event& event, uint64_t number, std::vector<Mark>& marks);
   void add_replay(const Event& event, uint64_t number, std::vector<Mark>& marks);
   void add_call(const Event& event, CallId call, const Mark& mark, std::vector<Mark>& marks);
-  void append(const Event& event, Mark mark, std::vector<Mark>& marks) const;
 
   const KernelTable& kernels_;
   WeightWatch weights_;
   std::unordered_map<KernelId, Signature> signatures_;
   std::unordered_map<uint32_t, Graph> graphs_;
-  int64_t optimizer_until_ns_ = INT64_MIN;
 
   // A call is marked when its first launch shows that it runs, or at once where launches are not recorded.
   std::vector<std::pair<Event, Mark>> unlaunched_;
