@@ -53,12 +53,13 @@ class Rank final : SegmentSink {
 
   bool worked() const { return worked_; }
   bool wants_operands() const { return tensors_.wants_operands() || finder_.wants_operands(); }
-  TensorResult tensors() const { return tensors_.result(); }
+  TensorResult tensors() const { return tensors_.result(result_.device.memory_bytes); }
 
   LiveRank poll() {
     LiveRank live{result_.device_index, result_.device, result_.communicators, steps_found_};
     live.new_steps = ledger_.log().take_steps();
     live.steps_finished = ledger_.log().steps_finished();
+    tensors_.forget_steps();
     return live;
   }
 
@@ -73,7 +74,7 @@ class Rank final : SegmentSink {
     ledger_.log().fill(result_);
     result_.step_method = finder_.method();
     for (const Notice& notice : finder_.notices()) note(result_.notices, notice);
-    result_.tensors = tensors_.result();
+    result_.tensors = tensors_.result(result_.device.memory_bytes);
     return std::move(result_);
   }
 

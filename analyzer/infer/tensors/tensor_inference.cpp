@@ -1,31 +1,152 @@
 #include "analyzer/infer/tensors/tensor_inference.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "analyzer/infer/tensors/memory/leak.h"
+#include "analyzer/infer/tensors/memory/memory_ledger.h"
+#include "analyzer/infer/tensors/weights/gradient_count.h"
+#include "analyzer/infer/tensors/weights/weight_watch.h"
 
 namespace fastmon {
+namespace {
+
+constexpr int64_t kLargestBlock = int64_t{1} << 44;
+
+bool is_work(const Event& event) {
+  return event.as<Launch>() != nullptr || event.as<Operands>() != nullptr || event.as<Gemm>() != nullptr ||
+         event.as<Collective>() != nullptr;
+}
+
+}  // namespace
 
 struct TensorInference::State {
-  TensorResult result;
+  explicit State(const KernelTable& kernels) : weights(kernels, live), gradients(kernels) {}
+
+  void add(const Segment& segment);
+  void add(const Event& event, Phase phase);
+  void add(const TensorMemory& memory);
+  void release(LiveBlocks::iterator block, const TensorMemory& totals);
+  void add_lone_pass(std::span<const Event> events);
+
+  LiveBlocks live;
+  MemoryLedger ledger;
+  WeightWatch weights;
+  GradientCount gradients;
+  Moment now;
+  std::vector<StepTensors> steps;
+  bool in_step = false, trains = false, allocator_reports = false, saw_operands = false;
 };
 
-TensorInference::TensorInference(const KernelTable& /*kernels*/) : state_(std::make_unique<State>()) {}
+void TensorInference::State::add(const Segment& segment) {
+  gradients.add(segment);
+  if (segment.kind == SegmentKind::kRest && now.step == 0 && !weights.model())
+    return add_lone_pass(segment.events);
+  if (segment.kind != SegmentKind::kStep) {
+    for (const Event& event : segment.events) add(event, Phase::kUnknown);
+    return;
+  }
+  if (!std::exchange(in_step, true)) {
+    ledger.begin_step();
+    weights.begin_step(now.next_serial);
+  }
+  // The model may be freed right after its last step.
+  const auto end_of_work = segment.unfinished
+                               ? segment.events.end()
+                               : std::find_if(segment.events.rbegin(), segment.events.rend(), is_work).base();
+  for (const Event& event : std::span(segment.events.begin(), end_of_work)) add(event, event.phase);
+  if (weights.following() && saw_operands) ledger.operands_traced_until(now.next_serial);
+  if (segment.unfinished) return;
 
-TensorInference::~TensorInference() = default;
+  const int64_t tokens = weights.end_work();
+  for (const Event& event : std::span(end_of_work, segment.events.end())) add(event, event.phase);
+  steps.push_back(ledger.step());
+  steps.back().tokens = tokens;
+  ++now.step;
+  in_step = false;
+}
 
-void TensorInference::add(const Segment& segment) {
-  RankMemory& memory = state_->result.memory;
-  for (const Event& event : segment.events) {
-    const auto* block = event.as<TensorMemory>();
-    if (block == nullptr || block->allocated_bytes < 0) continue;
-    memory.peak_allocated_bytes.value =
-        std::max(memory.peak_allocated_bytes.value.value_or(0), block->allocated_bytes);
-    memory.peak_reserved_bytes.value =
-        std::max(memory.peak_reserved_bytes.value.value_or(0), block->reserved_bytes);
+// A job that runs its model once has no steps, yet shows its weights from its first product or lookup on.
+void TensorInference::State::add_lone_pass(std::span<const Event> events) {
+  const auto first = std::ranges::find_if(events, [](const Event& event) {
+    const auto* operands = event.as<Operands>();
+    return event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr ||
+           (operands != nullptr && operands->layout == OperandLayout::kLookup);
+  });
+  const auto last = std::max(first, std::find_if(events.rbegin(), events.rend(), is_work).base());
+  for (const Event& event : std::span(events.begin(), first)) add(event, Phase::kUnknown);
+  if (first != last && saw_operands) weights.begin_step(now.next_serial);
+  for (Event event : std::span(first, last)) {
+    if (event.phase == Phase::kUnknown) event.phase = Phase::kForward;
+    add(event, saw_operands ? event.phase : Phase::kUnknown);
+  }
+  if (weights.following()) weights.end_work();
+  for (const Event& event : std::span(last, events.end())) add(event, Phase::kUnknown);
+}
+
+void TensorInference::State::add(const Event& event, Phase phase) {
+  if (std::exchange(now.phase, phase) != phase) ledger.enter(now);
+  trains = trains || phase == Phase::kBackward;
+  if (const auto* tensor = event.as<TensorMemory>()) {
+    allocator_reports = true;
+    add(*tensor);
+  } else if (const auto* device = event.as<DeviceMemory>()) {
+    ledger.add(*device);
+    // PyTorch's cudaMallocAsync backend reports nothing, but takes each tensor from the driver's pool.
+    if (device->pooled && !device->failed && !allocator_reports)
+      add(TensorMemory{device->address, device->bytes});
+  } else if (event.as<OutOfMemory>() != nullptr) {
+    ledger.give_up();
+  } else {
+    saw_operands = saw_operands || event.as<Operands>() != nullptr;
+    weights.add(event, now.next_serial);
   }
 }
 
-bool TensorInference::wants_operands() const { return true; }
+void TensorInference::State::add(const TensorMemory& memory) {
+  if (memory.bytes == 0 || memory.bytes < -kLargestBlock || memory.bytes > kLargestBlock) return;
+  if (memory.bytes < 0) return release(live.find(memory.address), memory);
 
-TensorResult TensorInference::result() const { return state_->result; }
+  Block block{
+      .address = memory.address, .bytes = memory.bytes, .serial = now.next_serial++, .born = now.phase};
+  ledger.allocate(block, memory, now);
+  if (memory.address == 0 || block.end() < block.address) return;
+  // Only where frees were lost can a new block overlap live ones.
+  const Block* before = range_holding(live, block.address);
+  auto next = live.lower_bound(before != nullptr ? before->address : block.address);
+  for (; next != live.end() && next->first < block.end(); next = live.erase(next))
+    weights.freed(next->second);
+  weights.allocated(live.emplace_hint(next, block.address, block)->second);
+}
+
+void TensorInference::State::release(LiveBlocks::iterator block, const TensorMemory& totals) {
+  if (block == live.end()) return ledger.release(nullptr, totals, now);
+  weights.freed(block->second);
+  ledger.release(&block->second, totals, now);
+  live.erase(block);
+}
+
+TensorInference::TensorInference(const KernelTable& kernels) : state_(std::make_unique<State>(kernels)) {}
+
+TensorInference::~TensorInference() = default;
+
+void TensorInference::add(const Segment& segment) { state_->add(segment); }
+
+bool TensorInference::wants_operands() const { return state_->weights.wants_operands(); }
+
+void TensorInference::forget_steps() { state_->steps.clear(); }
+
+TensorResult TensorInference::result(int64_t card_bytes) const {
+  const State& state = *state_;
+  TensorResult result{state.weights.model() ? *state.weights.model() : state.gradients.result(),
+                      state.ledger.result(state.live, card_bytes), state.steps};
+  RankMemory& memory = result.memory;
+  memory.activation_bytes_per_block = state.weights.activation_bytes_per_block();
+  // Without training, memory that grows is a cache of keys and values at work.
+  if (state.trains && std::ssize(state.steps) == state.now.step) {
+    memory.leak = find_leak(state.steps, card_bytes - memory.outside_allocator_bytes.value.value_or(0));
+  }
+  return result;
+}
 
 }  // namespace fastmon

@@ -20,8 +20,11 @@ class TensorInference {
   // False once the model is known, when Operands events are no longer worth their cost.
   bool wants_operands() const;
 
-  // What the segments so far show.
-  TensorResult result() const;
+  // Drops the figures of the steps so far, so that a live run needs no more memory as it goes on.
+  void forget_steps();
+
+  // What the segments so far show, on a card of this size (0: not known).
+  TensorResult result(int64_t card_bytes) const;
 
  private:
   struct State;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <iterator>
+#include <map>
 
 #include "analyzer/infer/tensors/weights/structure.h"
 
@@ -49,7 +49,8 @@ Tied find_tied(const std::vector<Stage>& stages) {
 }
 
 // The value, no surer than the ranks' own figures.
-Figure<int64_t> as_sure_as(std::span<const RankShare> ranks, Figure<int64_t> RankModel::*figure, int64_t value) {
+Figure<int64_t> as_sure_as(std::span<const RankShare> ranks, Figure<int64_t> RankModel::*figure,
+                           int64_t value) {
   Figure<int64_t> result{value};
   for (const RankShare& share : ranks) {
     const Figure<int64_t>& own = share.model->*figure;
@@ -62,13 +63,17 @@ Figure<int64_t> as_sure_as(std::span<const RankShare> ranks, Figure<int64_t> Ran
 std::vector<ModelSize> list_models(const std::vector<Stage>& stages, const ModelSize& whole) {
   const size_t count = stages[0][0]->model->models.size();
   const bool apart = count > 1 && std::ranges::all_of(stages, [&](const Stage& stage) {
-    return std::ranges::all_of(stage, [&](const RankShare* share) { return share->model->models.size() == count; });
-  });
+                       return std::ranges::all_of(stage, [&](const RankShare* share) {
+                         return share->model->models.size() == count;
+                       });
+                     });
   std::vector<ModelSize> models(apart ? count : 1, whole);
   for (size_t i = 0; i < models.size(); ++i) {
     if (apart) {
-      models[i].parameters.value = add_stages(stages, [&](const RankModel& m) { return m.models[i].parameters; });
-      models[i].trainable.value = add_stages(stages, [&](const RankModel& m) { return m.models[i].trainable; });
+      models[i].parameters.value =
+          add_stages(stages, [&](const RankModel& m) { return m.models[i].parameters; });
+      models[i].trainable.value =
+          add_stages(stages, [&](const RankModel& m) { return m.models[i].trainable; });
     }
     std::vector<WeightShape> weights;
     for (const Stage& stage : stages) {
@@ -89,13 +94,16 @@ std::optional<Notice> compare_replicas(const std::vector<Stage>& stages) {
     for (const RankShare* share : stage) {
       const RankModel& model = *share->model;
       const RankShare* first =
-          first_of_part.try_emplace({model.shard.rank, model.tensor.rank, model.expert.rank}, share).first->second;
+          first_of_part.try_emplace({model.shard.rank, model.tensor.rank, model.expert.rank}, share)
+              .first->second;
       if (first->model->local.value == model.local.value) continue;
       const auto holding = [](const RankShare& one) {
-        return "rank " + std::to_string(one.rank) + " holds " + std::to_string(one.model->local.value.value_or(0));
+        return "rank " + std::to_string(one.rank) + " holds " +
+               std::to_string(one.model->local.value.value_or(0));
       };
       return Notice{"replicas_differ", "Replicas differ in size: " + holding(*first) + " parameters and " +
-                                           holding(*share) + ". Check that every rank builds the same model."};
+                                           holding(*share) +
+                                           ". Check that every rank builds the same model."};
     }
   }
   return std::nullopt;
@@ -125,7 +133,8 @@ void count(JobModel& job, std::span<const RankShare> ranks, const Layout& layout
     job.size.trainable.weaken(certainty, reason);
   };
   const Parallelism& split = layout.parallelism;
-  if (!layout.doubt.empty()) weaken(split.pipeline ? Certainty::kEstimate : Certainty::kLowerBound, layout.doubt);
+  if (!layout.doubt.empty())
+    weaken(split.pipeline ? Certainty::kEstimate : Certainty::kLowerBound, layout.doubt);
   if (std::ssize(ranks) < world_size && split.replicate && *split.replicate * *split.pipeline < world_size) {
     weaken(Certainty::kEstimate, "the ranks that are not seen are taken to hold shares of the same size");
   }
@@ -138,7 +147,8 @@ void count(JobModel& job, std::span<const RankShare> ranks, const Layout& layout
 
 Figure<int64_t> count_tokens(const JobModel& job, std::span<const RankShare> ranks, int world_size) {
   std::vector<double> fed;
-  for (const RankShare& share : ranks) fed.push_back(static_cast<double>(share.model->tokens.value.value_or(-1)));
+  for (const RankShare& share : ranks)
+    fed.push_back(static_cast<double>(share.model->tokens.value.value_or(-1)));
   const std::optional<double> tokens = job_tokens(job, fed, world_size);
   Figure<int64_t> figure = ranks[0].model->tokens;
   if (!tokens) return {.reason = figure.value ? "the job's layout is not known" : figure.reason};
@@ -156,9 +166,8 @@ JobModel merge_model(std::span<const RankShare> ranks, int world_size) {
   if (ranks.empty()) return job;
   // A rank that died before its first step says nothing, and is treated as a missing one.
   std::vector<RankShare> known;
-  std::ranges::copy_if(ranks, std::back_inserter(known), [](const RankShare& share) {
-    return share.model->stage.value.has_value();
-  });
+  std::ranges::copy_if(ranks, std::back_inserter(known),
+                       [](const RankShare& share) { return share.model->stage.value.has_value(); });
   if (known.empty()) {
     job.size = {ranks[0].model->stage, ranks[0].model->stage_trainable};
     job.tokens_per_step.reason = ranks[0].model->tokens.reason;
@@ -171,8 +180,9 @@ JobModel merge_model(std::span<const RankShare> ranks, int world_size) {
   job.parallelism = layout.parallelism;
   count(job, known, layout, world_size);
   if (known.size() == ranks.size()) job.places = std::move(layout.places);
-  if (std::ssize(known) == world_size &&
-      std::ranges::all_of(known, [](const RankShare& share) { return share.model->local.value.has_value(); })) {
+  if (std::ssize(known) == world_size && std::ranges::all_of(known, [](const RankShare& share) {
+        return share.model->local.value.has_value();
+      })) {
     job.sum_over_ranks = 0;
     for (const RankShare& share : known) *job.sum_over_ranks += *share.model->local.value;
   }

@@ -22,12 +22,12 @@ struct ModelSize {
 struct JobModel {
   ModelSize size;  // Of all the models together.
   std::optional<int64_t> bytes;
-  std::optional<int64_t> sum_over_ranks;   // Of the local parameters; absent where a rank's are not known.
+  std::optional<int64_t> sum_over_ranks;      // Of the local parameters; absent where a rank's are not known.
   std::optional<int64_t> tied_across_stages;  // Parameters that two stages hold, and that count once.
   std::string method;
   std::vector<ModelSize> models;
   Parallelism parallelism;
-  std::vector<Place> places;  // One for each share, where the layout is known.
+  std::vector<Place> places;        // One for each share, where the layout is known.
   Figure<int64_t> tokens_per_step;  // From each rank's latest step.
   std::vector<Notice> notices;
 };

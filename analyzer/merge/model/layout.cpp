@@ -159,7 +159,8 @@ Layout find_layout(std::span<const RankShare> ranks, int world_size) {
                     .context = widest(ranks, &RankModel::context),
                     .expert = widest(ranks, &RankModel::expert)};
   const int64_t one_copy = int64_t{*split.shard} * *split.tensor * *split.pipeline;
-  if (world_size % one_copy != 0 || world_size % (int64_t{*split.context} * *split.tensor * *split.pipeline) != 0) {
+  if (world_size % one_copy != 0 ||
+      world_size % (int64_t{*split.context} * *split.tensor * *split.pipeline) != 0) {
     return {.doubt = "the groups that the ranks form do not divide the world evenly"};
   }
   split.replicate = static_cast<int>(world_size / one_copy);

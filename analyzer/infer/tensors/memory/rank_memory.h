@@ -29,8 +29,8 @@ inline constexpr auto kMemoryCategories = std::to_array<std::string_view>(
 using MemorySplit = std::array<int64_t, kMemoryCategories.size()>;  // By MemoryCategory.
 
 struct MemoryPeak {
-  std::string phase;  // "start-up", "forward", "backward", "optimizer" or "between steps".
-  std::optional<int64_t> step;        // Counted from 0.
+  std::string phase;                 // "start-up", "forward", "backward", "optimizer" or "between steps".
+  std::optional<int64_t> step;       // Counted from 0.
   std::optional<MemorySplit> split;  // Adds up to the peak. Absent where the trace cannot tell.
   std::optional<int64_t> unused_cache_bytes;  // Reserved less allocated, at that moment.
 };
@@ -45,7 +45,7 @@ struct RankMemory {
   Figure<int64_t> peak_device_bytes;  // The CUDA context's own memory is not seen, so it is not included.
   Figure<int64_t> outside_allocator_bytes;  // Of the device peak.
   Figure<int64_t> headroom_bytes;
-  std::optional<MemoryPeak> peak;  // Of allocated memory.
+  std::optional<MemoryPeak> peak;                     // Of allocated memory.
   std::optional<int64_t> activation_bytes_per_block;  // Of the largest repeated block, for one micro-batch.
   std::optional<int64_t> allocator_retries;           // Absent where the driver's refusals are not traced.
   std::optional<Leak> leak;

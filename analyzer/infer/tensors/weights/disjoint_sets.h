@@ -10,7 +10,9 @@ namespace fastmon {
 
 class DisjointSets {
  public:
-  explicit DisjointSets(size_t count = 0) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
+  explicit DisjointSets(size_t count = 0) : parents_(count) {
+    std::iota(parents_.begin(), parents_.end(), 0);
+  }
 
   size_t add() { return parents_.emplace_back(parents_.size()); }
 

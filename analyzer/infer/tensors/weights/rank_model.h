@@ -47,7 +47,7 @@ struct Group {
 struct StageLink {
   Group group;
   int32_t peer = 0;
-  bool sends = false;  // In the forward pass.
+  bool sends = false;  // First, as the earlier stage does.
 };
 
 // A group that sums the gradient of one embedding or head alone, as stages that share it do.
@@ -63,7 +63,7 @@ struct RankModel {
   std::string method;
   bool settled = false;  // Further steps are not expected to change the above.
 
-  bool sees_layout = false;      // Otherwise the groups below say nothing.
+  bool sees_layout = false;  // Otherwise the groups below say nothing.
   bool reduces_gradients = false;
   Group shard, tensor, context, expert;
   std::vector<StageLink> links;

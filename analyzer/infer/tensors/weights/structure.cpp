@@ -34,7 +34,8 @@ void group(std::span<const WeightShape> weights, int depth, std::vector<WeightGr
   if (weights.empty()) return;
   const Run run = depth < kDeepestSearch ? longest_run(weights) : Run{};
   // A norm's scale and shift are alike, but make no block.
-  if (run.repeat == 0 || (run.length == 1 && weights[run.start].role == WeightRole::kOther && run.repeat < 4)) {
+  if (run.repeat == 0 ||
+      (run.length == 1 && weights[run.start].role == WeightRole::kOther && run.repeat < 4)) {
     groups.push_back({1, {weights.begin(), weights.end()}});
     return;
   }

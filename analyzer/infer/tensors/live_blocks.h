@@ -1,0 +1,54 @@
+// The allocator's live blocks, and what has been seen of each.
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "fastmon/events.h"
+
+namespace fastmon {
+
+// PyTorch rounds every block up to this, and leaves up to kLargestSlack more unsplit on a large one.
+inline constexpr int64_t kSmallestBlock = 512;
+inline constexpr int64_t kLargestSlack = int64_t{1} << 20;
+
+struct Block {
+  Address address = 0;
+  int64_t bytes = 0;
+  int64_t used_bytes = 0;        // The furthest that a known extent reaches.
+  uint64_t serial = 0;           // In order of allocation.
+  Phase born = Phase::kUnknown;  // kUnknown: outside the steps.
+  DataType type = DataType::kUnknown;
+
+  // Known only for the steps whose operands were traced.
+  bool touched : 1 = false;
+  bool written : 1 = false;
+  bool written_in_backward : 1 = false;
+  bool used_by_optimizer : 1 = false;
+  bool communicated : 1 = false;
+  bool gathered : 1 = false;  // Holds weights put together from several ranks' shards.
+  bool holds_weights : 1 = false;
+  bool averaged : 1 = false;  // Follows the weights, as an exponential moving average does.
+
+  Address end() const { return address + static_cast<Address>(bytes); }
+
+  // Whether the allocator could have answered a request of this size with this block.
+  bool fits(int64_t request) const {
+    return request <= bytes &&
+           bytes - request < kSmallestBlock + (request > kLargestSlack ? kLargestSlack : 0);
+  }
+
+  // The tensor's own size where it is known, otherwise the block's.
+  int64_t tensor_bytes() const { return used_bytes > 0 && fits(used_bytes) ? used_bytes : bytes; }
+};
+
+// The entry whose range holds the address, in a map of disjoint ranges by their starts; or null.
+template <typename Ranges>
+auto* range_holding(Ranges& ranges, Address address) {
+  auto after = ranges.upper_bound(address);
+  return after != ranges.begin() && address < (--after)->second.end() ? &after->second : nullptr;
+}
+
+using LiveBlocks = std::map<Address, Block>;
+
+}  // namespace fastmon

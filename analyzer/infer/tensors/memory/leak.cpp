@@ -1,0 +1,38 @@
+#include "analyzer/infer/tensors/memory/leak.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kSettlingSteps = 2;  // Optimizer state and buckets appear in these.
+constexpr size_t kParts = 4;
+constexpr int64_t kLeastBytesPerStep = 16 << 10;  // A few scalars kept for logging are no leak worth naming.
+
+}  // namespace
+
+// A leak raises the least that is ever live, in every part of the run and at a like rate. A one-off rise,
+// or batches of varying length, do not.
+std::optional<Leak> find_leak(std::span<const StepTensors> steps, int64_t capacity_bytes) {
+  if (steps.size() < kSettlingSteps + kParts) return std::nullopt;
+  const size_t length = (steps.size() - kSettlingSteps) / kParts;
+  std::array<int64_t, kParts> floors{};
+  for (size_t i = 0; i < kParts; ++i) {
+    const auto part = steps.last((kParts - i) * length).first(length);
+    floors[i] = std::ranges::min(part, {}, &StepTensors::least_allocated_bytes).least_allocated_bytes;
+  }
+  const int64_t mean_rise = (floors.back() - floors.front()) / static_cast<int64_t>(kParts - 1);
+  Leak leak{mean_rise / static_cast<int64_t>(length)};
+  if (floors.front() < 0 || leak.bytes_per_step < kLeastBytesPerStep) return std::nullopt;
+  for (size_t i = 1; i < kParts; ++i) {
+    if (floors[i] - floors[i - 1] < mean_rise / 2) return std::nullopt;
+  }
+  if (capacity_bytes > 0) {
+    const int64_t spare = std::max<int64_t>(capacity_bytes - steps.back().peak_allocated_bytes, 0);
+    leak.full_at_step = std::ssize(steps) + spare / leak.bytes_per_step;
+  }
+  return leak;
+}
+
+}  // namespace fastmon

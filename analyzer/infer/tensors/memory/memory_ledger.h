@@ -1,0 +1,60 @@
+// Keeps the peaks of one rank's memory, and splits the highest by what the blocks were for.
+//
+// What a block is for often shows only later: optimizer state looks like a temporary until it outlives its
+// step. So a block that was live at the peak is sorted when it is freed, or when the result is asked for.
+#pragma once
+
+#include <cstdint>
+
+#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/tensor_result.h"
+
+namespace fastmon {
+
+// Where the rank's stream of events stands.
+struct Moment {
+  Phase phase = Phase::kUnknown;  // kUnknown: outside the steps.
+  int64_t step = 0;               // Steps finished.
+  uint64_t next_serial = 0;
+};
+
+class MemoryLedger {
+ public:
+  // A source that does not give the allocator's totals passes -1 for them.
+  void allocate(const Block& block, const TensorMemory& totals, const Moment& now);
+  void release(const Block* block, const TensorMemory& totals, const Moment& now);
+  void add(const DeviceMemory& memory);
+  void give_up() { refused_ = false; }
+
+  void enter(const Moment& now);
+  void operands_traced_until(uint64_t serial) { traced_serial_ = serial; }
+
+  void begin_step();
+  const StepTensors& step() const { return step_; }
+
+  RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
+
+ private:
+  MemoryCategory category_of(const Block& block, bool alive) const;
+  void sort(const Block& block, bool alive, MemorySplit& split) const;
+  void note_totals(const TensorMemory& totals, const Moment& now);
+  void describe_device(RankMemory& memory, int64_t card_bytes) const;
+
+  int64_t allocated_ = 0, reserved_ = -1, device_ = 0, pooled_ = 0;
+  int64_t peak_allocated_ = -1, peak_reserved_ = -1, peak_device_ = -1;
+  int64_t outside_ = -1;  // The most that the driver had given beyond the allocator's reserve.
+  bool has_totals_ = false, has_pools_ = false;
+
+  Moment peak_;
+  int64_t reserved_at_peak_ = -1;
+  MemorySplit freed_since_peak_{};
+
+  // Blocks with lower serials were live when the latest such phase began.
+  uint64_t backward_serial_ = 0, optimizer_serial_ = 0, traced_serial_ = 0;
+
+  bool refused_ = false;  // The driver has refused, and the allocator has not answered its caller yet.
+  int64_t retries_ = 0;
+  StepTensors step_;
+};
+
+}  // namespace fastmon

@@ -1,0 +1,25 @@
+// Turns the evidence of the traced steps into the rank's model.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "analyzer/infer/tensors/weights/dataflow.h"
+
+namespace fastmon {
+
+struct Census {
+  RankModel model;
+
+  // The first layer's outputs and inputs. Its products grow with the tokens, and are traced in every step.
+  std::pair<int64_t, int64_t> first_layer;
+
+  // For each of the largest repeated blocks, the allocator's position when a forward pass first entered it.
+  std::vector<uint64_t> block_serials;
+};
+
+// Call at the end of a step's work. Marks the blocks that hold weights.
+Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveBlocks& live);
+
+}  // namespace fastmon

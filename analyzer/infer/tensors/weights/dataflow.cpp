@@ -1,0 +1,383 @@
+#include "analyzer/infer/tensors/weights/dataflow.h"
+
+#include <algorithm>
+
+namespace fastmon {
+namespace {
+
+// A residual stream gathers terms without end, and only the latest matter.
+constexpr size_t kMostUses = 64;
+constexpr size_t kMostSources = 256;
+
+template <typename Id>
+void include(std::vector<Id>& into, const std::vector<Id>& ids, size_t most = kMostUses) {
+  for (const Id id : ids) {
+    if (std::ranges::find(into, id) == into.end()) into.push_back(id);
+  }
+  if (into.size() > most) into.erase(into.begin(), into.end() - static_cast<ptrdiff_t>(most));
+}
+
+bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts) {
+  return kernel != nullptr && std::ranges::any_of(parts, [&](const char* part) {
+           return kernel->name.find(part) != std::string::npos;
+         });
+}
+
+// A scalar, such as the factor that clips all gradients, passes on nothing about the tensors that it scales.
+bool is_scalar_beside(const Touch& touch, const Operation& operation) {
+  const auto large = [](const Touch& other) { return other.block->bytes > kSmallestBlock; };
+  return !large(touch) &&
+         (std::ranges::any_of(operation.writes, large) || std::ranges::any_of(operation.unsure, large));
+}
+
+}  // namespace
+
+void Dataflow::begin_step(uint64_t first_serial) {
+  first_serial_ = first_serial;
+  episode_ = 0;
+  phase_ = Phase::kForward;
+  latest_ = {};
+  written_in_step_.clear();
+  exchanges_.begin_step();
+  for (Use& use : evidence_.uses) use.multiplied_in_step = use.looked_up_in_step = 0;
+  for (auto& [address, block] : live_) block.written = true;
+}
+
+void Dataflow::freed(const Block& block) {
+  pass_on();
+  values_.erase(block.address);
+  copies_.freed(block);
+  if (block.serial >= first_serial_) return;
+  evidence_.forget(block);
+  written_in_step_.erase(written_in_step_.lower_bound(block.address),
+                         written_in_step_.lower_bound(block.end()));
+}
+
+uint64_t Dataflow::reduced_over(const Block& block) const {
+  const auto value = values_.find(block.address);
+  return value == values_.end() ? 0 : value->second.reduced_over;
+}
+
+void Dataflow::add(const Event& event, uint64_t next_serial) {
+  const auto* launch = event.as<Launch>();
+  if (launch != nullptr) pass_on();
+  if (event.as<TensorMemory>() != nullptr || event.as<DeviceMemory>() != nullptr) return;
+  if (phase_ == Phase::kOptimizer && event.phase == Phase::kForward) ++episode_;
+  phase_ = event.phase;
+  next_serial_ = next_serial;
+  evidence_.saw_backward |= phase_ == Phase::kBackward;
+
+  if (launch != nullptr) {
+    kernel_ = launch->kernel;
+    if (launch->kind == LaunchKind::kCopy || launch->kind == LaunchKind::kMemset)
+      add(operation_of(*launch, live_));
+    if (kernels_[kernel_].kind == KernelClass::kAttention && phase_ == Phase::kForward) {
+      evidence_.saw_attention = true;
+      exchanges_.attention_follows();
+    }
+  } else if (const auto* operands = event.as<Operands>()) {
+    add(*operands);
+  } else if (const auto* gemm = event.as<Gemm>()) {
+    add(*gemm);
+  } else if (const auto* convolution = event.as<Convolution>()) {
+    add(*convolution);
+  } else if (const auto* collective = event.as<Collective>()) {
+    add(*collective);
+  }
+}
+
+SliceId Dataflow::slice_at(const Touch& touch, bool create) {
+  auto known = evidence_.live_slices.find(touch.address);
+  if (known == evidence_.live_slices.end()) {
+    // Optimizer state is no weight, whatever stale pointer to it a kernel's arguments hold.
+    const bool doubtful = touch.bytes == 0 && touch.block->born == Phase::kOptimizer;
+    if (!create || doubtful || range_holding(written_in_step_, touch.address) != nullptr) return kNone;
+    known = evidence_.live_slices.emplace(touch.address, evidence_.slices.size()).first;
+    evidence_.slices.push_back({.address = touch.address});
+  }
+  Slice& slice = evidence_.slices[known->second];
+  slice.bytes = std::max(slice.bytes, touch.bytes);
+  if (slice.type == DataType::kUnknown || is_floating(touch.type)) slice.type = touch.type;
+  return known->second;
+}
+
+Origin Dataflow::origin_of(const Touch& touch) {
+  if (!touch) return {};
+  note_read(touch);
+  if (!lasts(touch)) return copies_.origin_of(touch);
+  const SliceId slice = slice_at(touch, phase_ == Phase::kForward);
+  return slice == kNone ? Origin{} : Origin{{slice}};
+}
+
+void Dataflow::note_read(const Touch& touch) {
+  touch.block->touched = true;
+  touch.block->used_by_optimizer |= phase_ == Phase::kOptimizer;
+}
+
+Dataflow::Value Dataflow::value_of(const Touch& touch) const {
+  if (!touch) return {};
+  const auto known = values_.find(touch.block->address);
+  if (known != values_.end()) return known->second;
+  const bool unseen = touch.block->serial >= first_serial_ && !copies_.holds(touch.address);
+  return unseen ? Value{latest_.models, latest_.matrices} : Value{};
+}
+
+void Dataflow::mix(Value& into, const Value& from) const {
+  for (const uint32_t model : from.models) {
+    include(into.models, {static_cast<uint32_t>(evidence_.models.find(model))});
+  }
+  include(into.matrices, from.matrices);
+  if (from.dispatched_over != 0) into.dispatched_over = from.dispatched_over;
+}
+
+UseId Dataflow::use(SliceId slice, int64_t offset) {
+  if (phase_ != Phase::kForward) {
+    const auto known = evidence_.uses_by_slice.find({slice, offset});
+    return known == evidence_.uses_by_slice.end() ? kNone : known->second;
+  }
+  const auto [entry, added] = evidence_.uses_by_slice.try_emplace({slice, offset}, evidence_.uses.size());
+  if (added) evidence_.uses.push_back({.slice = slice, .offset = offset, .first_serial = next_serial_});
+  return entry->second;
+}
+
+// Several models may share a buffer or an input, so this joins no models.
+void Dataflow::use_beside(const Origin& origin, const Value& activation, const KernelInfo* kernel) {
+  if (phase_ != Phase::kForward) return;
+  for (const SliceId id : origin.slices) {
+    Use& one = evidence_.uses[use(id, id == origin.slices[0] ? origin.offset : 0)];
+    if (one.model == kNone && !activation.models.empty()) one.model = activation.models[0];
+    if (one.after == kNone && !activation.matrices.empty()) one.after = std::ranges::max(activation.matrices);
+    if (activation.dispatched_over != 0) one.dispatched_over = activation.dispatched_over;
+    Slice& slice = evidence_.slices[id];
+    slice.scales_or_shifts |= kernel == nullptr || named(kernel, {"norm", "Norm"});
+    slice.batch_norm |= named(kernel, {"batch_norm", "bn_fw", "batchnorm"});
+  }
+}
+
+// Turns `activation` into the value that comes of putting it through the weight.
+UseId Dataflow::use_as(WeightRole role, const Origin& origin, Value& activation) {
+  const UseId id = use(origin.slices[0], origin.offset);
+  if (id == kNone || phase_ != Phase::kForward) return id;
+  Use& one = evidence_.uses[id];
+  const bool tied = one.role != role && one.role != WeightRole::kOther && role != WeightRole::kFilter;
+  if (one.role == WeightRole::kOther) one.model = static_cast<uint32_t>(evidence_.models.add());
+  one.role = tied ? WeightRole::kEmbeddingAndHead : role;
+  one.dispatched_over = activation.dispatched_over;
+  for (const uint32_t model : activation.models) evidence_.models.join(one.model, model);
+  activation.models = {one.model};
+  activation.matrices = {id};
+  return id;
+}
+
+void Dataflow::mark_data(const Origin& origin) {
+  if (phase_ == Phase::kForward && !origin.slices.empty() && origin.unchanged) {
+    evidence_.slices[origin.slices[0]].is_data = true;
+  }
+}
+
+void Dataflow::write(const Touch& touch, Value value, Update update) {
+  if (!touch) return;
+  Block& block = *touch.block;
+  note_read(touch);
+  copies_.erase(touch.address, touch.end());
+  if (!block.written) block.gathered = false;
+  const bool whole = touch.address == block.address && (touch.bytes == 0 || block.fits(touch.bytes));
+  block.written = true;
+  block.written_in_backward |= phase_ == Phase::kBackward;
+
+  if (block.serial >= first_serial_) {
+    if (!value.models.empty()) latest_ = value;
+    const auto earlier = values_.find(block.address);
+    if (!whole && earlier != values_.end()) {
+      mix(value, earlier->second);
+      value.reduced_over |= earlier->second.reduced_over;
+    }
+    values_[block.address] = std::move(value);
+    return;
+  }
+
+  if (value.reduced_over != 0) values_[block.address].reduced_over |= value.reduced_over;
+  update.address = touch.address;
+  update.bytes = static_cast<int64_t>(touch.end() - touch.address);
+  update.type = touch.type;
+  update.episode = episode_;
+  update.sized = touch.bytes > 0;
+  const auto slice = evidence_.live_slices.find(touch.address);
+  const bool read_before = slice != evidence_.live_slices.end();
+  if (phase_ == Phase::kOptimizer || update.by_gather || (phase_ == Phase::kBackward && read_before)) {
+    block.averaged |= update.follows_weight;
+    evidence_.add(update);
+  } else if (read_before) {
+    evidence_.slices[slice->second].written_in_forward = true;
+  } else if (range_holding(written_in_step_, touch.address) == nullptr) {
+    written_in_step_[touch.address] = update;
+  }
+}
+
+// An averaged copy is written from a weight that the same work leaves as it is.
+bool Dataflow::follows_weight(const Operation& operation, const Touch& written) {
+  if (phase_ != Phase::kOptimizer || !operation.elementwise || operation.writes.size() != 1) return false;
+  return std::ranges::any_of(operation.reads, [&](const Touch& read) {
+    if (read.address == written.address || read.bytes == 0) return false;
+    const Origin origin = origin_of(read);
+    return origin.slices.size() == 1 && evidence_.slices[origin.slices[0]].address != written.address;
+  });
+}
+
+void Dataflow::add(const Operation& operation) {
+  // An accumulator is read too, but must not pass for a weight.
+  const auto accumulates = [&](const Touch& touch) {
+    return lasts(touch) && std::ranges::count(operation.writes, touch.address, &Touch::address) > 0;
+  };
+  Value value{.term_elements = operation.elements};
+  std::vector<std::pair<int64_t, Origin>> origins;
+  bool from_activations = operation.from_host;
+  for (const auto* touches : {&operation.reads, &operation.unsure}) {
+    for (const Touch& touch : *touches) {
+      const Value input = value_of(touch);
+      if ((operation.elementwise || operation.copies || phase_ == Phase::kOptimizer) &&
+          !is_scalar_beside(touch, operation)) {
+        value.reduced_over |= input.reduced_over;
+      }
+      if (accumulates(touch)) continue;
+      if (Origin origin = origin_of(touch); !origin.slices.empty()) {
+        origins.emplace_back(touch.end() - touch.address, std::move(origin));
+        continue;
+      }
+      from_activations = true;
+      mix(value, input);
+      const bool same_size =
+          operation.elements == input.term_elements || operation.elements * input.term_elements == 0;
+      if ((operation.elementwise || operation.copies) && same_size && !input.terms.empty()) {
+        include(value.terms, input.terms);
+        value.term_elements = std::max(operation.elements, input.term_elements);
+      }
+    }
+  }
+
+  std::ranges::stable_sort(origins, std::greater{}, &std::pair<int64_t, Origin>::first);
+  Origin made_from = origins.empty() || from_activations ? Origin{} : origins[0].second;
+  for (const auto& [bytes, origin] : origins) {
+    if (from_activations || !operation.copies) use_beside(origin, value, operation.kernel);
+    if (!made_from.slices.empty() && made_from.slices.size() < kMostSources) {
+      include(made_from.slices, origin.slices, SIZE_MAX);
+    }
+  }
+  made_from.unchanged = made_from.unchanged && operation.copies;
+
+  Update update;
+  update.by_optimizer_kernel =
+      operation.kernel != nullptr && operation.kernel->kind == KernelClass::kOptimizer;
+  update.from_host = operation.from_host;
+  for (const Touch& touch : operation.writes) {
+    update.follows_weight = follows_weight(operation, touch);
+    write(touch, value, update);
+    if (made_from.slices.empty() || touch.block->serial < first_serial_) continue;
+    values_.erase(touch.block->address);
+    copies_.record(touch, made_from);
+  }
+  for (const Touch& touch : operation.unsure) {
+    if (lasts(touch)) {
+      if (phase_ == Phase::kOptimizer || update.by_optimizer_kernel) write(touch, value, update);
+    } else if (operation.writes.empty() && !copies_.holds(touch.address)) {
+      Value& in_place = values_[touch.block->address];
+      mix(in_place, value);
+      in_place.reduced_over |= value.reduced_over;
+    }
+  }
+}
+
+void Dataflow::add(const Operands& operands) {
+  if (operands.layout == OperandLayout::kLookup && operands.tensors.size() == 3) return look_up(operands);
+  for (size_t i = 0; i < operation_count(operands); ++i)
+    add(operation_of(operands, i, kernels_[kernel_], live_));
+}
+
+void Dataflow::look_up(const Operands& operands) {
+  const auto touch_of = [&](const Operand& one) { return touch(live_, one.address, one.elements, one.type); };
+  const Touch output = touch_of(operands.tensors[0]), table = touch_of(operands.tensors[1]);
+  const Touch indices = touch_of(operands.tensors[2]);
+  const int64_t rows = operands.tensors[2].elements;
+  const Origin origin = origin_of(table);
+  mark_data(origin_of(indices));
+  for (const UseId id : value_of(indices).matrices) {
+    const Use& source = evidence_.uses[id];
+    if (source.role == WeightRole::kEmbedding) evidence_.slices[source.slice].is_data = true;
+  }
+  if (origin.slices.empty() || rows <= 0 || !output) return write(output, value_of(table));
+  // The indices may be another model's output, or shared with it.
+  Value value;
+  const UseId id = use_as(WeightRole::kEmbedding, origin, value);
+  if (id != kNone && phase_ == Phase::kForward) {
+    Use& one = evidence_.uses[id];
+    one.looked_up_in_step += rows;
+    one.row_bytes = output.bytes / rows;
+    one.table_bytes = table.bytes;
+    if (one.rows == 0) one.type = table.type;
+    value.terms = {id};
+    value.term_elements = is_floating(table.type) ? output.bytes / bytes_of(table.type, 1) : 0;
+  }
+  write(output, value);
+}
+
+void Dataflow::add(const Gemm& gemm) {
+  const Touch a = touch(live_, gemm.a, gemm.batch == 1 ? gemm.m * gemm.k : 0, gemm.type);
+  const Touch b = touch(live_, gemm.b, gemm.batch == 1 ? gemm.k * gemm.n : 0, gemm.type);
+  const Touch d = touch(live_, gemm.d, gemm.m * gemm.n * gemm.batch, gemm.output_type);
+  const Origin from_a = origin_of(a), from_b = origin_of(b);
+  Value value;
+  for (const Touch& input : {a, b}) {
+    mix(value, value_of(input));
+    if (phase_ == Phase::kOptimizer) value.reduced_over |= value_of(input).reduced_over;
+  }
+  // An outer product, as of rotary frequencies and positions, has no weight. PyTorch puts the weight
+  // first, so where both factors last, the second is the data.
+  const bool weight_is_a = !from_a.slices.empty();
+  const Origin& weight = weight_is_a ? from_a : from_b;
+  if (gemm.k == 1 || phase_ == Phase::kOptimizer) return write(d, value);
+  if (weight.slices.empty()) {
+    if (gemm.batch > 1 && phase_ == Phase::kForward) exchanges_.attention_follows();
+    return write(d, value);
+  }
+
+  std::vector<UseId> upstream = value.matrices;
+  if (weight_is_a) mark_data(from_b);
+  const UseId id = use_as(WeightRole::kMatrix, weight, value);
+  if (id == kNone) return write(d, value);
+  Use& one = evidence_.uses[id];
+  const bool transposed = weight_is_a ? gemm.transpose_a : gemm.transpose_b;
+  if (phase_ == Phase::kForward) {
+    one.rows = (weight_is_a ? gemm.m : gemm.n);
+    one.columns = gemm.k;
+    one.batch = gemm.batch;
+    one.type = gemm.type;
+    one.transposed = transposed;
+    one.multiplied_in_step += weight_is_a ? gemm.n : gemm.m;
+    one.upstream = std::move(upstream);
+    exchanges_.weights_follow();
+    // Without a fused epilogue, the bias was copied into the output beforehand.
+    use_beside(d ? copies_.origin_of(d) : Origin{}, value, nullptr);
+    use_beside(origin_of(touch(live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
+  }
+  // A recomputed forward product runs in the backward pass too, the same way round as before.
+  const bool forward = transposed == one.transposed;
+  one.used_backward |= !forward;
+  if (forward == (phase_ == Phase::kForward)) value.terms = {id};
+  value.term_elements = gemm.m * gemm.n * gemm.batch;
+  write(d, value);
+}
+
+void Dataflow::add(const Convolution& convolution) {
+  int64_t columns = 1;
+  for (size_t i = 1; i < convolution.filter.size(); ++i) columns *= std::max(convolution.filter[i], 1);
+  if (phase_ != Phase::kForward) return;
+  const Origin origin =
+      origin_of(touch(live_, convolution.weights, convolution.filter[0] * columns, convolution.type));
+  if (origin.slices.empty()) return;
+  Use& one = evidence_.uses[use_as(WeightRole::kFilter, origin, latest_)];
+  one.rows = convolution.filter[0];
+  one.columns = columns;
+  one.type = convolution.type;
+}
+
+}  // namespace fastmon

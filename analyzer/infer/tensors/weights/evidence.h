@@ -1,0 +1,84 @@
+// What the traced steps did to the tensors that outlast them, among which are the weights.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/weights/disjoint_sets.h"
+#include "analyzer/infer/tensors/weights/rank_model.h"
+
+namespace fastmon {
+
+using SliceId = uint32_t;
+using UseId = uint32_t;
+inline constexpr uint32_t kNone = UINT32_MAX;
+
+// A lasting tensor, or a part of one, that a forward pass reads before it writes it.
+struct Slice {
+  Address address = 0;
+  int64_t bytes = 0;  // The longest known read. 0: only its address was seen.
+  DataType type = DataType::kUnknown;
+  uint32_t gathered_over = 0;  // The communicator over which it is a shard.
+  bool is_data : 1 = false;    // It is multiplied by a weight, or picks rows from one.
+  bool written_in_forward : 1 = false;
+  bool scales_or_shifts : 1 = false;  // A norm reads it, or a GEMM as its bias.
+  bool batch_norm : 1 = false;
+};
+
+// A place where the computation takes in a slice, or a copy of it. A flat shard has many.
+struct Use {
+  SliceId slice = kNone;
+  int64_t offset = 0;  // Elements into a gathered copy.
+  WeightRole role = WeightRole::kOther;
+  int64_t rows = 0, columns = 0, batch = 1;  // Of a matrix or a filter.
+  int64_t row_bytes = 0, table_bytes = 0;    // Of an embedding. 0: not known.
+  DataType type = DataType::kUnknown;
+  bool transposed = false;
+  uint32_t model = kNone;                                 // A member of Evidence::models.
+  UseId after = kNone;                                    // Of a vector: the latest matrix before it.
+  uint64_t first_serial = 0;                              // The allocator's position when it was first used.
+  int64_t multiplied_in_step = 0, looked_up_in_step = 0;  // Rows, in this step's forward passes.
+  std::vector<UseId> upstream;                            // Of a matrix: the matrices nearest before it.
+
+  // Communicators. A product that is summed over one had a part of the weight as its factor.
+  uint32_t summed_forward = 0, summed_backward = 0, gathered_output = 0;
+  uint32_t feeds_sum = 0;        // Its output reaches a matrix that is summed forward.
+  uint32_t dispatched_over = 0;  // Its input came through an all-to-all.
+  bool used_backward = false;
+};
+
+// A range of a lasting tensor that is written outside the forward pass.
+struct Update {
+  Address address = 0;
+  int64_t bytes = 0;
+  DataType type = DataType::kUnknown;
+  int32_t episode = 0;     // Which of a step's optimizer phases wrote it.
+  bool sized : 1 = false;  // Otherwise only its address was seen, and `bytes` reaches the block's end.
+  bool by_optimizer_kernel : 1 = false;
+  bool from_host : 1 = false;
+  bool by_gather : 1 = false;
+  bool follows_weight : 1 = false;
+
+  Address end() const { return address + static_cast<Address>(bytes); }
+};
+
+struct Evidence {
+  std::deque<Slice> slices;  // In order of first read; the freed ones stay.
+  std::map<Address, SliceId> live_slices;
+  std::deque<Use> uses;  // In order of first use.
+  std::map<std::pair<SliceId, int64_t>, UseId> uses_by_slice;
+  std::map<Address, Update> updates;  // Disjoint.
+  DisjointSets models;                // Weights that one activation passes through are one model's.
+  bool saw_backward = false, saw_attention = false;
+
+  // Notes a write, joining it with those that it overlaps.
+  void add(Update update);
+
+  void forget(const Block& block);
+};
+
+}  // namespace fastmon

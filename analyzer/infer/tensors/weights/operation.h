@@ -1,0 +1,42 @@
+// One piece of work, as the ranges of live blocks that it reads and writes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "analyzer/infer/kernels/kernel_table.h"
+#include "analyzer/infer/tensors/live_blocks.h"
+
+namespace fastmon {
+
+struct Touch {
+  Block* block = nullptr;
+  Address address = 0;
+  int64_t bytes = 0;  // 0: not known.
+  DataType type = DataType::kUnknown;
+
+  explicit operator bool() const { return block != nullptr; }
+  Address end() const { return bytes > 0 ? address + static_cast<Address>(bytes) : block->end(); }
+};
+
+struct Operation {
+  std::vector<Touch> reads, writes;
+  std::vector<Touch> unsure;  // Read, and perhaps written.
+  int64_t elements = 0;  // Of elementwise work, where each output follows from the same place of the inputs.
+  bool elementwise = false;
+  bool copies = false;  // It moves or casts values, and changes none.
+  bool from_host = false;
+  const KernelInfo* kernel = nullptr;
+};
+
+// Empty where the address lies in no live block.
+Touch touch(LiveBlocks& live, Address address, int64_t elements, DataType type);
+
+// A foreach kernel is one operation for each of its rows.
+size_t operation_count(const Operands& operands);
+Operation operation_of(const Operands& operands, size_t index, const KernelInfo& kernel, LiveBlocks& live);
+
+// Of a copy or a memset.
+Operation operation_of(const Launch& launch, LiveBlocks& live);
+
+}  // namespace fastmon

@@ -1,0 +1,109 @@
+#include "analyzer/infer/tensors/weights/weight_watch.h"
+
+#include <algorithm>
+
+namespace fastmon {
+namespace {
+
+// An optimizer may run in every second step only, and loss scaling may skip the first several updates.
+constexpr int kUnchangedSteps = 2;
+constexpr int kMostStepsFollowed = 24;
+constexpr int kStepsToSettle = 2;
+
+}  // namespace
+
+void WeightWatch::begin_step(uint64_t next_serial) {
+  in_step_ = true;
+  rows_in_step_.clear();
+  following_ = watching_;
+  if (!following_) return;
+  if (!dataflow_) dataflow_.emplace(kernels_, live_, exchanges_);
+  dataflow_->begin_step(next_serial);
+  first_serial_ = next_serial;
+  saw_operands_ = false;
+}
+
+void WeightWatch::add(const Event& event, uint64_t next_serial) {
+  if (const auto* communicator = event.as<Communicator>()) return exchanges_.add(*communicator);
+  if (const auto* gemm = event.as<Gemm>(); gemm != nullptr && in_step_ && event.phase == Phase::kForward) {
+    rows_in_step_[{gemm->m, gemm->k}] += gemm->n;
+  }
+  if (following_) {
+    saw_operands_ = saw_operands_ || event.as<Operands>() != nullptr;
+    if (event.phase == Phase::kBackward && !saved_noted_) note_saved_activations();
+    dataflow_->add(event, next_serial);
+  } else if (watching_) {
+    learn_sizes(event);
+  }
+}
+
+// The work that fills and casts the weights gives away their exact sizes and types.
+void WeightWatch::learn_sizes(const Event& event) {
+  if (const auto* launch = event.as<Launch>()) {
+    kernel_ = launch->kernel;
+    if (launch->kind == LaunchKind::kCopy) operation_of(*launch, live_);
+  } else if (const auto* operands = event.as<Operands>()) {
+    for (size_t i = 0; i < operation_count(*operands); ++i)
+      operation_of(*operands, i, kernels_[kernel_], live_);
+  }
+}
+
+void WeightWatch::allocated(Block& block) {
+  if (following_) dataflow_->allocated(block);
+}
+
+void WeightWatch::freed(const Block& block) {
+  if (dataflow_) dataflow_->freed(block);
+}
+
+void WeightWatch::note_saved_activations() {
+  saved_noted_ = true;
+  for (const auto& [address, block] : live_) {
+    if (block.serial >= first_serial_ && !block.gathered) saved_.emplace_back(block.serial, block.bytes);
+  }
+}
+
+void WeightWatch::adopt(Census census) {
+  const auto counts = [](const RankModel& m) { return std::pair(m.stage.value, m.stage_trainable.value); };
+  const bool known = census.model.stage.value && census.model.stage_trainable.value;
+  steps_unchanged_ = known && model_ && counts(*model_) == counts(census.model) ? steps_unchanged_ + 1 : 0;
+  if (!census.model.stage.value) return;
+
+  model_ = std::move(census.model);
+  model_->settled = known && steps_followed_ >= kStepsToSettle;
+  first_layer_ = census.first_layer;
+  counted_tokens_ = model_->tokens.value.value_or(-1);
+  counted_rows_ = rows_in_step_[first_layer_];
+
+  // The last whole block, since the first also makes what all of them share.
+  const std::vector<uint64_t>& serials = census.block_serials;
+  if (serials.size() < 2 || saved_.empty() || serials[0] < first_serial_) return;
+  activation_bytes_per_block_ = 0;
+  for (const auto& [serial, bytes] : saved_) {
+    if (serial >= serials[serials.size() - 2] && serial < serials.back())
+      *activation_bytes_per_block_ += bytes;
+  }
+}
+
+int64_t WeightWatch::end_work() {
+  in_step_ = false;
+  if (std::exchange(following_, false)) {
+    ++steps_followed_;
+    dataflow_->end_step();
+    if (saw_operands_) adopt(take_census(*dataflow_, exchanges_, live_));
+    saved_ = {};
+    saved_noted_ = activation_bytes_per_block_.has_value();
+    if (steps_unchanged_ >= kUnchangedSteps || steps_followed_ >= kMostStepsFollowed || !saw_operands_) {
+      watching_ = false;
+      dataflow_.reset();
+      if (model_) model_->settled = true;
+    }
+    if (saw_operands_) return model_ ? counted_tokens_ : -1;
+  }
+  if (!model_ || counted_tokens_ < 0 || counted_rows_ == 0) return -1;
+  model_->tokens.value = static_cast<int64_t>(static_cast<__int128>(counted_tokens_) *
+                                              rows_in_step_[first_layer_] / counted_rows_);
+  return *model_->tokens.value;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,58 @@
+// Decides in which steps to follow the dataflow, and keeps what they showed.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "analyzer/infer/tensors/weights/census.h"
+
+namespace fastmon {
+
+class WeightWatch {
+ public:
+  WeightWatch(const KernelTable& kernels, LiveBlocks& live) : kernels_(kernels), live_(live) {}
+
+  bool wants_operands() const { return watching_; }
+  bool following() const { return following_; }
+
+  void begin_step(uint64_t next_serial);
+  void add(const Event& event, uint64_t next_serial);
+  void allocated(Block& block);
+  void freed(const Block& block);
+
+  // After the step's last launch, and before what it frees afterwards. Returns the step's tokens, or -1.
+  int64_t end_work();
+
+  // Empty until a step has shown weights.
+  const std::optional<RankModel>& model() const { return model_; }
+  std::optional<int64_t> activation_bytes_per_block() const { return activation_bytes_per_block_; }
+
+ private:
+  void learn_sizes(const Event& event);
+  void note_saved_activations();
+  void adopt(Census census);
+
+  const KernelTable& kernels_;
+  LiveBlocks& live_;
+  Exchanges exchanges_;
+  std::optional<Dataflow> dataflow_;
+  KernelId kernel_ = 0;
+  bool watching_ = true, following_ = false, in_step_ = false, saw_operands_ = false;
+  int steps_followed_ = 0, steps_unchanged_ = 0;
+  uint64_t first_serial_ = 0;
+  std::optional<RankModel> model_;
+
+  using Layer = std::pair<int64_t, int64_t>;
+  std::map<Layer, int64_t> rows_in_step_;  // Multiplied in the forward passes, by shape of weight.
+  Layer first_layer_;
+  int64_t counted_tokens_ = 0, counted_rows_ = 0;
+
+  std::vector<std::pair<uint64_t, int64_t>> saved_;  // Serials and sizes, when the first backward pass began.
+  bool saved_noted_ = false;
+  std::optional<int64_t> activation_bytes_per_block_;
+};
+
+}  // namespace fastmon
