@@ -1,0 +1,21 @@
+// `fastmon run`: starts a command with the shim preloaded, and is otherwise as if it were not there.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fastmon {
+
+struct RunOutcome {
+  int exit_code = 0;
+  int signal = 0;                   // That ended the command; 0 if it exited.
+  std::vector<std::string> traces;  // Of its run, other nodes' included where they share the folder.
+};
+
+// Waits for the command and passes signals on to it. Says on stderr why there is no trace, if there is none.
+RunOutcome run_command(const std::vector<std::string>& command);
+
+// Ends this process by the command's signal, or returns its exit code.
+int leave_as(const RunOutcome& outcome);
+
+}  // namespace fastmon

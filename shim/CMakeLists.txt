@@ -1,0 +1,25 @@
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+
+# The parts that stand without a job around them, which the unit tests link too.
+file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp)
+add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/trace_encoder.cpp)
+target_link_libraries(fastmon_shim_core PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
+
+file(GLOB_RECURSE shim_sources CONFIGURE_DEPENDS *.cpp)
+get_target_property(core_sources fastmon_shim_core SOURCES)
+list(TRANSFORM core_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
+list(REMOVE_ITEM shim_sources ${core_sources})
+
+# It is loaded into every process of a job, so it needs nothing but the C library and shows only its wrappers.
+add_library(fastmon_shim SHARED ${shim_sources})
+set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(fastmon_shim SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(fastmon_shim PRIVATE FMT_HEADER_ONLY SPDLOG_NO_TLS)
+target_link_libraries(fastmon_shim PRIVATE
+  fastmon_shim_core fastmon_model fastmon_figures nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
+  LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

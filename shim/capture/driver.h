@@ -1,0 +1,32 @@
+// The few questions that the shim asks the CUDA driver. None of them synchronises or creates a context.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "fastmon/events.h"
+
+namespace fastmon::shim {
+
+struct Parameter {
+  uint32_t offset = 0, size = 0;
+
+  auto operator<=>(const Parameter&) const = default;
+};
+
+// The calling thread's device; 0 if it has none.
+int current_device();
+
+Device describe_device(int index);
+
+// `kernel` is a CUfunction or a CUkernel. Empty where the driver does not say.
+std::string kernel_name_from_driver(const void* kernel);
+std::vector<Parameter> kernel_parameters(const void* kernel);
+
+// Drivers from CUDA 12.4 on can.
+bool driver_describes_parameters();
+
+bool times_are_modelled();
+
+}  // namespace fastmon::shim

@@ -1,0 +1,431 @@
+// Work is recorded on entry, so that it precedes its GPU time. So is a free, since another thread may be
+// given the address before it returns. What a call creates is recorded when it has succeeded.
+#include "shim/capture/driver_callbacks.h"
+
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "shim/capture/cupti.h"
+#include "shim/capture/kernels.h"
+#include "shim/record/recorder.h"
+#include "shim/session.h"
+
+namespace fastmon::shim {
+namespace {
+
+// CUPTI's numbers for a thread's context and streams, which are slow to ask for.
+struct Places {
+  struct Stream {
+    CUstream handle;
+    uint32_t id;
+    bool per_thread;
+  };
+
+  CUcontext context;
+  uint32_t context_uid, generation;
+  int device;
+  uint32_t streams_seen;
+  std::array<Stream, 8> streams;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Places places{};
+std::atomic<uint32_t> stream_generation{1};  // Handles are used again once a stream is destroyed.
+std::atomic<int> open_captures{0};
+
+class Call {
+ public:
+  Call(const CUpti_CallbackData& data, bool per_thread_stream) : data(data), per_thread_(per_thread_stream) {}
+
+  bool entering() const { return data.callbackSite == CUPTI_API_ENTER; }
+  bool returned(CUresult result) const {
+    return !entering() && *static_cast<const CUresult*>(data.functionReturnValue) == result;
+  }
+  bool succeeded() const { return returned(CUDA_SUCCESS); }
+
+  int device() const {
+    const uint32_t generation = stream_generation.load(std::memory_order_relaxed);
+    const bool same = data.context == places.context && data.contextUid == places.context_uid;
+    if ((!same || generation != places.generation) && data.context != nullptr) [[unlikely]] {
+      const KeepErrno keep_errno;
+      uint32_t device = 0;
+      cupti.cuptiGetDeviceId(data.context, &device);
+      places = {data.context, data.contextUid, generation, static_cast<int>(device)};
+    }
+    return places.device;
+  }
+
+  uint32_t stream(CUstream handle) const {
+    device();
+    const size_t known = std::min<size_t>(places.streams_seen, places.streams.size());
+    for (size_t i = 0; i < known; ++i) {
+      const Places::Stream& stream = places.streams[i];
+      if (stream.handle == handle && stream.per_thread == per_thread_) return stream.id;
+    }
+    const KeepErrno keep_errno;
+    uint32_t id = 0;
+    if (cupti.cuptiGetStreamIdEx(data.context, handle, per_thread_ ? 1 : 0, &id) != CUPTI_SUCCESS) return 0;
+    places.streams[places.streams_seen++ % places.streams.size()] = {handle, id, per_thread_};
+    return id;
+  }
+
+  template <typename Parameters>
+  uint32_t stream_of(const Parameters& parameters) const {
+    if constexpr (requires { parameters.hStream; }) return stream(parameters.hStream);
+    return stream(nullptr);
+  }
+
+  CallId owner() const { return this_thread.call != nullptr ? this_thread.call->announce(device()) : 0; }
+
+  const CUpti_CallbackData& data;
+
+ private:
+  bool per_thread_;
+};
+
+// The arguments as one block, where a launch gives them so; else null.
+const void* packed_arguments(void** extra, size_t bytes) {
+  const void* buffer = nullptr;
+  const size_t* size = nullptr;
+  for (; extra != nullptr && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+    if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) {
+      buffer = extra[1];
+    } else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) {
+      size = static_cast<const size_t*>(extra[1]);
+    } else {
+      return nullptr;
+    }
+  }
+  return size != nullptr && *size >= bytes ? buffer : nullptr;
+}
+
+// Reads just the bytes that the driver is about to.
+void copy_arguments(const Kernel& kernel, void** arguments, std::byte* to) {
+  std::memset(to, 0, kernel.argument_bytes);
+  for (const Parameter& parameter : kernel.parameters) {
+    if (const void* argument = *arguments++) std::memcpy(to + parameter.offset, argument, parameter.size);
+  }
+}
+
+void record_launch(const Call& call, CUfunction function, const auto& shape, void** arguments, void** extra) {
+  if (function == nullptr) return;
+  const CallId owner = call.owner();
+  const Kernel* kernel = find_kernel(function, call.data.symbolName, owner != 0);
+  if (kernel == nullptr) return;
+  KernelLaunch launch{kernel,
+                      owner,
+                      call.data.correlationId,
+                      call.stream(shape.hStream),
+                      {shape.gridDimX, shape.gridDimY, shape.gridDimZ}};
+  const void* packed = nullptr;
+  if (owner == 0 && kernel->argument_bytes > 0 &&
+      (kernel->attention || recorder.wants_operands.load(std::memory_order_relaxed))) {
+    if (arguments == nullptr) packed = packed_arguments(extra, kernel->argument_bytes);
+    launch.has_arguments = arguments != nullptr || packed != nullptr;
+  }
+  record(call.device(), launch, unix_ns(), launch.has_arguments ? kernel->argument_bytes : 0,
+         [&](std::byte* to) {
+           if (packed != nullptr) {
+             std::memcpy(to, packed, kernel->argument_bytes);
+           } else if (launch.has_arguments) {
+             copy_arguments(*kernel, arguments, to);
+           }
+         });
+}
+
+template <typename Parameters>
+void on_launch(const Call& call, const Parameters& p) {
+  if (!call.entering()) return;
+  if constexpr (requires { p.config; }) {
+    if (p.config != nullptr) record_launch(call, p.f, *p.config, p.kernelParams, p.extra);
+  } else if constexpr (requires { p.extra; }) {
+    record_launch(call, p.f, p, p.kernelParams, p.extra);
+  } else {
+    record_launch(call, p.f, p, p.kernelParams, nullptr);
+  }
+}
+
+// A wait is no use of CUDA on its own, so it starts no trace.
+void time_wait(const Call& call, int64_t shortest_ns) {
+  if (call.data.correlationData == nullptr) return;
+  const int64_t now_ns = unix_ns();
+  if (call.entering()) {
+    *call.data.correlationData = static_cast<uint64_t>(now_ns);
+    return;
+  }
+  const auto start_ns = static_cast<int64_t>(*call.data.correlationData);
+  if (is_recording() && start_ns > 0 && now_ns - start_ns >= shortest_ns) {
+    record(call.device(), Synchronize{now_ns}, start_ns);
+  }
+}
+
+template <typename Parameters>
+void on_wait(const Call& call, const Parameters&) {
+  time_wait(call, 0);
+}
+
+void record_transfer(const Call& call, Launch launch, uint32_t stream) {
+  launch.call = call.owner();
+  launch.correlation = call.data.correlationId;
+  launch.stream = stream;
+  record(call.device(), launch);
+}
+
+// The writer works out the direction of a copy that does not state one.
+template <typename Parameters>
+void on_copy(const Call& call, const Parameters& p) {
+  Launch copy{.kind = LaunchKind::kCopy};
+  if constexpr (requires { p.ByteCount; }) copy.size = static_cast<int64_t>(p.ByteCount);
+  if constexpr (requires { p.srcDevice; }) copy.from = p.srcDevice;
+  if constexpr (requires { p.dstDevice; }) copy.to = p.dstDevice;
+  if constexpr (requires { p.srcDevice + p.dstDevice; }) copy.direction = CopyDirection::kDeviceToDevice;
+  if constexpr (requires { p.srcHost; }) copy.direction = CopyDirection::kHostToDevice;
+  if constexpr (requires { p.dstHost; }) copy.direction = CopyDirection::kDeviceToHost;
+  if constexpr (requires { p.src; }) {
+    copy.from = p.src;
+    copy.to = p.dst;
+  }
+  if constexpr (requires { p.pCopy; }) {
+    if (p.pCopy == nullptr) return;
+    copy.size = static_cast<int64_t>(p.pCopy->WidthInBytes * p.pCopy->Height);
+    if constexpr (requires { p.pCopy->Depth; }) copy.size *= static_cast<int64_t>(p.pCopy->Depth);
+    if (p.pCopy->srcMemoryType != CU_MEMORYTYPE_HOST) copy.from = p.pCopy->srcDevice;
+    if (p.pCopy->dstMemoryType != CU_MEMORYTYPE_HOST) copy.to = p.pCopy->dstDevice;
+  }
+  if constexpr (requires { p.sizes; }) {
+    for (size_t i = 0; p.sizes != nullptr && i < p.count; ++i) copy.size += static_cast<int64_t>(p.sizes[i]);
+  }
+  if (call.entering()) record_transfer(call, copy, call.stream_of(p));
+  // A copy to pageable memory waits for its stream, whatever the call is named.
+  constexpr int64_t kLongerThanQueueingNs = 50'000;
+  if (copy.direction == CopyDirection::kDeviceToHost || copy.direction == CopyDirection::kUnknown) {
+    time_wait(call, kLongerThanQueueingNs);
+  }
+}
+
+template <typename Parameters>
+void on_memset(const Call& call, const Parameters& p) {
+  if (!call.entering()) return;
+  size_t bytes = 1;
+  if constexpr (requires { p.us; }) bytes = sizeof p.us;
+  if constexpr (requires { p.ui; }) bytes = sizeof p.ui;
+  if constexpr (requires { p.N; }) bytes *= p.N;
+  if constexpr (requires { p.Width; }) bytes *= p.Width * p.Height;
+  const Launch memset{.kind = LaunchKind::kMemset, .size = static_cast<int64_t>(bytes), .to = p.dstDevice};
+  record_transfer(call, memset, call.stream_of(p));
+}
+
+template <typename Parameters>
+void on_allocate(const Call& call, const Parameters& p) {
+  const bool refused = call.returned(CUDA_ERROR_OUT_OF_MEMORY);
+  if (!refused && !call.succeeded()) return;
+  MemoryCall memory{.kind = refused ? MemoryCall::kRefused : MemoryCall::kAllocate,
+                    .pooled = requires {p.hStream;
+}
+, .address = refused ? 0 : *p.dptr
+};  // namespace
+if constexpr (requires { p.pPitch; }) {
+  memory.bytes = static_cast<int64_t>((refused ? p.WidthInBytes : *p.pPitch) * p.Height);
+} else {
+  memory.bytes = static_cast<int64_t>(p.bytesize);
+}
+record(call.device(), memory);
+}  // namespace fastmon::shim
+
+void record_if_started(const Call& call, const auto& payload) {
+  if (is_recording()) record(call.device(), payload);
+}
+
+template <typename Parameters>
+void on_free(const Call& call, const Parameters& p) {
+  if (call.entering()) record_if_started(call, MemoryCall{.kind = MemoryCall::kFree, .address = p.dptr});
+}
+
+void on_create(const Call& call, const cuMemCreate_params& p) {
+  const bool refused = call.returned(CUDA_ERROR_OUT_OF_MEMORY);
+  if ((!refused && !call.succeeded()) || p.prop->location.type != CU_MEM_LOCATION_TYPE_DEVICE) return;
+  record(p.prop->location.id, MemoryCall{.kind = refused ? MemoryCall::kRefused : MemoryCall::kCreate,
+                                         .bytes = static_cast<int64_t>(p.size),
+                                         .handle = refused ? 0 : *p.handle});
+}
+
+void on_retain(const Call& call, const cuMemRetainAllocationHandle_params& p) {
+  if (!call.succeeded()) return;
+  const auto address = reinterpret_cast<Address>(p.addr);
+  record_if_started(call, MemoryCall{.kind = MemoryCall::kRetain, .address = address, .handle = *p.handle});
+}
+
+void on_release(const Call& call, const cuMemRelease_params& p) {
+  if (call.entering()) record_if_started(call, MemoryCall{.kind = MemoryCall::kRelease, .handle = p.handle});
+}
+
+void on_map(const Call& call, const cuMemMap_params& p) {
+  if (!call.succeeded()) return;
+  record_if_started(call, MemoryCall{MemoryCall::kMap, false, p.ptr, static_cast<int64_t>(p.size), p.handle});
+}
+
+void on_unmap(const Call& call, const cuMemUnmap_params& p) {
+  if (!call.entering()) return;
+  record_if_started(call, MemoryCall{MemoryCall::kUnmap, false, p.ptr, static_cast<int64_t>(p.size)});
+}
+
+void follow_events();
+
+template <typename Parameters>
+void on_begin_capture(const Call& call, const Parameters& p) {
+  if (!call.succeeded()) return;
+  if (open_captures++ == 0) follow_events();
+  record(call.device(), GraphCall{.kind = GraphCall::kBeginCapture, .stream = call.stream_of(p)});
+}
+
+// A capture that failed has ended too.
+template <typename Parameters>
+void on_end_capture(const Call& call, const Parameters& p) {
+  if (call.entering() || call.returned(CUDA_ERROR_ILLEGAL_STATE)) return;
+  if (open_captures > 0) --open_captures;
+  const void* graph = call.succeeded() && p.phGraph != nullptr ? *p.phGraph : nullptr;
+  record_if_started(call,
+                    GraphCall{.kind = GraphCall::kEndCapture, .stream = call.stream_of(p), .handle = graph});
+}
+
+// A capture spreads to the streams that wait for its events.
+template <typename Parameters>
+void on_event(const Call& call, const Parameters& p) {
+  if (open_captures.load(std::memory_order_relaxed) == 0 || !call.succeeded()) return;
+  const auto kind = requires { p.Flags; }
+  ? GraphCall::kWaitEvent : GraphCall::kRecordEvent;
+  record_if_started(call, GraphCall{.kind = kind, .stream = call.stream_of(p), .handle = p.hEvent});
+}
+
+template <typename Parameters>
+void on_derive_graph(const Call& call, const Parameters& p) {
+  if (!call.succeeded()) return;
+  GraphCall graph{.kind = GraphCall::kDerive};
+  if constexpr (requires { p.phGraphExec; }) graph.handle = *p.phGraphExec;
+  if constexpr (requires { p.hGraphExec; }) graph.handle = p.hGraphExec;
+  if constexpr (requires { p.phGraphClone; }) graph.handle = *p.phGraphClone;
+  if constexpr (requires { p.hGraph; }) graph.source = p.hGraph;
+  if constexpr (requires { p.originalGraph; }) graph.source = p.originalGraph;
+  record_if_started(call, graph);
+}
+
+template <typename Parameters>
+void on_destroy_graph(const Call& call, const Parameters& p) {
+  const auto& [handle] = p;
+  if (call.entering()) record_if_started(call, GraphCall{.kind = GraphCall::kDestroy, .handle = handle});
+}
+
+template <typename Parameters>
+void on_graph_launch(const Call& call, const Parameters& p) {
+  if (!call.entering()) return;
+  const auto& [executable, stream] = p;
+  record(call.device(),
+         GraphCall{GraphCall::kLaunch, call.stream(stream), call.data.correlationId, executable});
+}
+
+// These act on both sides of the call, as the handle may be looked up or given out again in between.
+template <typename Parameters>
+void on_unload(const Call&, const Parameters&) {
+  forget_kernel_handles();
+}
+
+template <typename Parameters>
+void on_destroy_stream(const Call&, const Parameters&) {
+  ++stream_generation;
+}
+
+template <typename Parameters>
+void on_destroy_context(const Call&, const Parameters&) {
+  ++stream_generation;
+  forget_kernel_handles();
+}
+
+struct cuCtxSynchronize_params {};
+
+// ONE names a driver function; ASYNC and SYNC add its twin for the per-thread default stream.
+// clang-format off
+#define FASTMON_DRIVER_CALLS(ONE, ASYNC, SYNC)                                                            \
+  ASYNC(cuLaunchKernel, on_launch) ASYNC(cuLaunchKernelEx, on_launch)                                     \
+  ASYNC(cuLaunchCooperativeKernel, on_launch)                                                             \
+  SYNC(cuMemcpy, on_copy) ASYNC(cuMemcpyAsync, on_copy)                                                   \
+  SYNC(cuMemcpyHtoD_v2, on_copy) ASYNC(cuMemcpyHtoDAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyDtoH_v2, on_copy) ASYNC(cuMemcpyDtoHAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyDtoD_v2, on_copy) ASYNC(cuMemcpyDtoDAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyPeer, on_copy) ASYNC(cuMemcpyPeerAsync, on_copy)                                           \
+  SYNC(cuMemcpy2D_v2, on_copy) ASYNC(cuMemcpy2DAsync_v2, on_copy) SYNC(cuMemcpy2DUnaligned_v2, on_copy)   \
+  SYNC(cuMemcpy3D_v2, on_copy) ASYNC(cuMemcpy3DAsync_v2, on_copy)                                         \
+  SYNC(cuMemcpy3DPeer, on_copy) ASYNC(cuMemcpy3DPeerAsync, on_copy)                                       \
+  ASYNC(cuMemcpyBatchAsync_v2, on_copy)                                                                   \
+  SYNC(cuMemsetD8_v2, on_memset) ASYNC(cuMemsetD8Async, on_memset)                                        \
+  SYNC(cuMemsetD16_v2, on_memset) ASYNC(cuMemsetD16Async, on_memset)                                      \
+  SYNC(cuMemsetD32_v2, on_memset) ASYNC(cuMemsetD32Async, on_memset)                                      \
+  SYNC(cuMemsetD2D8_v2, on_memset) ASYNC(cuMemsetD2D8Async, on_memset)                                    \
+  SYNC(cuMemsetD2D32_v2, on_memset) ASYNC(cuMemsetD2D32Async, on_memset)                                  \
+  ONE(cuCtxSynchronize, on_wait) ONE(cuCtxSynchronize_v2, on_wait)                                        \
+  ASYNC(cuStreamSynchronize, on_wait) ONE(cuEventSynchronize, on_wait)                                    \
+  ONE(cuMemAlloc_v2, on_allocate) ONE(cuMemAllocPitch_v2, on_allocate) ONE(cuMemAllocManaged, on_allocate)\
+  ASYNC(cuMemAllocAsync, on_allocate) ASYNC(cuMemAllocFromPoolAsync, on_allocate)                         \
+  ONE(cuMemFree_v2, on_free) ASYNC(cuMemFreeAsync, on_free)                                               \
+  ONE(cuMemCreate, on_create) ONE(cuMemRetainAllocationHandle, on_retain) ONE(cuMemRelease, on_release)   \
+  ONE(cuMemMap, on_map) ONE(cuMemUnmap, on_unmap)                                                         \
+  ASYNC(cuStreamBeginCapture_v2, on_begin_capture) ASYNC(cuStreamBeginCaptureToGraph, on_begin_capture)   \
+  ASYNC(cuStreamEndCapture, on_end_capture)                                                               \
+  ONE(cuGraphInstantiateWithFlags, on_derive_graph) ASYNC(cuGraphInstantiateWithParams, on_derive_graph)  \
+  ONE(cuGraphExecUpdate_v2, on_derive_graph) ONE(cuGraphClone, on_derive_graph)                           \
+  ONE(cuGraphDestroy, on_destroy_graph) ONE(cuGraphExecDestroy, on_destroy_graph)                         \
+  ASYNC(cuGraphLaunch, on_graph_launch)                                                                   \
+  ONE(cuModuleUnload, on_unload) ONE(cuLibraryUnload, on_unload)                                          \
+  ONE(cuStreamDestroy_v2, on_destroy_stream) ONE(cuCtxDestroy_v2, on_destroy_context)                     \
+  ONE(cuDevicePrimaryCtxReset_v2, on_destroy_context)
+
+// Frequent, and of no use until the job captures a graph.
+#define FASTMON_EVENT_CALLS(ASYNC) \
+  ASYNC(cuEventRecord, on_event) ASYNC(cuEventRecordWithFlags, on_event) ASYNC(cuStreamWaitEvent, on_event)
+
+#define FASTMON_ROW(name, handler, per_thread)                                                      \
+  {CUPTI_DRIVER_TRACE_CBID_##name, [](const CUpti_CallbackData& data) {                             \
+     static constexpr name##_params kNone{};                                                        \
+     const auto* parameters = static_cast<const name##_params*>(data.functionParams);               \
+     handler(Call(data, per_thread), parameters != nullptr ? *parameters : kNone);                  \
+   }},
+#define FASTMON_ONE(name, handler) FASTMON_ROW(name, handler, false)
+#define FASTMON_ASYNC(name, handler) FASTMON_ONE(name, handler) FASTMON_ROW(name##_ptsz, handler, true)
+#define FASTMON_SYNC(name, handler) FASTMON_ONE(name, handler) FASTMON_ROW(name##_ptds, handler, true)
+// clang-format on
+
+using Handler = void (*)(const CUpti_CallbackData&);
+
+struct Row {
+  CUpti_CallbackId id;
+  Handler handler;
+};
+
+constexpr Row kCalls[] = {FASTMON_DRIVER_CALLS(FASTMON_ONE, FASTMON_ASYNC, FASTMON_SYNC)};
+constexpr Row kEventCalls[] = {FASTMON_EVENT_CALLS(FASTMON_ASYNC)};
+
+constexpr auto kHandlers = [] {
+  std::array<Handler, CUPTI_DRIVER_TRACE_CBID_SIZE> handlers{};
+  for (const Row& row : kCalls) handlers[row.id] = row.handler;
+  for (const Row& row : kEventCalls) handlers[row.id] = row.handler;
+  return handlers;
+}();
+
+// An older CUPTI refuses the ids that it does not know, whose calls its CUDA cannot make either.
+void enable(std::span<const Row> rows) {
+  const KeepErrno keep_errno;
+  for (const Row& row : rows)
+    cupti.cuptiEnableCallback(1, cupti.subscriber, CUPTI_CB_DOMAIN_DRIVER_API, row.id);
+}
+
+void follow_events() { enable(kEventCalls); }
+
+}  // namespace
+
+void enable_driver_callbacks() { enable(kCalls); }
+
+void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= kHandlers.size() || is_off()) return;
+  if (const Handler handler = kHandlers[id]) handler(*static_cast<const CUpti_CallbackData*>(data));
+}
+
+}  // namespace fastmon::shim

@@ -1,0 +1,12 @@
+// Records the job's calls of the CUDA driver, as CUPTI reports them.
+#pragma once
+
+#include <cupti.h>
+
+namespace fastmon::shim {
+
+void enable_driver_callbacks();
+
+void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
+
+}  // namespace fastmon::shim

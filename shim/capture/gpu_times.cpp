@@ -1,0 +1,156 @@
+#include "shim/capture/gpu_times.h"
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <unordered_map>
+
+#include "shim/capture/cupti.h"
+#include "shim/capture/kernels.h"
+#include "shim/record/recorder.h"
+#include "shim/session.h"
+
+namespace fastmon::shim {
+namespace {
+
+// A busy GPU's buffer is withheld until it is full, so a small one keeps times within a few steps of
+// launches.
+constexpr size_t kBufferBytes = size_t{512} << 10;
+constexpr size_t kMostWaiting = 200'000;
+constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                                         CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
+
+std::array<std::atomic<uint8_t*>, 8> spare_buffers;
+std::atomic<int64_t> dropped{0};
+int64_t clock_offset_ns = 0;
+
+struct Arrivals {
+  std::mutex mutex;
+  std::vector<TimedWork> work;
+  std::unordered_map<const char*, const KernelName*> names;
+};
+
+Arrivals& arrivals() {
+  static Arrivals instance;
+  return instance;
+}
+
+// Runs on the job's threads.
+void CUPTIAPI lend_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
+  *buffer = nullptr;
+  for (auto spare = spare_buffers.begin(); *buffer == nullptr && spare != spare_buffers.end(); ++spare) {
+    *buffer = spare->exchange(nullptr);
+  }
+  if (*buffer == nullptr) {
+    const KeepErrno keep_errno;
+    *buffer = static_cast<uint8_t*>(std::malloc(kBufferBytes));
+  }
+  *size = *buffer != nullptr ? kBufferBytes : 0;
+  *most_records = 0;
+}
+
+void keep_for_reuse(uint8_t* buffer) {
+  for (auto spare = spare_buffers.begin(); buffer != nullptr && spare != spare_buffers.end(); ++spare) {
+    buffer = spare->exchange(buffer);
+  }
+  std::free(buffer);
+}
+
+// Records have only ever grown at the end, so the leading fields read here are those of every version.
+template <typename Activity>
+void collect(const CUpti_Activity* record, LaunchKind kind, std::vector<TimedWork>& work) {
+  const auto& activity = *reinterpret_cast<const Activity*>(record);
+  if (activity.start == 0 || activity.end < activity.start) return;  // It had not finished.
+  work.push_back({.time = {.correlation = activity.correlationId,
+                           .kind = kind,
+                           .stream = activity.streamId,
+                           .start_ns = static_cast<int64_t>(activity.start) + clock_offset_ns,
+                           .end_ns = static_cast<int64_t>(activity.end) + clock_offset_ns},
+                  .device = static_cast<int16_t>(activity.deviceId)});
+  if constexpr (requires { activity.name; }) {
+    if (activity.name == nullptr) return;
+    // CUPTI shares one string among a kernel's records, but may use its place again.
+    const KernelName*& known = arrivals().names[activity.name];
+    if (known == nullptr || std::strcmp(known->name.c_str(), activity.name) != 0) {
+      known = &intern_kernel_name(activity.name);
+    }
+    work.back().kernel = known;
+  }
+}
+
+void collect_buffer(uint8_t* buffer, size_t valid_bytes) {
+  std::vector<const CUpti_Activity*> records;
+  for (CUpti_Activity* record = nullptr;
+       cupti.cuptiActivityGetNextRecord(buffer, valid_bytes, &record) == CUPTI_SUCCESS;) {
+    records.push_back(record);
+  }
+  const std::lock_guard lock(arrivals().mutex);
+  std::vector<TimedWork>& work = arrivals().work;
+  if (work.size() > kMostWaiting) {
+    dropped += static_cast<int64_t>(records.size());
+    return;
+  }
+  for (const CUpti_Activity* record : records) {
+    if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+      collect<CUpti_ActivityKernel10>(record, LaunchKind::kKernel, work);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+      collect<CUpti_ActivityMemcpy6>(record, LaunchKind::kCopy, work);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2) {
+      collect<CUpti_ActivityMemcpyPtoP4>(record, LaunchKind::kCopy, work);
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
+      collect<CUpti_ActivityMemset4>(record, LaunchKind::kMemset, work);
+    }
+  }
+}
+
+// Runs on CUPTI's worker or on the thread that flushes. Our lock is never held across a call to CUPTI.
+void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, size_t valid_bytes) {
+  contained([&] {
+    if (buffer != nullptr && valid_bytes > 0) collect_buffer(buffer, valid_bytes);
+    size_t lost = 0;
+    if (cupti.cuptiActivityGetNumDroppedRecords(context, stream, &lost) == CUPTI_SUCCESS) {
+      dropped += static_cast<int64_t>(lost);
+    }
+    keep_for_reuse(buffer);
+  });
+}
+
+// CUPTI's clock is Unix time, except under WSL.
+int64_t measure_clock_offset() {
+  uint64_t theirs = 0;
+  if (cupti.cuptiGetTimestamp(&theirs) != CUPTI_SUCCESS) return 0;
+  const int64_t offset_ns = unix_ns() - static_cast<int64_t>(theirs);
+  return std::abs(offset_ns) > 60'000'000'000 ? offset_ns : 0;
+}
+
+}  // namespace
+
+void start_gpu_times() {
+  clock_offset_ns = measure_clock_offset();
+  CUptiResult result = cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer);
+  if (result == CUPTI_SUCCESS) result = cupti.cuptiActivityEnable(kKinds[0]);
+  if (result != CUPTI_SUCCESS) {
+    return report_loss("no_gpu_times",
+                       "CUPTI refused to time kernels (error " + std::to_string(result) +
+                           "), so steps are timed on the host; use a CUPTI as new as the GPU");
+  }
+  for (size_t i = 1; i < std::size(kKinds); ++i) cupti.cuptiActivityEnable(kKinds[i]);
+}
+
+void stop_gpu_times() {
+  cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  for (const CUpti_ActivityKind kind : kKinds) cupti.cuptiActivityDisable(kind);
+  cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
+void take_gpu_times(std::vector<TimedWork>& work) {
+  work.clear();
+  const std::lock_guard lock(arrivals().mutex);
+  work.swap(arrivals().work);
+}
+
+int64_t dropped_gpu_times() { return dropped; }
+
+}  // namespace fastmon::shim

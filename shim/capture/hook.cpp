@@ -1,0 +1,102 @@
+#include "shim/capture/hook.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "shim/session.h"
+
+namespace fastmon::shim {
+namespace {
+
+Dl_info object_of(const void* address) {
+  Dl_info object{};
+  if (address == nullptr || dladdr(address, &object) == 0 || object.dli_fname == nullptr)
+    object.dli_fname = "";
+  return object;
+}
+
+// The definition among an object and its dependencies, unless it is the shim's own.
+void* find_from(const std::string& path, const char* name) {
+  void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  void* found = dlsym(library, name);
+  dlclose(library);
+  const void* shim = object_of(reinterpret_cast<void*>(&object_of)).dli_fbase;
+  return object_of(found).dli_fbase == shim ? nullptr : found;
+}
+
+// "libcublas" and "13", for an address in /lib/libcublas.so.13.1.0.
+std::pair<std::string_view, std::string_view> library_and_major(const void* address) {
+  std::string_view file = object_of(address).dli_fname;
+  file.remove_prefix(file.rfind('/') + 1);
+  const size_t suffix = file.find(".so.");
+  if (suffix == std::string_view::npos) return {file, {}};
+  const std::string_view version = file.substr(suffix + 4);
+  return {file.substr(0, suffix), version.substr(0, version.find('.'))};
+}
+
+// The loader looks in the global scope first, but passes over a library of the wrong version there.
+void* find_for(const std::string& caller_path, const char* name) {
+  void* global = dlsym(RTLD_NEXT, name);
+  void* local = find_from(caller_path, name);
+  if (global == nullptr || local == nullptr) return global != nullptr ? global : local;
+  const auto [global_library, global_major] = library_and_major(global);
+  const auto [local_library, local_major] = library_and_major(local);
+  return global_library == local_library && global_major != local_major ? local : global;
+}
+
+}  // namespace
+
+std::vector<LoadedObject> loaded_objects() {
+  std::vector<LoadedObject> objects;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* found) {
+        try {
+          LoadedObject object{info->dlpi_name != nullptr ? info->dlpi_name : "", UINTPTR_MAX, 0};
+          for (const auto* header = info->dlpi_phdr; header != info->dlpi_phdr + info->dlpi_phnum; ++header) {
+            if (header->p_type != PT_LOAD) continue;
+            object.begin = std::min(object.begin, info->dlpi_addr + header->p_vaddr);
+            object.end = std::max(object.end, info->dlpi_addr + header->p_vaddr + header->p_memsz);
+          }
+          static_cast<std::vector<LoadedObject>*>(found)->push_back(std::move(object));
+          return 0;
+        } catch (const std::exception&) {
+          return 1;
+        }
+      },
+      &objects);
+  return objects;
+}
+
+void* Hook::bind(uintptr_t caller) noexcept {
+  const KeepErrno keep_errno;
+  void* target = nullptr;
+  try {
+    const std::vector<LoadedObject> objects = loaded_objects();
+    LoadedObject from{"", caller, caller + 1};  // Generated code belongs to no object.
+    for (const LoadedObject& object : objects) {
+      if (caller >= object.begin && caller < object.end) from = object;
+    }
+    target = find_for(from.path, name_);
+    // After a tail call, the return address names an object that knows nothing of the library.
+    for (auto object = objects.begin(); target == nullptr && object != objects.end(); ++object) {
+      target = find_from(object->path, name_);
+    }
+    // A failure is not kept, since the library may be loaded later.
+    if (target != nullptr) {
+      dlopen(object_of(target).dli_fname, RTLD_LAZY | RTLD_NOLOAD);  // Keeps it from being unloaded.
+      auto* binding = new Binding{from.begin, from.end - from.begin, target, bindings_.load()};
+      while (!bindings_.compare_exchange_weak(binding->next, binding)) {
+      }
+    }
+  } catch (const std::exception&) {
+    if (target == nullptr) target = dlsym(RTLD_NEXT, name_);
+  }
+  dlerror();  // The job must not find an error of ours there.
+  return target;
+}
+
+}  // namespace fastmon::shim

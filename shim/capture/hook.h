@@ -1,0 +1,55 @@
+// Finds the function that a wrapper's caller would have reached without the shim.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#define FASTMON_CALLER __builtin_return_address(0)
+
+// The real `name`, for the code at `caller`. Null if no library has it.
+#define FASTMON_REAL(name, caller)                       \
+  reinterpret_cast<decltype(&name)>([](const void* at) { \
+    static constinit ::fastmon::shim::Hook hook(#name);  \
+    return hook.target(at);                              \
+  }(caller))
+
+namespace fastmon::shim {
+
+// Two major versions of a library can serve different callers in one process, so each calling object has
+// its own binding.
+class Hook {
+ public:
+  constexpr explicit Hook(const char* name) : name_(name) {}
+
+  void* target(const void* caller) {
+    const auto address = reinterpret_cast<uintptr_t>(caller);
+    for (const Binding* known = bindings_.load(std::memory_order_acquire); known != nullptr;
+         known = known->next) {
+      if (address - known->begin < known->size) return known->target;
+    }
+    return bind(address);
+  }
+
+ private:
+  struct Binding {
+    uintptr_t begin, size;
+    void* target;
+    const Binding* next;
+  };
+
+  void* bind(uintptr_t caller) noexcept;
+
+  const char* name_;
+  std::atomic<const Binding*> bindings_{nullptr};
+};
+
+struct LoadedObject {
+  std::string path;  // Empty for the program.
+  uintptr_t begin = 0, end = 0;
+};
+
+std::vector<LoadedObject> loaded_objects();
+
+}  // namespace fastmon::shim

@@ -1,0 +1,91 @@
+#include "shim/capture/kernels.h"
+
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "shim/decode/attention.h"
+#include "shim/record/handle_table.h"
+#include "shim/session.h"
+#include "shim/settings.h"
+
+namespace fastmon::shim {
+namespace {
+
+constexpr size_t kLongestName = size_t{64} << 10;
+
+constinit HandleTable<Kernel, 15> by_handle;
+
+struct Registry {
+  std::mutex mutex;
+  std::set<Kernel> kernels;
+  std::deque<KernelName> names;
+  std::unordered_map<std::string_view, const KernelName*> by_name;
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
+}
+
+std::vector<Parameter> parameters_of(const void* handle) {
+  constexpr std::string_view kLost = ", so the model's size and attention FLOPs may be unknown";
+  if (!read_settings().kernel_arguments) {
+    report_loss("no_kernel_arguments", "FASTMON_KERNEL_ARGUMENTS is 0" + std::string(kLost));
+    return {};
+  }
+  if (!driver_describes_parameters()) {
+    report_loss("no_kernel_arguments", "this driver does not describe kernel arguments" + std::string(kLost) +
+                                           "; use a driver for CUDA 12.4 or later");
+    return {};
+  }
+  return kernel_parameters(handle);
+}
+
+const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched_by_library) {
+  std::string name = symbol != nullptr ? std::string(symbol, strnlen(symbol, kLongestName)) : "";
+  if (name.empty() && read_settings().kernel_arguments) name = kernel_name_from_driver(handle);
+  Kernel kernel{.handle = handle, .name = &intern_kernel_name(name)};
+  if (!launched_by_library) kernel.parameters = parameters_of(handle);
+  if (!kernel.parameters.empty()) {
+    kernel.argument_bytes = kernel.parameters.back().offset + kernel.parameters.back().size;
+    kernel.attention = is_decodable_attention(name);
+  }
+  const std::lock_guard lock(registry().mutex);
+  const Kernel* known = &*registry().kernels.insert(std::move(kernel)).first;
+  by_handle.insert(known);
+  return known;
+}
+
+}  // namespace
+
+const Kernel* find_kernel(const void* handle, const char* symbol, bool launched_by_library) {
+  const Kernel* kernel = by_handle.find(handle);
+  if (kernel == nullptr) [[unlikely]] {
+    contained([&] { kernel = learn_kernel(handle, symbol, launched_by_library); });
+  }
+  return kernel;
+}
+
+void forget_kernel_handles() {
+  contained([] {
+    const std::lock_guard lock(registry().mutex);
+    by_handle.clear();
+  });
+}
+
+const KernelName& intern_kernel_name(std::string_view name) {
+  static const KernelName nameless;
+  if (name.empty()) return nameless;
+  Registry& known = registry();
+  const std::lock_guard lock(known.mutex);
+  if (const auto found = known.by_name.find(name); found != known.by_name.end()) return *found->second;
+  const auto id = static_cast<KernelId>(known.names.size() + 1);
+  const KernelName& added = known.names.emplace_back(KernelName{id, std::string(name)});
+  known.by_name.emplace(added.name, &added);
+  return added;
+}
+
+}  // namespace fastmon::shim

@@ -1,0 +1,23 @@
+// Shapes of attention kernels that no library call announces, from the one struct that each takes.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "fastmon/events.h"
+#include "shim/decode/arguments.h"
+
+namespace fastmon::shim {
+
+// True of the kernels that multiply, and not of their helpers. Names may be mangled.
+bool is_decodable_attention(std::string_view name);
+
+struct DecodedAttention {
+  Attention attention;
+  std::array<Address, 4> tensors;  // Queries, keys, values, output.
+};
+
+// Nothing unless the values agree with each other and with the grid, as those of another layout would not.
+std::optional<DecodedAttention> decode_attention(std::string_view name, const Arguments& arguments);
+
+}  // namespace fastmon::shim

@@ -1,0 +1,18 @@
+// The shim's lines on stderr, each with its time, level and rank. They come from the writer thread, where a
+// closed or full pipe cannot touch the job.
+#pragma once
+
+#include <string_view>
+
+#include "shim/settings.h"
+
+namespace fastmon::shim {
+
+// The rank of lines that are about the whole process.
+void set_log_rank(int rank);
+
+void log_line(LogLevel level, int rank, std::string_view message);
+void log_warning(std::string_view message);
+void log_debug(std::string_view message);
+
+}  // namespace fastmon::shim

@@ -1,0 +1,98 @@
+// Carries records from the job's threads to the writer, in the order in which they happened.
+//
+// A thread fills a chunk that it alone owns, then takes the lowest free one, so the memory in use stays
+// small and warm. Each record takes a process-wide sequence number just before it is published, and the
+// writer merges the chunks by it. No side ever waits for the other: with no free chunk, a record is dropped.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "fastmon/events.h"
+
+namespace fastmon::shim {
+
+// The payload follows it.
+struct RecordHeader {
+  uint64_t sequence;
+  int64_t unix_ns;
+  uint16_t bytes;  // With this header; a multiple of 8.
+  uint8_t kind;
+  Phase phase;
+  int16_t device;
+  uint16_t thread;
+};
+static_assert(sizeof(RecordHeader) == 24);
+
+struct Chunk {
+  static constexpr uint32_t kCapacity = (64 << 10) - 64;
+
+  std::atomic<uint32_t> published;
+  std::atomic<bool> closed;
+  alignas(64) std::byte bytes[kCapacity];
+};
+
+// Starts as zeroed memory, of which only the part in use is ever touched.
+class Buffers {
+ public:
+  static constexpr size_t kChunks = 640;
+
+  // Room for one record after those in `chunk`, which is replaced when full. Null if there is none.
+  RecordHeader* reserve(Chunk*& chunk, size_t bytes) {
+    uint32_t used = chunk != nullptr ? chunk->published.load(std::memory_order_relaxed) : Chunk::kCapacity;
+    if (used + bytes > Chunk::kCapacity) [[unlikely]] {
+      if (!replace(chunk)) return nullptr;
+      used = 0;
+    }
+    return reinterpret_cast<RecordHeader*>(chunk->bytes + used);
+  }
+
+  void publish(Chunk& chunk, RecordHeader& record) {
+    const uint32_t end = chunk.published.load(std::memory_order_relaxed) + record.bytes;
+    record.sequence = next_sequence_.fetch_add(1, std::memory_order_relaxed);
+    chunk.published.store(end, std::memory_order_release);
+  }
+
+  static void close(Chunk*& chunk);
+
+  uint64_t next_sequence() const { return next_sequence_.load(std::memory_order_relaxed); }
+  int64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
+
+ private:
+  friend class BufferReader;
+
+  bool replace(Chunk*& chunk);
+
+  alignas(64) std::atomic<uint64_t> next_sequence_;
+  alignas(64) std::atomic<int64_t> dropped_;
+  std::array<std::atomic<uint64_t>, kChunks / 64> in_use_;
+  std::array<Chunk, kChunks> chunks_;
+};
+
+// The writer's side.
+class BufferReader {
+ public:
+  explicit BufferReader(Buffers& buffers) : buffers_(buffers) {}
+
+  // The next record, valid until the following call. Null if it has not been published yet.
+  const RecordHeader* next();
+
+  // The sequence number that next() waits for.
+  uint64_t awaited() const { return awaited_; }
+
+  // Gives up on it, for a thread that was stopped between taking its number and publishing.
+  void skip() { ++awaited_; }
+
+ private:
+  const RecordHeader* take_from(size_t chunk);
+  void release_if_drained(size_t chunk);
+
+  Buffers& buffers_;
+  std::array<uint32_t, Buffers::kChunks> read_{}, known_published_{};
+  size_t current_ = 0;
+  uint64_t awaited_ = 0;
+};
+
+}  // namespace fastmon::shim

@@ -1,0 +1,49 @@
+#include "shim/record/recorder.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <string_view>
+
+#include "shim/capture/driver.h"
+#include "shim/session.h"
+
+namespace fastmon::shim {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread{};
+constinit Recorder recorder;
+
+CallId new_call_id() {
+  alignas(64) static std::atomic<CallId> last{0};
+  CallId id = 0;
+  while (id == 0) id = last.fetch_add(1, std::memory_order_relaxed) + 1;
+  return id;
+}
+
+void meet_thread() {
+  const KeepErrno keep_errno;
+  // Unlike a thread_local's destructor, a key's runs again if the thread records after it, and never at exit.
+  static const pthread_key_t key = [] {
+    pthread_key_t created = PTHREAD_KEYS_MAX;
+    pthread_key_create(&created, [](void*) {
+      Buffers::close(this_thread.chunk);
+      delete this_thread.group;
+      this_thread = {};
+    });
+    return created;
+  }();
+  pthread_setspecific(key, &this_thread);
+
+  static std::atomic<uint16_t> threads{0};
+  char name[16] = {};
+  prctl(PR_GET_NAME, name);
+  this_thread.id = threads.fetch_add(1, std::memory_order_relaxed);
+  this_thread.phase = std::string_view(name).starts_with("pt_autograd") ? Phase::kBackward : Phase::kUnknown;
+  this_thread.known = true;
+}
+
+void LibraryCall::succeeded() {
+  if (id_ == 0) announce(current_device());
+}
+
+}  // namespace fastmon::shim

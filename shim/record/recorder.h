@@ -1,0 +1,126 @@
+// The hot path: all that runs on the job's threads for each event. In steady state nothing here locks,
+// allocates, formats, enters the kernel or changes errno.
+#pragma once
+
+#include <time.h>
+
+#include <atomic>
+#include <new>
+#include <vector>
+
+#include "shim/record/buffers.h"
+#include "shim/record/records.h"
+
+namespace fastmon::shim {
+
+class LibraryCall;
+
+struct GroupedCollective {
+  Collective collective;
+  int16_t device;
+};
+
+// Has no constructor or destructor, so that it is safe at any moment of a thread's life.
+struct ThreadState {
+  Chunk* chunk;
+  LibraryCall* call;                      // The outermost wrapped call in progress.
+  std::vector<GroupedCollective>* group;  // What the open NCCL group holds.
+  int group_depth;
+  uint16_t id;
+  Phase phase;
+  bool known;
+};
+
+enum class RecorderState : uint8_t { kIdle, kRecording, kOff };
+
+struct Recorder {
+  std::atomic<RecorderState> state{RecorderState::kIdle};
+  std::atomic<bool> wants_operands{true};
+  std::atomic<Buffers*> buffers{nullptr};
+};
+
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
+[[gnu::visibility("hidden")]] extern constinit Recorder recorder;
+
+inline bool is_off() { return recorder.state.load(std::memory_order_relaxed) == RecorderState::kOff; }
+
+inline bool is_recording() {
+  return recorder.state.load(std::memory_order_acquire) == RecorderState::kRecording;
+}
+
+inline int64_t unix_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+CallId new_call_id();
+
+// Learns the calling thread's name, and arranges for its state to be given back when it ends.
+void meet_thread();
+
+// The process has begun to use CUDA. False if the shim is off. Defined with the rest of its life cycle.
+bool start_session();
+
+// `fill` writes `extra_bytes` behind the payload.
+template <typename Payload, typename Fill>
+void record(int device, const Payload& payload, int64_t time_ns, size_t extra_bytes, Fill&& fill) {
+  if (!is_recording() && !start_session()) return;
+  ThreadState& thread = this_thread;
+  if (!thread.known) [[unlikely]] {
+    meet_thread();
+  }
+  Buffers& buffers = *recorder.buffers.load(std::memory_order_relaxed);
+  const size_t bytes = (sizeof(RecordHeader) + sizeof(Payload) + extra_bytes + 7) & ~size_t{7};
+  RecordHeader* header = buffers.reserve(thread.chunk, bytes);
+  if (header == nullptr) return;
+  *header = {.unix_ns = time_ns,
+             .bytes = static_cast<uint16_t>(bytes),
+             .kind = kRecordKind<Payload>,
+             .phase = thread.phase,
+             .device = static_cast<int16_t>(device),
+             .thread = thread.id};
+  fill(reinterpret_cast<std::byte*>(new (header + 1) Payload(payload) + 1));
+  buffers.publish(*thread.chunk, *header);
+}
+
+template <typename Payload>
+void record(int device, const Payload& payload, int64_t time_ns = unix_ns()) {
+  record(device, payload, time_ns, 0, [](std::byte*) {});
+}
+
+// Spans one call of a wrapped library. Its work is recorded once: ahead of its first launch, or when it
+// succeeds without one. Calls that libraries make to each other within it count for nothing.
+class LibraryCall {
+ public:
+  // `describe(call, device)` records the work. It must outlive this object.
+  template <typename Describe>
+  explicit LibraryCall(const Describe& describe)
+      : describe_(&describe), invoke_([](const void* function, CallId call, int device) {
+          (*static_cast<const Describe*>(function))(call, device);
+        }) {
+    this_thread.call = this;
+  }
+  ~LibraryCall() { this_thread.call = nullptr; }
+
+  LibraryCall(const LibraryCall&) = delete;
+  LibraryCall& operator=(const LibraryCall&) = delete;
+
+  // Whether a wrapper that is entered now should record, and not just pass the call on.
+  static bool wanted() { return this_thread.call == nullptr && !is_off(); }
+
+  CallId announce(int device) {
+    if (id_ == 0) invoke_(describe_, id_ = new_call_id(), device);
+    return id_;
+  }
+
+  // Announces the work on the current device, if no launch has.
+  void succeeded();
+
+ private:
+  const void* describe_;
+  void (*invoke_)(const void*, CallId, int);
+  CallId id_ = 0;
+};
+
+}  // namespace fastmon::shim

@@ -1,0 +1,52 @@
+// What the job's threads hand to the writer: events that are complete, and raw facts that it makes into
+// events.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+
+#include "fastmon/events.h"
+
+namespace fastmon::shim {
+
+struct Kernel;
+
+// If `has_arguments`, they follow, laid out as the kernel's parameter table says.
+struct KernelLaunch {
+  const Kernel* kernel;
+  CallId call;
+  uint32_t correlation, stream;
+  std::array<uint32_t, 3> grid;
+  bool has_arguments;
+};
+
+// One call of the driver's memory API.
+struct MemoryCall {
+  enum Kind : uint8_t { kAllocate, kRefused, kFree, kCreate, kRetain, kRelease, kMap, kUnmap };
+
+  Kind kind;
+  bool pooled = false;
+  Address address = 0;
+  int64_t bytes = 0;
+  uint64_t handle = 0;  // Of physical memory, in the virtual memory API.
+};
+
+// One call that bears on what a graph holds.
+struct GraphCall {
+  enum Kind : uint8_t { kBeginCapture, kEndCapture, kRecordEvent, kWaitEvent, kDerive, kDestroy, kLaunch };
+
+  Kind kind;
+  uint32_t stream = 0, correlation = 0;
+  const void* handle = nullptr;  // An event, a graph or an executable graph.
+  const void* source = nullptr;  // kDerive: the graph that `handle` was cloned or instantiated from.
+};
+
+// A record's kind is its index here.
+using AnyRecord = std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, Attention, Collective,
+                               Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize>;
+
+template <typename Payload>
+inline constexpr auto kRecordKind = static_cast<uint8_t>(AnyRecord(Payload{}).index());
+
+}  // namespace fastmon::shim

@@ -1,0 +1,157 @@
+#include "shim/session.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+
+#include "shim/capture/cupti.h"
+#include "shim/log.h"
+#include "shim/record/recorder.h"
+#include "shim/write/writer.h"
+
+// The linker sends the shim's own destructor registrations here, where they are dropped: the writer and
+// late calls from the job still use those objects while the process exits.
+extern "C" int __wrap___cxa_atexit(void (*)(void*), void*, void*) { return 0; }
+extern "C" int __real___cxa_atexit(void (*)(void*), void*, void*);
+
+namespace fastmon::shim {
+namespace {
+
+constexpr const char* kInjectionVariable = "CUDA_INJECTION64_PATH";
+
+pid_t loaded_in = 0;
+char* first_directory = nullptr;
+char* own_path = nullptr;
+std::atomic<bool> injected{false};
+std::atomic<pid_t> writer_process{0};
+
+Mailbox& mailbox() {
+  static Mailbox instance;
+  return instance;
+}
+
+void finish_at_exit(void*) {
+  if (writer_process.load() != getpid()) return;
+  const KeepErrno keep_errno;
+  stop_session();
+  mailbox().wait_for_writer();
+}
+
+// Handlers run last in, first out, so this one runs while CUPTI and the driver still work.
+void arrange_finish() { __real___cxa_atexit(finish_at_exit, nullptr, nullptr); }
+
+// CUDA does not survive a fork, and neither does the writer. A child of a process that never touched CUDA
+// is free to start on its own.
+void after_fork_in_child() {
+  if (injected.load() || recorder.buffers.load() != nullptr) recorder.state.store(RecorderState::kOff);
+}
+
+void explain_missing_injection() {
+  const char* tool = std::getenv(kInjectionVariable);
+  const bool taken = tool != nullptr && own_path != nullptr && std::string_view(tool) != own_path;
+  if (taken) {
+    report_no_cupti("other_profiler", std::string("another profiler is attached (") + tool + ")",
+                    "run without it");
+  } else {
+    report_no_cupti("no_cupti", "the CUDA driver did not start fastmon",
+                    std::string("keep ") + kInjectionVariable + " in the job's environment");
+  }
+}
+
+// The job's signals are for its own threads.
+void start_thread(void* (*run)(void*), void* argument) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
+  pthread_detach(thread);
+}
+
+void start_writer(Buffers& buffers) {
+  // The environment is read here, since reading it from another thread would race with the job's setenv.
+  auto* writer = new WriterStart{buffers, mailbox(), read_settings(),
+                                 read_launch({loaded_in, first_directory != nullptr ? first_directory : "."}),
+                                 unix_ns()};
+  if (!injected.load()) explain_missing_injection();
+  start_thread(
+      [](void* start) -> void* {
+        pthread_setname_np(pthread_self(), "fastmon");
+        run_writer(*static_cast<WriterStart*>(start));
+        return nullptr;
+      },
+      writer);
+  writer_process.store(getpid());
+  arrange_finish();
+}
+
+// Runs in every process of the job, most of which never use CUDA, so it does next to nothing.
+[[gnu::constructor]] void on_load() {
+  const KeepErrno keep_errno;
+  loaded_in = getpid();
+  first_directory = getcwd(nullptr, 0);
+  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  Dl_info self{};
+  if (dladdr(&loaded_in, &self) != 0) own_path = realpath(self.dli_fname, nullptr);
+  const char* tool = std::getenv(kInjectionVariable);
+  if (own_path != nullptr && (tool == nullptr || *tool == '\0')) setenv(kInjectionVariable, own_path, 1);
+}
+
+}  // namespace
+
+bool start_session() {
+  if (is_off()) return false;
+  contained([] {
+    void* memory = mmap(nullptr, sizeof(Buffers), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "cannot map buffers");
+    // Threads that arrive together do not wait for each other: one may hold the loader's lock.
+    Buffers* none = nullptr;
+    const bool first = recorder.buffers.compare_exchange_strong(none, static_cast<Buffers*>(memory));
+    auto idle = RecorderState::kIdle;
+    recorder.state.compare_exchange_strong(idle, RecorderState::kRecording);
+    if (first) {
+      start_writer(*static_cast<Buffers*>(memory));
+    } else {
+      munmap(memory, sizeof(Buffers));
+    }
+  });
+  return is_recording();
+}
+
+void report_loss(const char* code, std::string message) noexcept {
+  if (!is_off()) contained([&] { mailbox().post({code, std::move(message)}); });
+}
+
+void stop_session() {
+  recorder.state.store(RecorderState::kOff);
+  mailbox().ask_to_stop();
+}
+
+void step_aside(const std::exception& error) noexcept {
+  if (recorder.state.exchange(RecorderState::kOff) == RecorderState::kOff) return;
+  try {
+    Notice notice{"shim_failed", std::string("fastmon failed and has stopped recording: ") + error.what()};
+    if (writer_process.load() == 0) log_warning(notice.message);
+    mailbox().post(std::move(notice));
+  } catch (const std::exception&) {
+    // Without memory for a message there is nothing left to do.
+  }
+  mailbox().ask_to_stop();
+}
+
+}  // namespace fastmon::shim
+
+// The driver calls this from the first cuInit, before any context exists.
+extern "C" FASTMON_EXPORT int InitializeInjection() {
+  using namespace fastmon::shim;
+  if (!injected.exchange(true) && !is_off()) contained(attach_cupti);
+  return 1;
+}

@@ -1,0 +1,227 @@
+#include "shim/write/launch.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <string_view>
+
+#include "shim/capture/communicators.h"
+#include "shim/settings.h"
+
+namespace fastmon::shim {
+namespace {
+
+struct RankVariables {
+  std::string_view rank, world_size;
+};
+
+// The innermost launcher comes first: torchrun may itself run under mpirun or srun.
+constexpr RankVariables kRankVariables[] = {
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+};
+
+class Variables {
+ public:
+  explicit Variables(const std::vector<std::string>& entries) : entries_(entries) {}
+
+  // The value of the first of these that has one.
+  std::string text(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view name : names) {
+      for (const std::string& entry : entries_) {
+        if (entry.size() > name.size() + 1 && entry.starts_with(name) && entry[name.size()] == '=') {
+          return entry.substr(name.size() + 1);
+        }
+      }
+    }
+    return {};
+  }
+
+  std::optional<int> count(std::initializer_list<std::string_view> names) const {
+    const std::optional<int64_t> number = parse_integer(text(names));
+    if (!number || *number < 0 || *number > INT_MAX) return {};
+    return static_cast<int>(*number);
+  }
+
+  // A batch script and an interactive shell have a job, but are no step of it.
+  bool in_slurm_step() const {
+    return !text({"SLURM_JOB_ID"}).empty() && count({"SLURM_STEP_ID", "SLURM_STEPID"}) &&
+           text({"SLURM_PTY_PORT"}).empty();
+  }
+
+ private:
+  const std::vector<std::string>& entries_;
+};
+
+std::string read_proc(pid_t pid, const char* file) {
+  std::string text;
+  const int descriptor = open(("/proc/" + std::to_string(pid) + "/" + file).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return text;
+  char block[4096];
+  for (ssize_t got = 0; (got = read(descriptor, block, sizeof block)) > 0;)
+    text.append(block, static_cast<size_t>(got));
+  close(descriptor);
+  return text;
+}
+
+// Fields are numbered as in proc(5). The second is the program's name, which may hold spaces.
+int64_t stat_field(pid_t pid, int number) {
+  const std::string stat = read_proc(pid, "stat");
+  size_t at = stat.rfind(')');
+  for (int field = 2; field < number && at != std::string::npos; ++field) at = stat.find(' ', at + 1);
+  if (at == std::string::npos) return 0;
+  return parse_integer(std::string_view(stat).substr(at + 1, stat.find(' ', at + 1) - at - 1)).value_or(0);
+}
+
+pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(pid, 4)); }
+
+bool started_with(pid_t pid, std::string_view variable) {
+  return ('\0' + read_proc(pid, "environ")).find('\0' + std::string(variable) + "=") != std::string::npos;
+}
+
+bool is_python_worker(pid_t pid) {
+  const std::string command = read_proc(pid, "cmdline");
+  return command.find("from multiprocessing.spawn import") != std::string::npos ||
+         command.find("from multiprocessing.forkserver import") != std::string::npos;
+}
+
+// The process that started this machine's ranks; this one, if it was started alone.
+pid_t find_launcher(pid_t loaded_in, bool launcher_set_rank) {
+  pid_t pid = loaded_in;
+  // Scripts and workers may stand between the launcher and this process.
+  while (is_python_worker(pid) || (launcher_set_rank && started_with(pid, "LOCAL_RANK"))) {
+    const pid_t parent = parent_of(pid);
+    if (parent <= 0) break;
+    pid = parent;
+  }
+  return pid;
+}
+
+// The same for each process that asks, and for no later process that gets the same id.
+std::string name_process(const std::string& host, pid_t pid) {
+  return host + "-" + std::to_string(pid) + "-" + std::to_string(stat_field(pid, 22));
+}
+
+// As a file's name, with no two names made into one.
+std::string tame(std::string_view name) {
+  constexpr size_t kLongest = 100;
+  std::string tamed(name.substr(0, kLongest));
+  for (char& letter : tamed) {
+    const bool plain = (letter >= '0' && letter <= '9') || ((letter | 0x20) >= 'a' && (letter | 0x20) <= 'z');
+    if (!plain && letter != '-' && letter != '_' && (letter != '.' || &letter == tamed.data())) letter = '_';
+  }
+  if (tamed == name) return tamed;
+  char suffix[16];
+  std::snprintf(suffix, sizeof suffix, "-%08x", static_cast<uint32_t>(hash_bytes(name.data(), name.size())));
+  return tamed + suffix;
+}
+
+// What every node of the job can derive. Empty where nothing but the launcher tells this job from others.
+std::string shared_name(const Variables& variables, const ProcessInfo& process) {
+  if (const std::string job = variables.text({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
+      !job.empty() && variables.count({"OMPI_COMM_WORLD_SIZE"})) {
+    return "mpi-" + job;
+  }
+  if (variables.in_slurm_step()) {
+    return "slurm-" + variables.text({"SLURM_JOB_ID"}) + "." +
+           variables.text({"SLURM_STEP_ID", "SLURM_STEPID"});
+  }
+  const std::optional<int> local_size = variables.count({"LOCAL_WORLD_SIZE", "LOCAL_SIZE"});
+  if (process.world_size.value_or(1) == 1 || local_size == process.world_size) return {};
+  // An elastic job's master changes from one attempt to the next.
+  const std::string id = variables.text({"TORCHELASTIC_RUN_ID"});
+  if (!id.empty() && id != "none") return "rdzv-" + id;
+  const std::string master = variables.text({"MASTER_ADDR"});
+  if (master.empty()) return {};
+  return master + "-" + variables.text({"MASTER_PORT"}) + "-x" + std::to_string(*process.world_size);
+}
+
+// Jobs that follow each other often share a rendezvous. Each node leaves a mark under the name that it takes,
+// and moves on to the next number where it finds the mark of an earlier launcher.
+std::string first_free_name(const std::string& marks, const std::string& name, const std::string& node,
+                            const std::string& launcher) {
+  if (!make_folders(marks)) return name;
+  for (int number = 1;; ++number) {
+    std::string numbered = number == 1 ? name : name + "_" + std::to_string(number);
+    const std::string mark = std::string(marks).append("/").append(numbered).append("@").append(node);
+    if (symlink(launcher.c_str(), mark.c_str()) == 0 || errno != EEXIST) return numbered;
+    char owner[PATH_MAX];
+    const ssize_t size = readlink(mark.c_str(), owner, sizeof owner);
+    if (size < 0 || std::string_view(owner, static_cast<size_t>(size)) == launcher) return numbered;
+  }
+}
+
+std::string name_run(const Variables& variables, const ProcessInfo& process, pid_t loaded_in,
+                     const std::string& base) {
+  if (const std::string chosen = variables.text({"FASTMON_RUN_ID"}); !chosen.empty()) return tame(chosen);
+  const std::optional<int> node = variables.count({"GROUP_RANK", "CROSS_RANK"});
+  std::string launcher = name_process(process.host, find_launcher(loaded_in, node.has_value()));
+  const std::string shared = shared_name(variables, process);
+  if (shared.empty()) return tame(launcher);
+  // A scheduler never uses a name twice, though a script within its step may start one launcher after
+  // another.
+  if (!node && (shared.starts_with("mpi-") || variables.in_slurm_step())) return tame(shared);
+  const std::string who =
+      node ? "node" + std::to_string(*node) : "rank" + std::to_string(process.rank.value_or(0));
+  return first_free_name(base + "/.runs", tame(shared), who, launcher);
+}
+
+void read_rank(const Variables& variables, ProcessInfo& process) {
+  for (const auto& [rank_name, size_name] : kRankVariables) {
+    const std::optional<int> rank = variables.count({rank_name});
+    std::optional<int> size = variables.count({size_name});
+    if (rank_name == "SLURM_PROCID") {
+      if (!variables.in_slurm_step()) return;
+      if (!size) size = variables.count({"SLURM_NTASKS"});
+    }
+    if (!rank || !size || *rank >= *size) continue;
+    process.rank = rank;
+    process.world_size = size;
+    return;
+  }
+}
+
+}  // namespace
+
+LaunchFacts read_launch(Origin origin) {
+  LaunchFacts facts{std::move(origin)};
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+    facts.variables.emplace_back(*entry);
+  return facts;
+}
+
+RunPlace find_run(const LaunchFacts& facts) {
+  const Variables variables(facts.variables);
+  RunPlace place{.trace_list = variables.text({"FASTMON_TRACE_LIST"})};
+  ProcessInfo& process = place.process;
+  char host[HOST_NAME_MAX + 1] = {};
+  gethostname(host, sizeof host - 1);
+  process.host = host;
+  process.pid = getpid();
+  process.attempt = variables.count({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}).value_or(0);
+  read_rank(variables, process);
+
+  const std::string chosen = variables.text({"FASTMON_DIR"});
+  std::string base = chosen.empty() ? "fastmon-traces" : chosen;
+  if (!base.starts_with('/')) base = facts.origin.directory + "/" + base;
+  process.run = name_run(variables, process, facts.origin.pid, base);
+  place.folder = chosen.empty() ? base + "/" + process.run : base;
+  return place;
+}
+
+bool make_folders(const std::string& path) {
+  if (mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return true;
+  const size_t slash = path.rfind('/');
+  if (errno != ENOENT || slash == std::string::npos || slash == 0 || !make_folders(path.substr(0, slash)))
+    return false;
+  return mkdir(path.c_str(), 0755) == 0 || errno == EEXIST;
+}
+
+}  // namespace fastmon::shim

@@ -1,0 +1,39 @@
+// What the way in which a process was launched says of it: its rank, and the run that it belongs to.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "fastmon/events.h"
+
+namespace fastmon::shim {
+
+// From when the shim was loaded: the process may since have forked or changed its directory.
+struct Origin {
+  pid_t pid = 0;
+  std::string directory;
+};
+
+// A copy of the environment, which the job may change while the writer reads it.
+struct LaunchFacts {
+  Origin origin;
+  std::vector<std::string> variables;
+};
+
+LaunchFacts read_launch(Origin origin);
+
+struct RunPlace {
+  ProcessInfo process;     // Without its times.
+  std::string folder;      // Where the run's traces go. It may not exist yet.
+  std::string trace_list;  // A file in which `fastmon run` wants the trace's path, if any.
+};
+
+// Reads /proc and leaves a mark in the trace folder, so it belongs on the writer thread.
+RunPlace find_run(const LaunchFacts& facts);
+
+// Whether the folder is there afterwards; if not, errno says why.
+bool make_folders(const std::string& path);
+
+}  // namespace fastmon::shim

@@ -1,0 +1,64 @@
+// What the job's threads and the writer tell each other apart from records. None of it is on the hot path.
+#pragma once
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "fastmon/events.h"
+
+namespace fastmon::shim {
+
+class Mailbox {
+ public:
+  // Keeps the first notice of each code.
+  void post(Notice notice) {
+    const std::lock_guard lock(mutex_);
+    if (std::ranges::find(codes_, notice.code) != codes_.end()) return;
+    codes_.push_back(notice.code);
+    notices_.push_back(std::move(notice));
+  }
+
+  std::vector<Notice> take_notices() {
+    const std::lock_guard lock(mutex_);
+    ++heartbeat_;
+    return std::exchange(notices_, {});
+  }
+
+  void ask_to_stop() { set(stop_asked_); }
+  void writer_finished() { set(finished_); }
+
+  // The writer's rest between rounds. False once it should stop.
+  bool rest(int milliseconds) {
+    std::unique_lock lock(mutex_);
+    return !changed_.wait_for(lock, std::chrono::milliseconds(milliseconds), [&] { return stop_asked_; });
+  }
+
+  // A writer that is stuck, as on a dead file system, must not keep the job from ending.
+  void wait_for_writer() {
+    constexpr std::chrono::seconds kPatience(5);
+    std::unique_lock lock(mutex_);
+    uint64_t before = 0;
+    do {
+      before = heartbeat_;
+    } while (!changed_.wait_for(lock, kPatience, [&] { return finished_; }) && heartbeat_ != before);
+  }
+
+ private:
+  void set(bool& flag) {
+    const std::lock_guard lock(mutex_);
+    flag = true;
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Notice> notices_;
+  std::vector<std::string> codes_;
+  uint64_t heartbeat_ = 0;
+  bool stop_asked_ = false, finished_ = false;
+};
+
+}  // namespace fastmon::shim

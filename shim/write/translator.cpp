@@ -1,0 +1,160 @@
+#include "shim/write/translator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "shim/capture/kernels.h"
+#include "shim/decode/attention.h"
+#include "shim/record/recorder.h"
+#include "shim/session.h"
+
+namespace fastmon::shim {
+
+void Translator::add(const RecordHeader& record) {
+  static constexpr auto kTranslations =
+      []<typename... Payloads>(std::type_identity<std::variant<Payloads...>>) {
+        return std::array{+[](Translator& self, const void* payload) {
+          self.translate(*static_cast<const Payloads*>(payload));
+        }...};
+      }(std::type_identity<AnyRecord>{});
+
+  record_ = &record;
+  // A thread can be held up between reading the clock and taking its place in the order.
+  time_ns_ = std::max(time_ns_, record.unix_ns - base_ns_);
+  kTranslations[record.kind](*this, &record + 1);
+}
+
+void Translator::add(const TimedWork& work) {
+  GpuTime time = work.time;
+  time.start_ns -= base_ns_;
+  time.end_ns -= base_ns_;
+  if (work.kernel != nullptr) {
+    kernel_state(*work.kernel);
+    time.kernel = work.kernel->kernel;
+  }
+  kernels_timed_ += time.kind == LaunchKind::kKernel ? 1 : 0;
+  device_state(work.device);
+  sink_.add({.time_ns = time.start_ns, .device = work.device, .what = time});
+}
+
+template <typename Kind>
+void Translator::translate(const Kind& event) {
+  emit(event);
+}
+
+void Translator::translate(const KernelLaunch& raw) {
+  const KernelName& name = *raw.kernel->name;
+  const bool communicates = kernel_state(name).communicates;
+  Launch launch{.kernel = name.kernel,
+                .call = raw.call,
+                .correlation = raw.correlation,
+                .stream = raw.stream,
+                .graph = graphs_.capturing(record_->device, raw.stream),
+                .size = int64_t{raw.grid[0]} * raw.grid[1] * raw.grid[2]};
+  kernels_launched_ += launch.graph == 0 ? 1 : 0;
+  // A communicator that does not block launches from a thread of its own.
+  if (communicates && launch.call == 0) launch.call = device_state(record_->device).last_collective;
+  if (!raw.has_arguments || launch.call != 0) return emit(launch);
+
+  const Arguments arguments{raw.kernel->parameters, reinterpret_cast<const std::byte*>(&raw + 1), raw.grid};
+  if (!raw.kernel->attention) {
+    emit(launch);
+    return emit_operands(name, arguments);
+  }
+  std::optional<DecodedAttention> decoded = decode_attention(name.name, arguments);
+  if (!decoded) {
+    warn_of_layout(name, "its FLOPs are not counted");
+    return emit(launch);
+  }
+  launch.call = decoded->attention.call = new_call_id();
+  emit(decoded->attention);
+  emit(launch);
+  if (!recorder.wants_operands.load(std::memory_order_relaxed)) return;
+  Operands operands;
+  for (const Address address : decoded->tensors) operands.tensors.push_back({address});
+  emit(std::move(operands));
+}
+
+void Translator::translate(const Launch& transfer) {
+  Launch launch = transfer;
+  launch.graph = graphs_.capturing(record_->device, launch.stream);
+  if (launch.kind == LaunchKind::kCopy && launch.direction == CopyDirection::kUnknown) {
+    if (!memory_.contains(launch.from)) launch.from = 0;
+    if (!memory_.contains(launch.to)) launch.to = 0;
+    if (launch.to != 0) {
+      launch.direction = launch.from != 0 ? CopyDirection::kDeviceToDevice : CopyDirection::kHostToDevice;
+    } else if (launch.from != 0) {
+      launch.direction = CopyDirection::kDeviceToHost;
+    }
+  }
+  emit(launch);
+}
+
+void Translator::translate(const Collective& collective) {
+  device_state(record_->device).last_collective = collective.call;
+  emit(collective);
+}
+
+// A wait is recorded when it ends, but its time is its start.
+void Translator::translate(const Synchronize& wait) {
+  device_state(record_->device);
+  sink_.add({record_->unix_ns - base_ns_, record_->thread, record_->device, record_->phase,
+             Synchronize{wait.end_ns - base_ns_}});
+}
+
+void Translator::translate(const MemoryCall& call) {
+  for (const auto& [device, memory] : memory_.apply(call, record_->device)) {
+    device_state(device);
+    sink_.add({time_ns_, record_->thread, device, record_->phase, memory});
+  }
+}
+
+void Translator::translate(const GraphCall& call) {
+  graphs_.apply(call, record_->device);
+  if (call.kind != GraphCall::kLaunch) return;
+  emit(Launch{.kind = LaunchKind::kGraph,
+              .correlation = call.correlation,
+              .stream = call.stream,
+              .graph = graphs_.id_of(call.handle)});
+}
+
+void Translator::emit(decltype(Event::what)&& what) {
+  device_state(record_->device);
+  sink_.add({time_ns_, record_->thread, record_->device, record_->phase, std::move(what)});
+}
+
+void Translator::emit_operands(const KernelName& name, const Arguments& arguments) {
+  OperandDecoder& decode = kernel_state(name).operands;
+  if (!decode) decode = make_operand_decoder(name.name);
+  std::optional<Operands> operands = decode(arguments, memory_);
+  if (!operands) return warn_of_layout(name, "the tensors that it updates are not seen");
+  if (!operands->tensors.empty()) emit(std::move(*operands));
+}
+
+void Translator::warn_of_layout(const KernelName& name, std::string_view lost) {
+  if (std::exchange(kernel_state(name).warned, true)) return;
+  report_loss("unknown_kernel_layout", "the arguments of " + std::string(Template(demangle(name.name)).name) +
+                                           " have a layout that this fastmon does not know, so " +
+                                           std::string(lost) + "; a newer fastmon may know it");
+}
+
+Translator::DeviceState& Translator::device_state(int16_t device) {
+  const auto index = static_cast<size_t>(std::max<int16_t>(device, 0));
+  if (index >= devices_.size()) devices_.resize(index + 1);
+  if (!std::exchange(devices_[index].described, true)) {
+    sink_.add({.time_ns = time_ns_, .device = static_cast<int16_t>(index), .what = describe_device(device)});
+  }
+  return devices_[index];
+}
+
+Translator::KernelState& Translator::kernel_state(const KernelName& name) {
+  if (name.kernel >= kernels_.size()) kernels_.resize(name.kernel + 1);
+  KernelState& state = kernels_[name.kernel];
+  if (!std::exchange(state.named, true) && name.kernel != 0) {
+    state.communicates = contains(name.name, "nccl") && contains(name.name, "Kernel");
+    sink_.add({.time_ns = time_ns_, .what = name});
+  }
+  return state;
+}
+
+}  // namespace fastmon::shim

@@ -1,0 +1,62 @@
+// Makes events of the job's records and of CUPTI's, on the writer thread.
+#pragma once
+
+#include <vector>
+
+#include "shim/capture/gpu_times.h"
+#include "shim/decode/graphs.h"
+#include "shim/decode/operands.h"
+#include "shim/record/buffers.h"
+#include "shim/record/records.h"
+
+namespace fastmon::shim {
+
+class Translator {
+ public:
+  Translator(EventSink& sink, int64_t base_ns) : sink_(sink), base_ns_(base_ns) {}
+
+  void add(const RecordHeader& record);
+  void add(const TimedWork& work);
+
+  int64_t kernels_launched() const { return kernels_launched_; }
+  int64_t kernels_timed() const { return kernels_timed_; }
+
+ private:
+  struct KernelState {
+    bool named = false, warned = false;
+    bool communicates = false;
+    OperandDecoder operands;
+  };
+
+  struct DeviceState {
+    bool described = false;
+    CallId last_collective = 0;
+  };
+
+  template <typename Kind>
+  void translate(const Kind& event);
+  void translate(const KernelLaunch& launch);
+  void translate(const Launch& transfer);
+  void translate(const Collective& collective);
+  void translate(const Synchronize& wait);
+  void translate(const MemoryCall& call);
+  void translate(const GraphCall& call);
+
+  void emit(decltype(Event::what)&& what);
+  void emit_operands(const KernelName& name, const Arguments& arguments);
+  void warn_of_layout(const KernelName& name, std::string_view lost);
+  DeviceState& device_state(int16_t device);
+  KernelState& kernel_state(const KernelName& name);
+
+  EventSink& sink_;
+  int64_t base_ns_;
+  const RecordHeader* record_ = nullptr;  // The one being translated.
+  int64_t time_ns_ = 0;
+  DeviceMemoryMap memory_;
+  GraphTracker graphs_;
+  std::vector<KernelState> kernels_;
+  std::vector<DeviceState> devices_;
+  int64_t kernels_launched_ = 0, kernels_timed_ = 0;
+};
+
+}  // namespace fastmon::shim

@@ -1,0 +1,164 @@
+#include "shim/write/writer.h"
+
+#include "shim/capture/cupti.h"
+#include "shim/live/live_monitor.h"
+#include "shim/log.h"
+#include "shim/record/recorder.h"
+#include "shim/session.h"
+#include "shim/write/trace_file.h"
+#include "shim/write/translator.h"
+
+namespace fastmon::shim {
+namespace {
+
+constexpr int kRestMs = 10;
+constexpr int64_t kFlushEveryNs = 200'000'000;
+constexpr int64_t kLongestHoleNs = 2 * trace::kSecondNs;
+constexpr int kRecordsPerRound = 20'000;
+
+// Unlike the time of day, it never steps back.
+int64_t steady_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+RunPlace locate(const WriterStart& start) {
+  RunPlace place = find_run(start.launch);
+  place.process.base_ns = start.unix_ns / trace::kSecondNs * trace::kSecondNs;
+  place.process.modelled = times_are_modelled();
+  set_log_rank(place.process.rank.value_or(0));
+  for (const std::string& complaint : start.settings.complaints) log_warning(complaint);
+  return place;
+}
+
+class Writer final : EventSink {
+ public:
+  explicit Writer(const WriterStart& start)
+      : start_(start),
+        place_(locate(start)),
+        file_(place_, start.settings.disk_budget_bytes),
+        live_(place_, start.settings),
+        records_(start.buffers),
+        translator_(*this, place_.process.base_ns) {}
+
+  void run() {
+    bool caught_up = true;
+    while (start_.mailbox.rest(caught_up ? kRestMs : 0)) {
+      caught_up = translate_some(kLongestHoleNs);
+      if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
+      flush_cupti(false);
+      flush();
+    }
+    flush_cupti(true);
+    while (!translate_some(kLongestHoleNs / 20) || !gpu_times_.empty() || !translate_some(0)) {
+    }
+    check_gpu_times();
+    flush();
+    file_.finish(now_ns());
+    live_.finish();
+  }
+
+ private:
+  void begin(const ProcessInfo&) override {}
+
+  void add(Event&& event) override {
+    file_.add(event);
+    live_.add(std::move(event));
+  }
+
+  int64_t now_ns() const { return unix_ns() - place_.process.base_ns; }
+
+  void notify(Notice notice) {
+    log_warning(notice.message);
+    add({.time_ns = now_ns(), .what = std::move(notice)});
+  }
+
+  // True if it reached all that had been recorded when the GPU times in hand were taken. Only then are they
+  // passed on, so that none precedes its launch.
+  bool translate_some(int64_t longest_hole_ns) {
+    for (Notice& notice : start_.mailbox.take_notices()) notify(std::move(notice));
+    if (gpu_times_.empty()) {
+      take_gpu_times(gpu_times_);
+      goal_ = start_.buffers.next_sequence();
+    }
+    for (int count = 0; count < kRecordsPerRound && records_.awaited() < goal_; ++count) {
+      if (const RecordHeader* record = records_.next()) {
+        translator_.add(*record);
+        hole_since_ns_ = 0;
+      } else if (!wait_at_hole(longest_hole_ns)) {
+        break;
+      }
+    }
+    live_.poll();
+    recorder.wants_operands.store(live_.wants_operands(), std::memory_order_relaxed);
+    if (records_.awaited() < goal_) return false;
+    for (const TimedWork& work : gpu_times_) translator_.add(work);
+    gpu_times_.clear();
+    return true;
+  }
+
+  // A thread has taken the next number but not published its record. True if that has gone on for so long
+  // that it was passed over.
+  bool wait_at_hole(int64_t longest_ns) {
+    if (hole_since_ns_ == 0) hole_since_ns_ = steady_ns();
+    if (steady_ns() - hole_since_ns_ < longest_ns) {
+      constexpr timespec kMoment{.tv_nsec = 1'000'000};
+      nanosleep(&kMoment, nullptr);
+      return false;
+    }
+    hole_since_ns_ = 0;
+    records_.skip();
+    return true;
+  }
+
+  void flush() {
+    const trace::Dropped dropped{start_.buffers.dropped(), dropped_gpu_times()};
+    if (dropped != dropped_) {
+      if (dropped_ == trace::Dropped{}) {
+        log_warning("fastmon cannot keep up and is dropping records, so its counts may be too low");
+        live_.add({.time_ns = now_ns(), .what = trace::notice_of(dropped)});
+      }
+      file_.add(dropped_ = dropped);
+    }
+    file_.flush();
+    flushed_ns_ = steady_ns();
+  }
+
+  // CUPTI can accept every call and still deliver nothing. A few kernels may just not have finished.
+  void check_gpu_times() {
+    constexpr int64_t kMoreThanAQueueHolds = 4096;
+    if (translator_.kernels_launched() > kMoreThanAQueueHolds && translator_.kernels_timed() == 0) {
+      start_.mailbox.post({"no_gpu_times",
+                           "CUPTI timed none of the job's kernels, so steps are timed on the "
+                           "host; use a CUPTI as new as the GPU, and no other profiler"});
+    }
+    for (Notice& notice : start_.mailbox.take_notices()) notify(std::move(notice));
+  }
+
+  const WriterStart& start_;
+  RunPlace place_;
+  TraceFile file_;
+  LiveMonitor live_;
+  BufferReader records_;
+  Translator translator_;
+  std::vector<TimedWork> gpu_times_;
+  trace::Dropped dropped_;
+  uint64_t goal_ = 0;
+  int64_t flushed_ns_ = 0, hole_since_ns_ = 0;
+};
+
+}  // namespace
+
+void run_writer(const WriterStart& start) noexcept {
+  try {
+    Writer(start).run();
+  } catch (const std::exception& error) {
+    stop_session();
+    contained([&] {
+      flush_cupti(true);
+      log_warning(std::string("fastmon failed and has stopped recording: ") + error.what());
+    });
+  }
+  start.mailbox.writer_finished();
+}
+
+}  // namespace fastmon::shim
