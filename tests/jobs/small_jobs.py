@@ -1,6 +1,7 @@
 """Jobs on one rank that are not the usual loop: inference, several models, a crowded card."""
 
 import dataclasses
+import itertools
 import sys
 
 import models
@@ -17,7 +18,7 @@ STEPS = 6
 
 def mlp(*widths):
     layers = [nn.Linear(widths[0], widths[1])]
-    for inputs, outputs in zip(widths[1:], widths[2:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths[1:]):
         layers += [nn.BatchNorm1d(inputs), nn.ReLU(), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers).cuda()
 

@@ -17,6 +17,17 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from transformer import SHAPES
 from witness import Witness, size_of
 
+FLAGS = [
+    "count-flops",
+    "clip",
+    "scale-loss",
+    "average",
+    "checkpoint",
+    "keep-gradients",
+    "vary-length",
+    "lora",
+]
+
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -34,7 +45,7 @@ def parse_arguments():
     add("--master", choices=["cuda", "cpu"], help="keep fp32 master weights there")
     add("--freeze", type=int, default=0, help="freeze the embeddings and this many blocks")
     add("--leak-mb", type=int, default=0, help="keep this much more at each step")
-    for flag in ["count-flops", "clip", "scale-loss", "average", "checkpoint", "keep-gradients", "vary-length", "lora"]:
+    for flag in FLAGS:
         add(f"--{flag}", action="store_true")
     return parser.parse_args()
 

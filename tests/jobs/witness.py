@@ -89,6 +89,8 @@ class Witness:
         self.facts |= {
             "rank": int(os.environ.get("RANK", 0)),
             "device": torch.cuda.get_device_name(),
+            "allocator": torch.cuda.get_allocator_backend(),
+            "capacity_bytes": torch.cuda.mem_get_info()[1],
             "peak_allocated_bytes": torch.cuda.max_memory_allocated(),
             "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
             "optimizer_state_bytes": bytes_of(states),

@@ -1,0 +1,128 @@
+"""The jobs on which fastmon is checked, on the null GPU by the tests and on hardware by scripts/check-gpu."""
+
+from dataclasses import dataclass, field
+
+from end_to_end.comparisons import layout, leak, memory_split, performance, retries, size, structure, tokens
+
+
+@dataclass
+class Case:
+    name: str
+    command: str  # A script of tests/jobs with its arguments.
+    comparisons: list
+    gpus: int = 1
+    torchrun: bool = False
+    needs: tuple = ()  # Python packages besides PyTorch.
+    environment: dict = field(default_factory=dict)
+
+
+EXACT = size()
+FROZEN = size(total=0.001, exact=False)
+CLOSE = size(total=0.001, trainable=0.001, exact=None)
+
+MEASURED = "train.py --library transformers --count-flops --length 1024 --steps 8"
+GPT2_BLOCK = 12 * 768**2 + 13 * 768
+LLAMA_BLOCK = 2 * 2048 * (2048 + 512) + 3 * 2048 * 8192 + 2 * 2048
+
+MAIN = [
+    Case(
+        "gpt2",
+        f"{MEASURED} --model gpt2",
+        [EXACT, performance, tokens, structure(12, GPT2_BLOCK, "embedding", "embedding_and_head")],
+    ),
+    Case(
+        "gpt2-micro-batches",
+        f"{MEASURED} --model gpt2 --micro-batches 4 --loop fused",
+        [EXACT, performance, tokens, memory_split("backward")],
+    ),
+    Case("gpt2-ddp-one-rank", f"{MEASURED} --model gpt2 --parallel ddp", [EXACT, performance], torchrun=True),
+    Case(
+        "gpt2-ddp",
+        f"{MEASURED} --model gpt2 --parallel ddp",
+        [EXACT, performance, tokens, layout("DP 2", replicate=2)],
+        gpus=2,
+        torchrun=True,
+    ),
+    Case(
+        "llama-1b-fsdp2",
+        f"{MEASURED} --model llama-1b --parallel fsdp2",
+        [
+            EXACT,
+            performance,
+            tokens,
+            layout("FSDP 2", shard=2),
+            structure(16, LLAMA_BLOCK, "embedding_and_head"),
+        ],
+        gpus=2,
+        torchrun=True,
+    ),
+]
+
+
+def train(name, options, *comparisons, gpus=1, **more):
+    return Case(name, f"train.py --ranks {gpus} {options}", [*comparisons, tokens], gpus, **more)
+
+
+ONE_RANK = [
+    train("adamw-plain", "--loop plain --clip", EXACT),
+    train("adamw-averaged", "--model gpt2 --length 16 --clip --average", EXACT, memory_split("optimizer")),
+    train("adamw-fused-scaled", "--loop fused --scale-loss --clip", EXACT),
+    train("sgd", "--optimizer sgd --keep-gradients --micro-batches 2", EXACT, memory_split("backward")),
+    train("sgd-fused", "--optimizer sgd --loop fused --model small-llama", EXACT),
+    train("rmsprop-plain", "--optimizer rmsprop --loop plain --scale-loss", EXACT),
+    train("adafactor", "--optimizer adafactor --model small-llama", EXACT),
+    train("adafactor-plain", "--optimizer adafactor --loop plain", EXACT),
+    train("muon", "--optimizer muon --model small-llama", EXACT),
+    train("master-weights", "--master cuda --clip", EXACT),
+    train("cpu-optimizer", "--master cpu", CLOSE),
+    train("checkpointed-varying", "--checkpoint --vary-length --micro-batches 2 --steps 12", EXACT),
+    train("partly-frozen", "--freeze 2", FROZEN),
+    train("lora", "--library transformers --model small-llama --lora", FROZEN, needs=("peft",)),
+    train("leak", "--leak-mb 64 --steps 12", EXACT, leak(64 << 20)),
+    *(
+        train(
+            name,
+            "--model gpt2 --length 16",
+            EXACT,
+            memory_split("optimizer"),
+            environment={"PYTORCH_ALLOC_CONF": setting},
+        )
+        for name, setting in [
+            ("expandable", "expandable_segments:True"),
+            ("async", "backend:cudaMallocAsync"),
+        ]
+    ),
+    Case("inference", "small_jobs.py inference", [size(total=0.01, exact=False), tokens]),
+    Case("distillation", "small_jobs.py distillation", [FROZEN, tokens]),
+    Case("adversarial", "small_jobs.py adversarial", [EXACT]),
+    Case("resident-data", "small_jobs.py resident_data", [EXACT]),
+    Case("crowded", "small_jobs.py crowded", [EXACT, retries]),
+]
+
+DATA_PARALLEL = [
+    train("ddp-views", "--parallel ddp-views --length 16", EXACT, layout("DP 2", replicate=2), memory_split("optimizer"), gpus=2),
+    train("fsdp1", "--parallel fsdp1", CLOSE, layout("FSDP 3", shard=3), gpus=3),
+    train("fsdp2-uneven", "--parallel fsdp2 --length 16", EXACT, layout("FSDP 3", shard=3), memory_split("optimizer"), gpus=3),
+    train("fsdp2-frozen", "--parallel fsdp2 --model small-llama --freeze 2", FROZEN, gpus=2),
+    train("hsdp", "--parallel hsdp --micro-batches 2", EXACT, layout("DP 2 × FSDP 2", replicate=2, shard=2), gpus=4),
+]  # fmt: skip
+
+
+def split(name, options, named, size_holds=EXACT, **degrees):
+    gpus = 1
+    for degree in degrees.values():
+        gpus *= degree
+    return Case(name, f"split.py {options}", [size_holds, layout(named, **degrees), tokens], gpus)
+
+
+MODEL_PARALLEL = [
+    split("tp", "--tp 2 --model small-gpt2", "TP 2", CLOSE, tensor=2),
+    split("tp-sequence-fsdp", "--tp 2 --sequence --dp 2 --shard", "FSDP 2 × TP 2", shard=2, tensor=2),
+    split("pp-tied", "--pp 4 --tied --schedule GPipe", "PP 4", pipeline=4),
+    split("cp", "--cp 2", "CP 2", replicate=2),
+    split("cp-ring-fsdp", "--cp 2 --ring --dp 2 --shard", "FSDP 2 × CP 2 (shards span CP)", shard=4),
+    split("ep", "--dp 4 --ep 2", "DP 4 with EP 2", replicate=4),
+    split("dp-tp-pp", "--dp 2 --tp 2 --pp 2 --tied", "DP 2 × TP 2 × PP 2", replicate=2, tensor=2, pipeline=2),
+]
+
+CASES = [*MAIN, *ONE_RANK, *DATA_PARALLEL, *MODEL_PARALLEL]

@@ -1,0 +1,167 @@
+"""Compares a report with what the job said of itself. Each function yields one Row for each figure."""
+
+from dataclasses import dataclass
+from statistics import mean
+
+# Dense bf16 TFLOP/s from NVIDIA's datasheets, kept apart from fastmon's own table.
+PEAKS = {
+    "NVIDIA A100-SXM4-40GB": 312,
+    "NVIDIA A100-SXM4-80GB": 312,
+    "NVIDIA A100 80GB PCIe": 312,
+    "NVIDIA H100 80GB HBM3": 989.4,
+    "NVIDIA H200": 989.5,
+    "NVIDIA B200": 2250,
+}
+
+
+@dataclass
+class Row:
+    figure: str
+    reported: object
+    expected: object
+    tolerance: float = 0
+
+    @property
+    def holds(self):
+        if not self.tolerance or self.reported is None:
+            return self.reported == self.expected
+        return abs(self.reported - self.expected) <= self.tolerance * abs(self.expected)
+
+
+def each_rank(report, facts):
+    for rank, own in zip(report["ranks"], facts, strict=True):
+        yield f"rank {own['rank']}", rank, own
+
+
+def settled(rank):
+    return [index for index, step in enumerate(rank["steps"]) if not step["warmup"]]
+
+
+def basics(report, facts):
+    yield Row("world size", report["world_size"], len(facts))
+    for name, rank, own in each_rank(report, facts):
+        yield Row(f"{name} steps", len(rank["steps"]), len(own["step_ends_s"]))
+        yield Row(
+            f"{name} peak allocated", rank["memory"]["peak_allocated_bytes"], own["peak_allocated_bytes"]
+        )
+        if own["allocator"] == "native":
+            yield Row(
+                f"{name} peak reserved", rank["memory"]["peak_reserved_bytes"], own["peak_reserved_bytes"]
+            )
+
+
+def size(total=0.0, trainable=0.0, exact=True):
+    """`exact`: whether the report must call the total exact; None where it may say either."""
+
+    def compare(report, facts):
+        model, models = report["model"], facts[0]["models"]
+        yield Row("parameters", model["parameters"], sum(m["parameters"] for m in models), total)
+        yield Row("trainable", model["trainable"], sum(m["trainable"] for m in models), trainable)
+        if exact is not None or model["parameters"] != sum(m["parameters"] for m in models):
+            yield Row("marked exact", model["exact"], bool(exact))
+        yield Row("models", len(report["models"]), len(models))
+        by_size = (sorted(listed, key=lambda m: m["parameters"]) for listed in (report["models"], models))
+        for found, own in zip(*by_size, strict=False) if len(models) > 1 else ():
+            yield Row("one model's parameters", found["parameters"], own["parameters"], total)
+        for name, rank, own in each_rank(report, facts):
+            yield Row(f"{name} local", rank["parameters"]["local"], own["local"], total)
+            yield Row(
+                f"{name} local trainable",
+                rank["parameters"]["local_trainable"],
+                own["local_trainable"],
+                trainable,
+            )
+
+    return compare
+
+
+def layout(name, **degrees):
+    def compare(report, _facts):
+        yield Row("layout", report["parallelism"]["name"], name)
+        for axis in "replicate", "shard", "tensor", "pipeline":
+            yield Row(axis, report["parallelism"][axis], degrees.get(axis, 1))
+
+    return compare
+
+
+def tokens(report, facts):
+    fed = [sum(own["tokens"][index] for own in facts) for index in settled(report["ranks"][0])]
+    yield Row("tokens per step", report["summary"]["tokens_per_step"], round(mean(fed)) if fed else None)
+
+
+def performance(report, facts):
+    rates = []
+    for name, rank, own in each_rank(report, facts):
+        flops, ends = own["flops"], own["step_ends_s"]
+        for kind in "gemm", "attention":
+            yield Row(
+                f"{name} {kind} FLOPs", sorted({step["flops"][kind] for step in rank["steps"]}), [flops[kind]]
+            )
+        yield Row(f"{name} first step is warm-up", rank["steps"][0]["warmup"], True)
+        seconds = mean(ends[index] - ends[index - 1] for index in settled(rank))
+        yield Row(f"{name} step time", rank["summary"]["step_time_s"], seconds, 0.05)
+        if peak := PEAKS.get(own["device"]):
+            possible = peak * 1e12 * rank["summary"]["step_time_s"]
+            rates.append((flops["gemm"] + flops["model_attention"]) / possible)
+            yield Row(f"{name} MFU", rank["summary"]["mfu"], rates[-1], 0.001)
+            yield Row(
+                f"{name} HFU", rank["summary"]["hfu"], (flops["gemm"] + flops["attention"]) / possible, 0.001
+            )
+    yield Row("step time", report["summary"]["step_time_s"], seconds, 0.05)
+    if rates:
+        yield Row("MFU", report["summary"]["mfu"], mean(rates), 0.01)
+
+
+def memory_split(phase):
+    """For a job whose peak falls where every gradient is live."""
+
+    def compare(report, facts):
+        for name, rank, own in each_rank(report, facts):
+            peak = rank["memory"]["at_peak"]
+            parts = peak["bytes"] or {}
+            yield Row(f"{name} peak's phase", peak["phase"], phase)
+            yield Row(f"{name} parts add up", sum(parts.values()), own["peak_allocated_bytes"])
+            yield Row(f"{name} parameter bytes", parts.get("parameters"), own["parameter_bytes"], 0.01)
+            yield Row(f"{name} gradient bytes", parts.get("gradients"), own["gradient_bytes"], 0.01)
+            yield Row(
+                f"{name} optimizer bytes", parts.get("optimizer_state"), own["optimizer_state_bytes"], 0.01
+            )
+            yield Row(f"{name} leak", rank["memory"]["leak"], None)
+
+    return compare
+
+
+def retries(report, facts):
+    for name, rank, own in each_rank(report, facts):
+        counted = [
+            after - before for before, after in zip([0, *own["retries"]], own["retries"], strict=False)
+        ]
+        yield Row(f"{name} has retries", sum(counted) > 2, True)
+        yield Row(
+            f"{name} retries in each step", [step["allocator_retries"] for step in rank["steps"]], counted
+        )
+    yield Row("a finding", any("retr" in finding["code"] for finding in report["findings"]), True)
+
+
+def leak(bytes_per_step):
+    def compare(report, facts):
+        for name, rank, own in each_rank(report, facts):
+            found = rank["memory"]["leak"] or {}
+            steps_left = (own["capacity_bytes"] - own["peak_allocated_bytes"]) / bytes_per_step
+            yield Row(f"{name} leak", found.get("bytes_per_step"), bytes_per_step, 0.01)
+            yield Row(
+                f"{name} full at step", found.get("full_at_step"), len(own["step_ends_s"]) + steps_left, 0.02
+            )
+
+    return compare
+
+
+def structure(blocks, block_parameters, *roles):
+    def compare(report, _facts):
+        groups = report["models"][0]["structure"]
+        repeated = [(group["repeat"], group["parameters"]) for group in groups if group["repeat"] > 1]
+        found = {weight["role"] for group in groups for weight in group["weights"]}
+        yield Row("repeated blocks", repeated, [(blocks, blocks * block_parameters)])
+        yield Row("ends", sorted(found - {"matrix", "other"}), sorted(roles))
+
+    return compare
