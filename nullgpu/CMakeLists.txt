@@ -64,7 +64,9 @@ nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp 
 nullgpu_library(cublasLt 13 VERSIONED SOURCES cublas/lt_descriptors.cpp cublas/lt_log.cpp cublas/lt_matmul.cpp)
 nullgpu_library(cublas 13 VERSIONED SOURCES cublas/blas.cpp LIBRARIES nullgpu_cublasLt)
 nullgpu_library(cudnn 9 VERSIONED SOURCES cudnn/handles.cpp)
-nullgpu_library(nccl 2 SOURCES nccl/communicators.cpp nccl/operations.cpp nccl/proxy.cpp nccl/reduce.cpp)
+nullgpu_library(nccl 2 SOURCES
+  nccl/communicators.cpp nccl/fabric.cpp nccl/groups.cpp nccl/operations.cpp nccl/profiler.cpp nccl/proxy.cpp
+  nccl/reduce.cpp)
 nullgpu_library(nvidia-ml 1 SOURCES nvml/nvml.cpp)
 
 # The names that scripts/nullgpu accepts.

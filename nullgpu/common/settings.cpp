@@ -23,6 +23,7 @@ constexpr auto kQuirks = std::to_array<std::pair<std::string_view, uint64_t Quir
     {"null_symbol_every", &Quirks::null_symbol_every},
     {"garbage_symbol_every", &Quirks::garbage_symbol_every},
     {"cudnn_version", &Quirks::cudnn_version},
+    {"nccl_plugin_version", &Quirks::nccl_plugin_version},
 });
 
 template <class Number>
@@ -46,7 +47,7 @@ bool parse_quirks(std::string_view text, Quirks& quirks) {
     if (quirk == kQuirks.end() || !parse(value, quirks.*quirk->second)) return false;
   }
   return quirks.kernel_record_bytes >= 200 && quirks.kernel_record_bytes <= 256 &&
-         quirks.kernel_record_bytes % 8 == 0;
+         quirks.kernel_record_bytes % 8 == 0 && quirks.nccl_plugin_version <= 5;
 }
 
 }  // namespace

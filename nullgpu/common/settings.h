@@ -24,6 +24,7 @@ struct Quirks {
   uint64_t null_symbol_every = 0;
   uint64_t garbage_symbol_every = 0;
   uint64_t cudnn_version = 0;
+  uint64_t nccl_plugin_version = 5;
 };
 
 struct Settings {

@@ -1,0 +1,49 @@
+// A communicator's thread, which plays its kernels: when a stream reaches one, the thread meets the peers and then
+// tells the driver when the kernel ends. So a collective stalls its stream, and never its caller.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+
+#include "nullgpu/common/private_api.h"
+#include "nullgpu/nccl/fabric.h"
+
+namespace nullgpu {
+
+class Proxy : public std::enable_shared_from_this<Proxy> {
+ public:
+  Proxy(SegmentId id, int rank, int size) : fabric(id, rank, size) {}
+
+  // Told the start and end of each execution of a kernel, on the proxy's thread.
+  using Observer = std::function<void(int64_t start_ns, int64_t end_ns)>;
+
+  // The operations are all collectives, or all sends and receives.
+  std::shared_ptr<Rendezvous> make_kernel(std::vector<Operation> operations, Observer observer);
+
+  // Lets the thread end whenever it is idle.
+  void retire();
+
+  Fabric fabric;
+
+ private:
+  class Kernel;
+
+  struct Execution {
+    std::shared_ptr<const Kernel> kernel;
+    CUstream stream;
+    int64_t start_ns;
+  };
+
+  void enqueue(Execution execution);
+  void serve();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Execution> executions_;
+  bool serving_ = false;
+  bool retired_ = false;
+};
+
+}  // namespace nullgpu
