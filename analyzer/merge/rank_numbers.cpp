@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "analyzer/merge/figures/units.h"
+#include "fastmon/rank_identity.h"
 
 namespace fastmon {
 namespace {
@@ -16,20 +17,25 @@ namespace {
 // Far above any real job, and far below where sums of ranks overflow.
 constexpr int kMostRanks = 1 << 24;
 
+std::optional<int> plausible(std::optional<int64_t> number) {
+  if (!number || *number < 0 || *number > kMostRanks) return std::nullopt;
+  return static_cast<int>(*number);
+}
+
 struct Numbering {
   std::vector<std::optional<int>> ranks;  // One for each result.
   int world_size = 0;
+
+  void add(std::optional<int64_t> rank, std::optional<int64_t> stated_world_size) {
+    ranks.push_back(plausible(rank));
+    world_size = std::max(world_size, plausible(stated_world_size).value_or(0));
+  }
 
   size_t distinct() const {
     std::set<std::optional<int>> seen(ranks.begin(), ranks.end());
     return seen.size() - seen.count(std::nullopt);
   }
 };
-
-std::optional<int> plausible(std::optional<int64_t> number) {
-  if (!number || *number < 0 || *number > kMostRanks) return std::nullopt;
-  return static_cast<int>(*number);
-}
 
 auto process_key(const RankResult& result) {
   const ProcessInfo& process = result.process;
@@ -63,22 +69,35 @@ void drop_bystanders(std::vector<RankResult>& results, Report& report) {
   results = std::move(kept);
 }
 
-// A process that drives several GPUs gets a block of numbers. `results` is sorted by process and device.
-Numbering from_launcher(const std::vector<RankResult>& results) {
-  std::vector<int64_t> position(results.size());
-  int64_t per_process = 1;
-  for (size_t i = 1; i < results.size(); ++i) {
-    if (process_key(results[i]) == process_key(results[i - 1])) position[i] = position[i - 1] + 1;
-    per_process = std::max(per_process, position[i] + 1);
+// Calls visit(result, its position among its process's, their number). `results` is sorted by process.
+template <typename Visit>
+void for_each_device(const std::vector<RankResult>& results, Visit visit) {
+  for (auto first = results.begin(); first != results.end();) {
+    const auto last = std::find_if(first, results.end(), [&](const RankResult& result) { return process_key(result) != process_key(*first); });
+    for (auto result = first; result != last; ++result) visit(*result, static_cast<int>(result - first), static_cast<int>(last - first));
+    first = last;
   }
+}
+
+// As each rank numbered itself in its live lines.
+Numbering from_own_identity(const std::vector<RankResult>& results) {
   Numbering numbering;
-  for (size_t i = 0; i < results.size(); ++i) {
-    const ProcessInfo& process = results[i].process;
-    numbering.ranks.push_back(process.rank ? plausible(*process.rank * per_process + position[i])
-                                           : std::nullopt);
-    numbering.world_size =
-        std::max(numbering.world_size, plausible(process.world_size.value_or(0) * per_process).value_or(0));
-  }
+  for_each_device(results, [&](const RankResult& result, int ordinal, int devices) {
+    const RankIdentity identity = identify_rank(result.process, result.communicators, ordinal, devices);
+    numbering.add(identity.rank, identity.world_size);
+  });
+  return numbering;
+}
+
+// Each of the launcher's processes gets a block of numbers for its GPUs.
+Numbering from_blocks(const std::vector<RankResult>& results) {
+  int64_t block = 1;
+  for_each_device(results, [&](const RankResult&, int, int devices) { block = std::max<int64_t>(block, devices); });
+  Numbering numbering;
+  for_each_device(results, [&](const RankResult& result, int ordinal, int) {
+    const ProcessInfo& process = result.process;
+    numbering.add(process.rank ? *process.rank * block + ordinal : -1, process.world_size.value_or(0) * block);
+  });
   return numbering;
 }
 
@@ -104,16 +123,9 @@ Numbering from_largest_communicator(const std::vector<RankResult>& results) {
   return numbering;
 }
 
-// Children of one task inherit its variables, so the launcher is believed only until NCCL knows better.
+// A rank cannot see that another claims its number. The first way that tells the most ranks apart wins.
 Numbering best_numbering(const std::vector<RankResult>& results) {
-  Numbering launcher = from_launcher(results);
-  Numbering nccl = from_largest_communicator(results);
-  const bool larger_world = launcher.world_size > 0 && nccl.world_size > launcher.world_size;
-  if (nccl.distinct() > launcher.distinct() || (nccl.distinct() == launcher.distinct() && larger_world)) {
-    return nccl;
-  }
-  if (launcher.world_size == 0) launcher.world_size = nccl.world_size;
-  return launcher;
+  return std::ranges::max({from_own_identity(results), from_largest_communicator(results), from_blocks(results)}, {}, &Numbering::distinct);
 }
 
 void number_the_rest(Numbering& numbering, const std::vector<RankResult>& results, Report& report) {
