@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <map>
 #include <tuple>
 
@@ -120,13 +119,6 @@ void tabulate_collectives(const std::vector<Meeting>& meetings, Report& report) 
   }
   report.collectives = rows_of(sizes);
   report.collective_families = rows_of(families);
-}
-
-std::string_view name_of(CollectiveKind kind) {
-  constexpr std::array kNames = {"unknown",   "all_reduce", "all_gather", "reduce_scatter",
-                                 "broadcast", "reduce",     "all_to_all", "gather",
-                                 "scatter",   "send",       "receive"};
-  return kNames[static_cast<size_t>(kind)];
 }
 
 }  // namespace fastmon

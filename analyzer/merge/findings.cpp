@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "analyzer/merge/figures/units.h"
 
@@ -190,7 +191,50 @@ MaybeFinding slow_matrices(const Facts& facts) {
                  "Use a larger batch, and sizes that are multiples of 64.", cost_s};
 }
 
-constexpr std::array kRules = {input_pipeline, launch_bound, host_stalls,   straggler, exposed_communication,
+// The ranks for which `harm` gives a value, and the one for which it is highest.
+template <typename Harm>
+std::pair<std::vector<int>, const RankReport*> afflicted(const Report& report, Harm harm) {
+  std::vector<int> ranks;
+  const RankReport* worst = nullptr;
+  for (const RankReport& rank : report.ranks) {
+    if (!harm(rank)) continue;
+    ranks.push_back(rank.rank);
+    if (worst == nullptr || harm(rank) > harm(*worst)) worst = &rank;
+  }
+  return {ranks, worst};
+}
+
+MaybeFinding leak(const Facts& facts) {
+  const auto [ranks, worst] = afflicted(facts.report, [](const RankReport& rank) -> std::optional<int64_t> {
+    const std::optional<Leak>& leak = rank.result.tensors.memory.leak;
+    if (!leak) return std::nullopt;
+    return -leak->full_at_step.value_or(std::numeric_limits<int64_t>::max());
+  });
+  if (worst == nullptr) return {};
+  const Leak leak = worst->result.tensors.memory.leak.value_or(Leak{});
+  return Finding{"memory_leak", "Memory leak",
+                 fmt::format("Live memory on rank {} grows by {} a step{}.", worst->rank, format_bytes(leak.bytes_per_step),
+                             leak.full_at_step ? ", and will fill the card at step " + format_grouped(*leak.full_at_step + 1) : ""),
+                 "Look for tensors kept across steps, such as a loss summed without detach().", std::nullopt, ranks};
+}
+
+// One retry while the cache settles is normal.
+std::optional<int64_t> steps_with_retries(const RankReport& rank) {
+  const int64_t steps = std::ranges::count_if(
+      rank.averaged, [&](size_t step) { return tensors_of_step(rank.result, step).allocator_retries > 0; });
+  return steps >= 2 ? std::optional(steps) : std::nullopt;
+}
+
+MaybeFinding allocator_retries(const Facts& facts) {
+  const auto [ranks, worst] = afflicted(facts.report, steps_with_retries);
+  if (worst == nullptr) return {};
+  return Finding{"allocator_retries", "Allocator retries",
+                 fmt::format("In {} of {} steps rank {} ran out of memory, emptied its cache and tried again, which stalls the GPU.",
+                             steps_with_retries(*worst).value_or(0), worst->averaged.size(), worst->rank),
+                 "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch.", std::nullopt, ranks};
+}
+
+constexpr std::array kRules = {leak, allocator_retries, input_pipeline, launch_bound, host_stalls,   straggler, exposed_communication,
                                fp32_matrices,  copies,       recomputation, optimizer, non_matrix_kernels,
                                slow_matrices};
 
@@ -203,7 +247,7 @@ std::vector<Finding> findings_of(const Report& report) {
   for (const auto rule : kRules) {
     if (MaybeFinding finding = rule(facts)) findings.push_back(std::move(*finding));
   }
-  // What has no cost in time will end the job, which is worse than any that has.
+  // What has no cost in time threatens to end the job, which is worse.
   std::ranges::stable_sort(findings, std::greater{},
                            [](const Finding& finding) { return std::pair(!finding.cost_s, finding.cost_s); });
   if (findings.size() > kMostFindings) findings.resize(kMostFindings);

@@ -1,8 +1,7 @@
 #include "analyzer/merge/merge_run.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <unordered_map>
 
@@ -46,11 +45,21 @@ void add_notices(Report& report, std::vector<Notice> notices) {
     report.warnings.push_back({std::move(notice.code), std::move(notice.message)});
 }
 
-JobModel model_of(const Report& report) {
+void add_model(Report& report) {
   std::vector<RankShare> shares;
   shares.reserve(report.ranks.size());
   for (const RankReport& rank : report.ranks) shares.push_back({rank.rank, &rank.result.tensors.model});
-  return merge_model(shares, report.world_size);
+  report.model = merge_model(shares, report.world_size);
+  add_notices(report, report.model.notices);
+
+  const Figure<int64_t>& whole = report.model.size.parameters;
+  for (size_t i = 0; i < report.ranks.size(); ++i) {
+    RankReport& rank = report.ranks[i];
+    if (i >= report.model.places.size()) break;
+    rank.place = report.model.places[i];
+    const int64_t local = rank.result.tensors.model.local.value.value_or(0);
+    if (whole.value && local > 0) rank.sharding_ratio = static_cast<double>(*whole.value) / static_cast<double>(local);
+  }
 }
 
 MemorySummary memory_of(const std::vector<RankReport>& ranks) {
@@ -70,13 +79,34 @@ MemorySummary memory_of(const std::vector<RankReport>& ranks) {
   return memory;
 }
 
-Figure<double> tokens_per_second(const Figure<int64_t>& tokens, const Figure<double>& step_time_s) {
-  if (!tokens.value) return {.reason = tokens.reason};
-  if (step_time_s.value.value_or(0) <= 0) return {.reason = step_time_s.reason};
-  Figure<double> rate{static_cast<double>(*tokens.value) / step_time_s.value.value_or(1), tokens.certainty,
-                      tokens.reason};
-  qualify(rate, step_time_s.certainty, step_time_s.reason);
-  return rate;
+// -1 if that of any averaged step is not known.
+double mean_tokens(const RankReport& rank) {
+  double sum = 0;
+  for (const size_t step : rank.averaged) {
+    const int64_t tokens = tensors_of_step(rank.result, step).tokens;
+    if (tokens < 0) return -1;
+    sum += static_cast<double>(tokens);
+  }
+  return rank.averaged.empty() ? -1 : sum / static_cast<double>(rank.averaged.size());
+}
+
+// Batches may vary in length, so tokens are averaged over the same steps as time.
+void add_tokens(Report& report) {
+  Figure<int64_t>& tokens = report.model.tokens_per_step;
+  std::vector<double> fed;
+  fed.reserve(report.ranks.size());
+  for (const RankReport& rank : report.ranks) fed.push_back(mean_tokens(rank));
+  const std::optional<double> mean = job_tokens(report.model, fed, report.world_size);
+  if (tokens.value && mean) tokens.value = std::llround(*mean);
+
+  const Figure<double>& step_time_s = report.performance.step_time_s;
+  const double time_s = step_time_s.value.value_or(0);
+  if (!tokens.value || time_s <= 0) {
+    report.tokens_per_s.reason = tokens.value ? step_time_s.reason : tokens.reason;
+    return;
+  }
+  report.tokens_per_s = {static_cast<double>(*tokens.value) / time_s, tokens.certainty, tokens.reason};
+  qualify(report.tokens_per_s, step_time_s.certainty, step_time_s.reason);
 }
 
 std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks) {
@@ -118,10 +148,9 @@ Report merge_run(LoadedRun run, const ReportOptions& options) {
   measure_performance(report);
   add_rank_notices(report);
 
-  report.model = model_of(report);
-  add_notices(report, report.model.notices);
+  add_model(report);
+  add_tokens(report);
   report.memory = memory_of(report.ranks);
-  report.tokens_per_s = tokens_per_second(report.model.tokens_per_step, report.performance.step_time_s);
   report.kernels = kernels_of(report.ranks);
 
   const std::vector<Meeting> meetings = match_collectives(report.ranks);

@@ -61,6 +61,8 @@ struct RankReport {
   std::vector<size_t> averaged;  // Indices into result.steps.
   Work work;                     // Summed over those.
   Performance performance;
+  std::optional<Place> place;
+  std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;  // In collectives, hidden under compute or not.
 };
 
@@ -142,5 +144,12 @@ struct Report {
 
 std::string_view name_of(CollectiveKind kind);
 std::string_view name_of(StragglerCause cause);
+std::string_view name_of(WeightRole role);
+
+// Of one repeat.
+int64_t elements_of(const WeightGroup& group);
+
+// All unknown where the rank's tensors were not followed that far.
+StepTensors tensors_of_step(const RankResult& result, size_t step);
 
 }  // namespace fastmon

@@ -4,7 +4,6 @@
 #include "analyzer/merge/stragglers.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "analyzer/merge/performance.h"
@@ -164,11 +163,6 @@ std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>
   if (!compared) return std::nullopt;
   std::ranges::stable_sort(stragglers, std::greater{}, &Straggler::cost_s);
   return stragglers;
-}
-
-std::string_view name_of(StragglerCause cause) {
-  constexpr std::array kNames = {"slow_kernels", "more_work", "input", "slow_host"};
-  return kNames[static_cast<size_t>(cause)];
 }
 
 }  // namespace fastmon

@@ -65,7 +65,8 @@ std::string_view mark_of(Certainty certainty);
 // "41.3%", "≥41.3%", "35.0-48.2%" or "unknown".
 std::string format_utilization(const Utilization& utilization);
 
-// Adds a doubt to a figure that has a value. A bound stays a bound.
+// Adds a doubt to a figure that has a value. Unlike Figure::weaken it leaves a bound a bound: an MFU that
+// misses half the FLOPs does not become "about right" because its peak is uncertain too.
 template <typename Number>
 void qualify(Figure<Number>& figure, Certainty certainty, std::string_view reason) {
   if (!figure.value || certainty == Certainty::kExact) return;

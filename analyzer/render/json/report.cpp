@@ -67,7 +67,50 @@ Json model_json(const JobModel& model) {
   return size_json(model.size)
       .set("bytes", or_null(model.bytes))
       .set("exact", model.size.parameters.exact())
-      .set("method", model.method)
+      .set("method", model.method).set("sum_over_ranks", or_null(model.sum_over_ranks)).set("tied_across_stages", or_null(model.tied_across_stages))
+      .done();
+}
+
+Json type_json(DataType type) { return type == DataType::kUnknown ? Json() : Json(name_of(type)); }
+
+Json weight_json(const WeightShape& weight) {
+  return {{"role", name_of(weight.role)},
+          {"shape", weight.columns == 1 ? Json::array({weight.rows}) : Json::array({weight.rows, weight.columns})},
+          {"parts", weight.parts}, {"type", type_json(weight.type)}, {"trainable", weight.trainable}};
+}
+
+Json one_model_json(const ModelSize& model) {
+  const auto group_json = [](const WeightGroup& group) -> Json {
+    return {{"repeat", group.repeat}, {"parameters", elements_of(group)}, {"weights", array_of(group.weights, weight_json)}};
+  };
+  return size_json(model).set("structure", array_of(model.structure, group_json)).done();
+}
+
+Json place_json(const std::optional<Place>& place) {
+  if (!place) return nullptr;
+  return {{"data", place->data}, {"context", place->context}, {"expert", place->expert}, {"tensor", place->tensor},
+          {"stage", place->stage}, {"name", text_or_null(place->name)}};
+}
+
+Json peak_json(const std::optional<MemoryPeak>& peak) {
+  if (!peak) return nullptr;
+  Json split;
+  for (size_t i = 0; peak->split && i < kMemoryCategories.size(); ++i) split[std::string(kMemoryCategories[i])] = (*peak->split)[i];
+  return {{"phase", text_or_null(peak->phase)}, {"step", or_null(peak->step)}, {"bytes", split},
+          {"unused_cache_bytes", or_null(peak->unused_cache_bytes)}};
+}
+
+Json memory_json(const RankResult& result) {
+  const RankMemory& memory = result.tensors.memory;
+  Figures object;
+  return add_peaks(object, memory)
+      .set("capacity_bytes", result.device.memory_bytes > 0 ? Json(result.device.memory_bytes) : Json())
+      .figure("outside_allocator_bytes", memory.outside_allocator_bytes)
+      .figure("headroom_bytes", memory.headroom_bytes)
+      .set("at_peak", peak_json(memory.peak))
+      .set("activation_bytes_per_block", or_null(memory.activation_bytes_per_block))
+      .set("allocator_retries", or_null(memory.allocator_retries))
+      .set("leak", memory.leak ? Json{{"bytes_per_step", memory.leak->bytes_per_step}, {"full_at_step", or_null(memory.leak->full_at_step)}} : Json())
       .done();
 }
 
@@ -76,7 +119,7 @@ Json parallelism_json(const Parallelism& layout) {
           {"shard", or_null(layout.shard)},
           {"tensor", or_null(layout.tensor)},
           {"pipeline", or_null(layout.pipeline)},
-          {"name", text_or_null(layout.name)}};
+          {"context", or_null(layout.context)}, {"expert", or_null(layout.expert)}, {"name", text_or_null(layout.name)}};
 }
 
 Json flops_json(const StepFlops& flops, bool full_attention) {
@@ -100,7 +143,7 @@ Json flops_json(const StepFlops& flops, bool full_attention) {
           {"certainty", certainty}};
 }
 
-Json step_json(const Step& step, const ReportOptions& options) {
+Json span_json(const Step& step, const ReportOptions& options) {
   const Timeline& timeline = step.timeline;
   return {{"start_ns", step.start_ns},
           {"end_ns", step.end_ns},
@@ -115,13 +158,21 @@ Json step_json(const Step& step, const ReportOptions& options) {
                                       : Json()}};
 }
 
+Json step_json(const RankResult& result, size_t index, const ReportOptions& options) {
+  const auto known = [](int64_t number) { return number >= 0 ? Json(number) : Json(); };
+  const StepTensors tensors = tensors_of_step(result, index);
+  Json step = span_json(result.steps[index], options);
+  step["tokens"] = known(tensors.tokens);
+  step["peak_allocated_bytes"] = known(tensors.peak_allocated_bytes);
+  step["peak_reserved_bytes"] = known(tensors.peak_reserved_bytes);
+  step["allocator_retries"] = known(result.tensors.memory.allocator_retries ? tensors.allocator_retries : -1);
+  return step;
+}
+
 Json rank_json(const RankReport& rank, const ReportOptions& options) {
   const RankResult& result = rank.result;
   const TensorResult& tensors = result.tensors;
-  Figures memory;
-  add_peaks(memory, tensors.memory)
-      .set("capacity_bytes", result.device.memory_bytes > 0 ? Json(result.device.memory_bytes) : Json());
-  Json whole = step_json(result.whole, options);
+  Json whole = span_json(result.whole, options);
   whole.erase("warmup");
   whole.erase("partial");
   return {
@@ -133,11 +184,12 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
       {"pid", result.process.pid > 0 ? Json(result.process.pid) : Json()},
       {"path", result.process.path},
       {"base_ns", result.process.base_ns},
-      {"parameters", Figures()
+      {"place", place_json(rank.place)},
+{"parameters", Figures()
                          .figure("local", tensors.model.local)
-                         .figure("local_trainable", tensors.model.local_trainable)
+                         .figure("local_trainable", tensors.model.local_trainable).set("sharding_ratio", or_null(rank.sharding_ratio))
                          .done()},
-      {"memory", memory.done()},
+      {"memory", memory_json(result)},
       {"summary", performance_json(rank.performance).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
       {"step_method", result.step_method},
       {"pauses", array_of(result.pauses,
@@ -151,7 +203,7 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
 Json collective_json(const CollectiveRow& row) {
   return Figures()
       .set("kind", name_of(row.kind))
-      .set("type", row.type == DataType::kUnknown ? Json() : Json(name_of(row.type)))
+      .set("type", type_json(row.type))
       .set("group_size", row.group_size > 0 ? Json(row.group_size) : Json())
       .set("bytes", row.bytes ? Json(std::llround(*row.bytes)) : Json())
       .set("calls", row.calls)
@@ -197,7 +249,7 @@ Json job_json(const Report& report) {
       {"world_size", report.world_size},
       {"warnings", array_of(report.warnings, warning_json)},
       {"model", model_json(report.model)},
-      {"models", array_of(report.model.models, [](const ModelSize& size) { return size_json(size).done(); })},
+      {"models", array_of(report.model.models, one_model_json)},
       {"parallelism", parallelism_json(report.model.parallelism)},
       {"summary", summary_json(report)},
       {"waterfall", array_of(report.waterfall,
@@ -233,9 +285,8 @@ void write_json(const Report& report, std::FILE* out) {
   for (const RankReport& rank : report.ranks) {
     fmt::print(out, "{}\n{},\n      \"steps\": [", &rank == report.ranks.data() ? "" : ",",
                left_open(rank_json(rank, report.options), "    "));
-    for (const Step& step : rank.result.steps) {
-      fmt::print(out, "{}\n        {}", &step == rank.result.steps.data() ? "" : ",",
-                 dump(step_json(step, report.options), -1));
+    for (size_t i = 0; i < rank.result.steps.size(); ++i) {
+      fmt::print(out, "{}\n        {}", i == 0 ? "" : ",", dump(step_json(rank.result, i, report.options), -1));
     }
     fmt::print(out, "\n      ]\n    }}");
   }

@@ -44,19 +44,13 @@ void show_unknown(std::string_view label, const std::string& reason, Screen& scr
 }
 
 void show_model(const JobModel& model, Screen& screen) {
-  const auto& [parameters, trainable] = model.size;
+  const Figure<int64_t>& parameters = model.size.parameters;
+ const Figure<int64_t>& trainable = model.size.trainable;
   if (!parameters.value && !trainable.value) return show_unknown("Model size:", parameters.reason, screen);
-  const std::string size =
-      parameters.value ? in_words(parameters.certainty) + format_parameters(*parameters.value) : "unknown";
-  std::string trained;
-  if (trainable.exact() && parameters.exact() && trainable.value == parameters.value) {
-    trained = "all trainable";
-  } else if (trainable.value) {
-    trained = fmt::format("{}{} trainable", in_words(trainable.certainty), *trainable.value);
-  }
-  screen.paragraph("Model size: " + size, Style::kBold,
-                   joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trained}).substr(1));
+  screen.paragraph("Model size: " + size_text(model.size), Style::kBold,
+                   joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trainable_text(model.size)}).substr(1));
   screen.note(Reasons().of(parameters).of(trainable).text());
+  show_models(model, screen);
 }
 
 void show_memory(const Report& report, Screen& screen) {
@@ -140,6 +134,19 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
     if (!part.empty()) text.append(text.empty() ? "" : separator).append(part);
   }
   return text;
+}
+
+std::string size_text(const ModelSize& model) {
+  const Figure<int64_t>& size = model.parameters;
+  return size.value ? in_words(size.certainty) + format_parameters(*size.value) : "unknown";
+}
+
+std::string trainable_text(const ModelSize& model) {
+  const Figure<int64_t>& trainable = model.trainable;
+  if (!trainable.value) return "";
+  if (trainable.exact() && model.parameters.exact() && trainable.value == model.parameters.value) return "all trainable";
+  if (trainable.value == 0 && trainable.certainty != Certainty::kLowerBound) return "none trainable";
+  return unbroken(fmt::format("{}{} trainable", in_words(trainable.certainty), *trainable.value));
 }
 
 std::string format_calls(double calls) {

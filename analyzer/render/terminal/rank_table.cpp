@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "analyzer/render/terminal/sections.h"
 
@@ -12,8 +13,6 @@ namespace fastmon {
 namespace {
 
 using Group = std::vector<const RankReport*>;
-
-constexpr size_t kMostRows = 4;
 
 const Figure<int64_t>& peak_of(const RankReport& rank) {
   const RankMemory& memory = rank.result.tensors.memory;
@@ -36,7 +35,8 @@ bool alike(const RankReport& a, const RankReport& b) {
   const auto same_share = [&](double TimeSplit::*part) {
     return std::abs(share_of(a, part) - share_of(b, part)) <= kTolerance;
   };
-  return a.result.device.name == b.result.device.name &&
+  const auto stage = [](const RankReport& rank) { return rank.place ? rank.place->stage : 0; };
+ return a.result.device.name == b.result.device.name && stage(a) == stage(b) &&
          close(a.result.tensors.model.local, b.result.tensors.model.local, 0.01) &&
          close(peak_of(a), peak_of(b), kTolerance) &&
          close(a.performance.step_time_s, b.performance.step_time_s, kTolerance) &&
@@ -60,13 +60,13 @@ std::vector<Group> groups_of(const std::vector<RankReport>& ranks, const std::se
 }
 
 // The largest group stands for the job. After it, stragglers and then the rarest say the most.
-void keep_most_telling(std::vector<Group>& groups, const std::set<int>& stragglers) {
-  if (groups.size() <= kMostRows) return;
+void keep_most_telling(std::vector<Group>& groups, const std::set<int>& stragglers, size_t most_rows) {
+ if (groups.size() <= most_rows) return;
   std::swap(groups.front(), *std::ranges::max_element(groups, {}, &Group::size));
   std::ranges::stable_sort(groups.begin() + 1, groups.end(), {}, [&](const Group& group) {
     return std::pair(!stragglers.contains(group[0]->rank), group.size());
   });
-  groups.resize(kMostRows);
+  groups.resize(most_rows);
   std::ranges::sort(groups, {}, [](const Group& group) { return group[0]->rank; });
 }
 
@@ -77,6 +77,26 @@ std::string numbers_of(const Group& group) {
   std::string text = format_ranges(numbers);
   std::erase(text, ' ');
   return text.size() <= kWidest ? text : fmt::format("{} ranks", numbers.size());
+}
+
+// The coordinates that all of the group share: "dp1 tp0" from "dp 1 tp 0".
+std::string place_of(const Group& group) {
+  const auto name = [](const RankReport* rank) { return rank->place ? rank->place->name + " " : ""; };
+  std::vector<std::string> shared;
+  std::istringstream words(name(group[0]));
+  for (std::string axis, index; words >> axis >> index;) {
+    const std::string coordinate = fmt::format("{} {} ", axis, index);
+    if (std::ranges::all_of(group, [&](const RankReport* rank) { return name(rank).find(coordinate) != std::string::npos; })) {
+      shared.push_back(axis + index);
+    }
+  }
+  return joined(shared, " ");
+}
+
+// "618M 1/2"
+std::string holding_of(const RankReport& rank) {
+  return joined({marked(rank.result.tensors.model.local, format_count),
+                 rank.sharding_ratio ? fmt::format("1/{:g}", std::round(*rank.sharding_ratio * 10) / 10) : ""}, " ");
 }
 
 // A group shows its median rank by compute time, and its highest peak of memory.
@@ -92,10 +112,9 @@ Row row_of(Group group, bool straggler) {
   const auto share = [&](double TimeSplit::*part) {
     return performance.time ? fmt::format("{:.0f}%", 100 * share_of(rank, part)) : "";
   };
-  return {{numbers + (straggler ? " !" : ""), marked(rank.result.tensors.model.local, format_count),
-           marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
+  return {{numbers + (straggler ? " !" : ""), place_of(group), holding_of(rank), marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
            mfu.value || mfu.range ? format_utilization(mfu) : "", share(&TimeSplit::compute_s),
-           share(&TimeSplit::exposed_communication_s), share(&TimeSplit::copy_s), share(&TimeSplit::idle_s)},
+           share(&TimeSplit::exposed_communication_s), share_of(rank, &TimeSplit::copy_s) >= 0.005 ? share(&TimeSplit::copy_s) : "", share(&TimeSplit::idle_s)},
           straggler ? Style::kWarning : Style::kPlain};
 }
 
@@ -115,7 +134,7 @@ std::string hardware_of(const Report& report) {
 
 }  // namespace
 
-void show_ranks(const Report& report, bool details, Screen& screen) {
+void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   screen.paragraph("GPUs:", Style::kBold, " " + hardware_of(report));
   // A single rank's row would repeat the lines above and the waterfall below.
   if (report.world_size == 1) return;
@@ -124,11 +143,11 @@ void show_ranks(const Report& report, bool details, Screen& screen) {
   for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))
     stragglers.insert(straggler.rank);
   std::vector<Group> groups;
-  if (details || report.ranks.size() <= kMostRows) {
+  if (report.ranks.size() <= most_rows) {
     for (const RankReport& rank : report.ranks) groups.push_back({&rank});
   } else {
     groups = groups_of(report.ranks, stragglers);
-    keep_most_telling(groups, stragglers);
+    keep_most_telling(groups, stragglers, most_rows);
   }
   std::vector<Row> rows;
   size_t hidden = report.ranks.size();
@@ -137,7 +156,7 @@ void show_ranks(const Report& report, bool details, Screen& screen) {
     hidden -= group.size();
   }
   screen.table({{"Rank", Column::kLeft},
-                {"Params"},
+                {"Place", Column::kElastic}, {"Params"},
                 {"Memory"},
                 {"Step"},
                 {"MFU"},

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
 
 #include "analyzer/render/terminal/sections.h"
 #include "analyzer/render/terminal/terminal.h"
@@ -9,9 +11,16 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kCollectiveRows = 3;
-constexpr size_t kKernelRows = 4;
+constexpr int kScreenLines = 40;
 constexpr size_t kDetailRows = 40;
+
+// The most rows that each table may take.
+struct Room {
+  size_t ranks, collectives, kernels;
+};
+
+constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
+constexpr auto kRooms = std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}});
 
 bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
 
@@ -41,12 +50,12 @@ void show_waterfall(const Report& report, bool details, Screen& screen) {
                rows);
 }
 
-void show_collectives(const Report& report, bool details, Screen& screen) {
+void show_collectives(const Report& report, bool details, size_t most_rows, Screen& screen) {
   const auto gigabytes = [](double rate) { return format_significant(rate / 1e9); };
   const std::vector<CollectiveRow>& all = details ? report.collectives : report.collective_families;
   std::vector<Row> rows;
   for (const CollectiveRow& row : all) {
-    if (rows.size() == (details ? kDetailRows : kCollectiveRows)) break;
+    if (rows.size() == most_rows) break;
     rows.push_back({{joined({std::string(name_of(row.kind)),
                              row.type == DataType::kUnknown ? "" : std::string(name_of(row.type)),
                              row.group_size > 0 && row.group_size != report.world_size
@@ -68,10 +77,10 @@ void show_collectives(const Report& report, bool details, Screen& screen) {
                rows);
 }
 
-void show_kernels(const Report& report, bool details, Screen& screen) {
+void show_kernels(const Report& report, bool details, size_t most_rows, Screen& screen) {
   std::vector<Row> rows;
   for (const KernelRow& row : report.kernels) {
-    if (rows.size() == (details ? kDetailRows : kKernelRows)) break;
+    if (rows.size() == most_rows) break;
     // They have their own table, and much of their time is waiting.
     if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
     const bool timed = row.time_s > 0;
@@ -126,22 +135,34 @@ void show_verdict(const Report& report, Screen& screen) {
   }
 }
 
-}  // namespace
-
-std::string render_terminal(const Report& report, const TerminalOptions& options) {
+std::string render(const Report& report, const TerminalOptions& options, const Room& room) {
   Screen screen(options.colour);
   show_warnings(report.warnings, options.details, screen);
   show_headline(report, screen);
-  show_ranks(report, options.details, screen);
+  show_ranks(report, room.ranks, screen);
+  show_memory_contents(report, screen);
+  if (options.details) show_model_details(report, screen);
   show_waterfall(report, options.details, screen);
-  show_collectives(report, options.details, screen);
-  show_kernels(report, options.details, screen);
+  show_collectives(report, options.details, room.collectives, screen);
+  show_kernels(report, options.details, room.kernels, screen);
   if (options.details) {
     show_uncounted_kernels(report, screen);
     show_method(report, screen);
   }
   show_verdict(report, screen);
   return screen.text();
+}
+
+}  // namespace
+
+std::string render_terminal(const Report& report, const TerminalOptions& options) {
+  if (options.details) return render(report, options, kDetailRoom);
+  std::string text;
+  for (const Room& room : kRooms) {
+    text = render(report, options, room);
+    if (std::ranges::count(text, '\n') <= kScreenLines) break;
+  }
+  return text;
 }
 
 }  // namespace fastmon

@@ -13,6 +13,15 @@ namespace {
 
 constexpr size_t kWidth = 80;
 constexpr size_t kGutter = 2;
+constexpr std::string_view kNoBreakSpace = "\u00a0";
+
+std::string replaced(std::string_view text, std::string_view old_part, std::string_view new_part) {
+ std::string result;
+ for (size_t found = 0; (found = text.find(old_part)) != text.npos; text.remove_prefix(found + old_part.size())) {
+ result.append(text.substr(0, found)).append(new_part);
+}
+ return result.append(text);
+}
 
 // C0, DEL and C1, then the separators and marks that reorder a line.
 bool is_control(uint32_t code) {
@@ -67,11 +76,13 @@ std::string printable(std::string_view text) {
   return clean;
 }
 
+std::string unbroken(std::string_view phrase) { return replaced(phrase, " ", kNoBreakSpace); }
+
 void Screen::append(std::string_view text, Style style) {
   constexpr std::array kCodes = {"", "\033[1m", "\033[2m", "\033[32m", "\033[33m", "\033[31m"};
   const bool styled = colour_ && style != Style::kPlain && !text.empty();
   if (styled) text_ += kCodes[static_cast<size_t>(style)];
-  text_ += text;
+  text_ += replaced(text, kNoBreakSpace, " ");
   if (styled) text_ += "\033[0m";
 }
 

@@ -11,6 +11,9 @@ namespace fastmon {
 // Valid UTF-8 without control characters.
 std::string printable(std::string_view text);
 
+// A phrase that a paragraph keeps on one line.
+std::string unbroken(std::string_view phrase);
+
 enum class Style : uint8_t { kPlain, kBold, kDim, kGood, kWarning, kBad };
 
 struct Column {

@@ -12,7 +12,13 @@ namespace fastmon {
 
 void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& screen);
 void show_headline(const Report& report, Screen& screen);
-void show_ranks(const Report& report, bool details, Screen& screen);
+void show_ranks(const Report& report, size_t most_rows, Screen& screen);
+void show_models(const JobModel& job, Screen& screen);
+void show_memory_contents(const Report& report, Screen& screen);
+void show_model_details(const Report& report, Screen& screen);
+
+std::string size_text(const ModelSize& model);       // "about 124M (124439808 params)"
+std::string trainable_text(const ModelSize& model);  // "all trainable"
 
 // With its mark if it is not exact; empty if it is not known.
 template <typename Number, typename Format>

@@ -1,0 +1,171 @@
+// The models' structure, and what fills the memory.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+namespace {
+
+constexpr std::array<const char*, kMemoryCategories.size()> kCategoryLabels = {
+    "parameters", "gradients", "optimizer state", "activations", "communication buffers", "temporaries", "other"};
+
+std::string in_words(std::string_view key) {
+  std::string words(key);
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
+std::string shape_of(const WeightShape& weight) {
+  return (weight.columns == 1 ? std::to_string(weight.rows) : fmt::format("{}×{}", weight.rows, weight.columns)) +
+         (weight.parts > 1 ? fmt::format(" on each of {}", weight.parts) : "");
+}
+
+// "embedding 50257×768, 12 blocks of 7.09M": the ends and whatever repeats.
+std::string outline_of(const std::vector<WeightGroup>& structure) {
+  constexpr size_t kMostParts = 4;
+  int64_t total = 0;
+  for (const WeightGroup& group : structure) total += group.repeat * elements_of(group);
+  std::vector<std::string> parts;
+  for (const WeightGroup& group : structure) {
+    if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
+      const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
+      parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "", format_count(elements_of(group)))));
+      continue;
+    }
+    for (const WeightShape& weight : group.weights) {
+      if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
+      parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ", in_words(name_of(weight.role)), shape_of(weight))));
+    }
+  }
+  if (parts.size() > kMostParts) {
+    parts.resize(kMostParts);
+    parts.back() = "…";
+  }
+  return joined(parts);
+}
+
+void show_weights(const std::string& title, const std::vector<WeightGroup>& structure, Screen& screen) {
+  std::vector<Row> rows;
+  for (const WeightGroup& group : structure) {
+    const bool block = group.repeat > 1;
+    if (block) rows.push_back({{fmt::format("{} blocks, each of", group.repeat), "", "", format_count(elements_of(group))}});
+    for (const WeightShape& weight : group.weights) {
+      rows.push_back({{(block ? "  " : "") + in_words(name_of(weight.role)), shape_of(weight),
+                       weight.type == DataType::kUnknown ? "" : std::string(name_of(weight.type)),
+                       format_count(weight.elements()), weight.trainable ? "trainable" : "frozen"}});
+    }
+  }
+  screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}}, rows);
+}
+
+std::string moment_of(const MemoryPeak& peak) {
+  const bool pass = peak.phase == "forward" || peak.phase == "backward";
+  std::string text = pass ? fmt::format("in the {} pass", peak.phase)
+                     : peak.phase == "optimizer" ? "in the optimizer"
+                     : peak.phase == "start-up"  ? "during start-up"
+                                                 : peak.phase;
+  if (peak.step && (pass || peak.phase == "optimizer")) text += fmt::format(" of step {}", *peak.step + 1);
+  return text;
+}
+
+std::string bytes_or_blank(int64_t bytes) { return bytes >= 0 ? format_bytes(bytes) : ""; }
+
+std::string amount(const Figure<int64_t>& bytes, std::string_view of_what) {
+  return bytes.value ? unbroken(fmt::format("{} {}", marked(bytes, format_bytes), of_what)) : "";
+}
+
+// Largest first. A sliver is left to --details.
+std::string contents_of(const MemorySplit& split) {
+  std::array<size_t, kMemoryCategories.size()> order{};
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t category) { return split[category]; });
+  std::vector<std::string> parts;
+  for (const size_t category : order) {
+    if (split[category] > split[order[0]] / 200) parts.push_back(amount({split[category]}, kCategoryLabels[category]));
+  }
+  return joined(parts);
+}
+
+void show_memory_of_ranks(const Report& report, Screen& screen) {
+  std::vector<Row> contents, totals;
+  for (const RankReport& rank : report.ranks) {
+    const RankMemory& memory = rank.result.tensors.memory;
+    const std::string number = std::to_string(rank.rank);
+    if (memory.peak && memory.peak->split) {
+      contents.push_back({{number}});
+      for (const int64_t bytes : *memory.peak->split) contents.back().cells.push_back(format_bytes(bytes));
+    }
+    if (!memory.peak_allocated_bytes.value && !memory.peak_device_bytes.value) continue;
+    totals.push_back({{number, marked(memory.peak_allocated_bytes, format_bytes), marked(memory.peak_reserved_bytes, format_bytes),
+                       marked(memory.peak_device_bytes, format_bytes), marked(memory.headroom_bytes, format_bytes),
+                       memory.allocator_retries ? format_grouped(*memory.allocator_retries) : "",
+                       memory.peak ? memory.peak->phase : ""}});
+  }
+  screen.table({{"Rank", Column::kLeft}, {"Allocated"}, {"Reserved"}, {"Device"}, {"Headroom"}, {"Retries"}, {"Peak in", Column::kLeft}}, totals);
+  screen.table({{"Rank", Column::kLeft}, {"Params"}, {"Gradients"}, {"Optimizer"}, {"Activations"}, {"Comm"}, {"Temp"}, {"Other"}}, contents);
+}
+
+// The first steps and the last.
+void show_steps(const RankReport& rank, Screen& screen) {
+  constexpr size_t kAtEachEnd = 10;
+  const std::vector<Step>& steps = rank.result.steps;
+  std::vector<Row> rows;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (i == kAtEachEnd && steps.size() > 2 * kAtEachEnd) {
+      rows.push_back({{"…"}});
+      i = steps.size() - kAtEachEnd;
+    }
+    const StepTensors tensors = tensors_of_step(rank.result, i);
+    rows.push_back({{fmt::format("{}{}", i + 1, steps[i].partial ? " (cut)" : steps[i].warmup ? " (warm-up)" : ""),
+                     format_duration(static_cast<double>(steps[i].end_ns - steps[i].start_ns) / 1e9),
+                     bytes_or_blank(tensors.peak_allocated_bytes), bytes_or_blank(tensors.peak_reserved_bytes),
+                     tensors.allocator_retries > 0 ? format_grouped(tensors.allocator_retries) : ""}});
+  }
+  screen.table({{fmt::format("Steps of rank {}", rank.rank), Column::kLeft}, {"Time"}, {"Peak allocated"}, {"Peak reserved"}, {"Retries"}}, rows);
+}
+
+}  // namespace
+
+void show_models(const JobModel& job, Screen& screen) {
+  if (job.tied_across_stages) {
+    screen.note(fmt::format("{} tied across stages count once{}", format_count(*job.tied_across_stages),
+                            job.sum_over_ranks ? fmt::format("; the ranks hold {} in all", *job.sum_over_ranks) : ""));
+  }
+  if (job.models.size() == 1) return screen.note(outline_of(job.models[0].structure));
+  int number = 0;
+  for (const ModelSize& model : job.models) {
+    screen.paragraph(fmt::format("  Model {}: ", ++number), Style::kPlain, joined({size_text(model), trainable_text(model)}), 4);
+    screen.note(outline_of(model.structure), 4);
+  }
+}
+
+void show_memory_contents(const Report& report, Screen& screen) {
+  const RankReport& rank = report.ranks[report.memory.fullest];
+  const RankMemory& memory = rank.result.tensors.memory;
+  if (!memory.peak) return;
+  const std::string contents = memory.peak->split ? contents_of(*memory.peak->split) : "";
+  if (contents.empty() && memory.peak->phase.empty()) return;
+  screen.gap();
+  screen.paragraph("Memory at the peak", Style::kBold,
+                   joined({" ", report.ranks.size() > 1 ? fmt::format("on rank {}", rank.rank) : "", moment_of(*memory.peak)}).substr(1));
+  if (!contents.empty()) screen.paragraph("  ", Style::kPlain, contents);
+  screen.note(joined({amount({memory.peak->unused_cache_bytes}, "unused cache"),
+                      amount(memory.outside_allocator_bytes, "outside the allocator"),
+                      amount(memory.headroom_bytes, "headroom"),
+                      amount({memory.activation_bytes_per_block}, "activations per block")}));
+}
+
+void show_model_details(const Report& report, Screen& screen) {
+  const std::vector<ModelSize>& models = report.model.models;
+  for (size_t i = 0; i < models.size(); ++i) {
+    show_weights(models.size() > 1 ? fmt::format("Model {}", i + 1) : "Weights", models[i].structure, screen);
+  }
+  show_memory_of_ranks(report, screen);
+  show_steps(report.ranks[report.memory.fullest], screen);
+}
+
+}  // namespace fastmon
