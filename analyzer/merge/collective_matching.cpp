@@ -11,7 +11,7 @@ namespace {
 // One rank's collectives on one communicator, in order.
 using Lane = std::vector<Arrival>;
 
-struct Group {
+struct Members {
   int size = 0;
   std::vector<Lane> lanes;
 };
@@ -88,7 +88,7 @@ bool counted_from_the_start(const RankResult& result) {
   return result.process.source == Source::kShim && result.notices.empty();
 }
 
-void match_group(const Group& group, const std::vector<RankReport>& ranks, std::vector<Meeting>& meetings) {
+void match_group(const Members& group, const std::vector<RankReport>& ranks, std::vector<Meeting>& meetings) {
   const Lane& reference = *std::ranges::max_element(group.lanes, {}, &Lane::size);
   const size_t first = meetings.size();
   for (const Arrival& arrival : reference) meetings.push_back({{arrival}, group.size});
@@ -127,7 +127,7 @@ std::map<uint32_t, Lane> lanes_of(const RankResult& result, uint32_t rank) {
 std::vector<Meeting> match_collectives(const std::vector<RankReport>& ranks) {
   std::vector<Meeting> meetings;
   // By communicator and kind. Collectives of unknown communicators are matched by their end times alone.
-  std::map<std::pair<std::optional<uint64_t>, CollectiveKind>, Group> groups;
+  std::map<std::pair<std::optional<uint64_t>, CollectiveKind>, Members> groups;
   for (uint32_t rank = 0; rank < ranks.size(); ++rank) {
     const RankResult& result = ranks[rank].result;
     for (const auto& [id, lane] : lanes_of(result, rank)) {
@@ -143,7 +143,7 @@ std::vector<Meeting> match_collectives(const std::vector<RankReport>& ranks) {
         }
       }
       for (auto& [kind, part] : by_kind) {
-        Group& group = groups[{known ? std::optional(communicator->hash) : std::nullopt, kind}];
+        Members& group = groups[{known ? std::optional(communicator->hash) : std::nullopt, kind}];
         group.size = size;
         group.lanes.push_back(std::move(part));
       }

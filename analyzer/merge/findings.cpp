@@ -212,10 +212,16 @@ MaybeFinding leak(const Facts& facts) {
   });
   if (worst == nullptr) return {};
   const Leak leak = worst->result.tensors.memory.leak.value_or(Leak{});
-  return Finding{"memory_leak", "Memory leak",
-                 fmt::format("Live memory on rank {} grows by {} a step{}.", worst->rank, format_bytes(leak.bytes_per_step),
-                             leak.full_at_step ? ", and will fill the card at step " + format_grouped(*leak.full_at_step + 1) : ""),
-                 "Look for tensors kept across steps, such as a loss summed without detach().", std::nullopt, ranks};
+  return Finding{
+      "memory_leak",
+      "Memory leak",
+      fmt::format(
+          "Live memory on rank {} grows by {} a step{}.", worst->rank, format_bytes(leak.bytes_per_step),
+          leak.full_at_step ? ", and will fill the card at step " + format_grouped(*leak.full_at_step + 1)
+                            : ""),
+      "Look for tensors kept across steps, such as a loss summed without detach().",
+      std::nullopt,
+      ranks};
 }
 
 // One retry while the cache settles is normal.
@@ -228,15 +234,19 @@ std::optional<int64_t> steps_with_retries(const RankReport& rank) {
 MaybeFinding allocator_retries(const Facts& facts) {
   const auto [ranks, worst] = afflicted(facts.report, steps_with_retries);
   if (worst == nullptr) return {};
-  return Finding{"allocator_retries", "Allocator retries",
-                 fmt::format("In {} of {} steps rank {} ran out of memory, emptied its cache and tried again, which stalls the GPU.",
+  return Finding{"allocator_retries",
+                 "Allocator retries",
+                 fmt::format("In {} of {} steps rank {} ran out of memory, emptied its cache and tried "
+                             "again, which stalls the GPU.",
                              steps_with_retries(*worst).value_or(0), worst->averaged.size(), worst->rank),
-                 "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch.", std::nullopt, ranks};
+                 "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch.",
+                 std::nullopt,
+                 ranks};
 }
 
-constexpr std::array kRules = {leak, allocator_retries, input_pipeline, launch_bound, host_stalls,   straggler, exposed_communication,
-                               fp32_matrices,  copies,       recomputation, optimizer, non_matrix_kernels,
-                               slow_matrices};
+constexpr std::array kRules = {leak,      allocator_retries,     input_pipeline, launch_bound, host_stalls,
+                               straggler, exposed_communication, fp32_matrices,  copies,       recomputation,
+                               optimizer, non_matrix_kernels,    slow_matrices};
 
 }  // namespace
 

@@ -58,7 +58,8 @@ void add_model(Report& report) {
     if (i >= report.model.places.size()) break;
     rank.place = report.model.places[i];
     const int64_t local = rank.result.tensors.model.local.value.value_or(0);
-    if (whole.value && local > 0) rank.sharding_ratio = static_cast<double>(*whole.value) / static_cast<double>(local);
+    if (whole.value && local > 0)
+      rank.sharding_ratio = static_cast<double>(*whole.value) / static_cast<double>(local);
   }
 }
 

@@ -73,8 +73,11 @@ void drop_bystanders(std::vector<RankResult>& results, Report& report) {
 template <typename Visit>
 void for_each_device(const std::vector<RankResult>& results, Visit visit) {
   for (auto first = results.begin(); first != results.end();) {
-    const auto last = std::find_if(first, results.end(), [&](const RankResult& result) { return process_key(result) != process_key(*first); });
-    for (auto result = first; result != last; ++result) visit(*result, static_cast<int>(result - first), static_cast<int>(last - first));
+    const auto last = std::find_if(first, results.end(), [&](const RankResult& result) {
+      return process_key(result) != process_key(*first);
+    });
+    for (auto result = first; result != last; ++result)
+      visit(*result, static_cast<int>(result - first), static_cast<int>(last - first));
     first = last;
   }
 }
@@ -92,11 +95,13 @@ Numbering from_own_identity(const std::vector<RankResult>& results) {
 // Each of the launcher's processes gets a block of numbers for its GPUs.
 Numbering from_blocks(const std::vector<RankResult>& results) {
   int64_t block = 1;
-  for_each_device(results, [&](const RankResult&, int, int devices) { block = std::max<int64_t>(block, devices); });
+  for_each_device(results,
+                  [&](const RankResult&, int, int devices) { block = std::max<int64_t>(block, devices); });
   Numbering numbering;
   for_each_device(results, [&](const RankResult& result, int ordinal, int) {
     const ProcessInfo& process = result.process;
-    numbering.add(process.rank ? *process.rank * block + ordinal : -1, process.world_size.value_or(0) * block);
+    numbering.add(process.rank ? *process.rank * block + ordinal : -1,
+                  process.world_size.value_or(0) * block);
   });
   return numbering;
 }
@@ -125,7 +130,9 @@ Numbering from_largest_communicator(const std::vector<RankResult>& results) {
 
 // A rank cannot see that another claims its number. The first way that tells the most ranks apart wins.
 Numbering best_numbering(const std::vector<RankResult>& results) {
-  return std::ranges::max({from_own_identity(results), from_largest_communicator(results), from_blocks(results)}, {}, &Numbering::distinct);
+  return std::ranges::max(
+      {from_own_identity(results), from_largest_communicator(results), from_blocks(results)}, {},
+      &Numbering::distinct);
 }
 
 void number_the_rest(Numbering& numbering, const std::vector<RankResult>& results, Report& report) {

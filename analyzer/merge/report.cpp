@@ -5,8 +5,9 @@
 namespace fastmon {
 
 std::string_view name_of(CollectiveKind kind) {
-  constexpr std::array kNames = {"unknown", "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce",
-                                 "all_to_all", "gather", "scatter", "send", "receive"};
+  constexpr std::array kNames = {"unknown",   "all_reduce", "all_gather", "reduce_scatter",
+                                 "broadcast", "reduce",     "all_to_all", "gather",
+                                 "scatter",   "send",       "receive"};
   return kNames[static_cast<size_t>(kind)];
 }
 

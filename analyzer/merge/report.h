@@ -63,7 +63,7 @@ struct RankReport {
   Performance performance;
   std::optional<Place> place;
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
-  std::optional<double> peer_wait_s;  // In collectives, hidden under compute or not.
+  std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
 };
 
 // One denominator of the job's MFU.

@@ -67,7 +67,9 @@ Json model_json(const JobModel& model) {
   return size_json(model.size)
       .set("bytes", or_null(model.bytes))
       .set("exact", model.size.parameters.exact())
-      .set("method", model.method).set("sum_over_ranks", or_null(model.sum_over_ranks)).set("tied_across_stages", or_null(model.tied_across_stages))
+      .set("method", model.method)
+      .set("sum_over_ranks", or_null(model.sum_over_ranks))
+      .set("tied_across_stages", or_null(model.tied_across_stages))
       .done();
 }
 
@@ -75,28 +77,36 @@ Json type_json(DataType type) { return type == DataType::kUnknown ? Json() : Jso
 
 Json weight_json(const WeightShape& weight) {
   return {{"role", name_of(weight.role)},
-          {"shape", weight.columns == 1 ? Json::array({weight.rows}) : Json::array({weight.rows, weight.columns})},
-          {"parts", weight.parts}, {"type", type_json(weight.type)}, {"trainable", weight.trainable}};
+          {"shape",
+           weight.columns == 1 ? Json::array({weight.rows}) : Json::array({weight.rows, weight.columns})},
+          {"parts", weight.parts},
+          {"type", type_json(weight.type)},
+          {"trainable", weight.trainable}};
 }
 
 Json one_model_json(const ModelSize& model) {
   const auto group_json = [](const WeightGroup& group) -> Json {
-    return {{"repeat", group.repeat}, {"parameters", elements_of(group)}, {"weights", array_of(group.weights, weight_json)}};
+    return {{"repeat", group.repeat},
+            {"parameters", elements_of(group)},
+            {"weights", array_of(group.weights, weight_json)}};
   };
   return size_json(model).set("structure", array_of(model.structure, group_json)).done();
 }
 
 Json place_json(const std::optional<Place>& place) {
   if (!place) return nullptr;
-  return {{"data", place->data}, {"context", place->context}, {"expert", place->expert}, {"tensor", place->tensor},
-          {"stage", place->stage}, {"name", text_or_null(place->name)}};
+  return {{"data", place->data},     {"context", place->context}, {"expert", place->expert},
+          {"tensor", place->tensor}, {"stage", place->stage},     {"name", text_or_null(place->name)}};
 }
 
 Json peak_json(const std::optional<MemoryPeak>& peak) {
   if (!peak) return nullptr;
   Json split;
-  for (size_t i = 0; peak->split && i < kMemoryCategories.size(); ++i) split[std::string(kMemoryCategories[i])] = (*peak->split)[i];
-  return {{"phase", text_or_null(peak->phase)}, {"step", or_null(peak->step)}, {"bytes", split},
+  for (size_t i = 0; peak->split && i < kMemoryCategories.size(); ++i)
+    split[std::string(kMemoryCategories[i])] = (*peak->split)[i];
+  return {{"phase", text_or_null(peak->phase)},
+          {"step", or_null(peak->step)},
+          {"bytes", split},
           {"unused_cache_bytes", or_null(peak->unused_cache_bytes)}};
 }
 
@@ -110,16 +120,17 @@ Json memory_json(const RankResult& result) {
       .set("at_peak", peak_json(memory.peak))
       .set("activation_bytes_per_block", or_null(memory.activation_bytes_per_block))
       .set("allocator_retries", or_null(memory.allocator_retries))
-      .set("leak", memory.leak ? Json{{"bytes_per_step", memory.leak->bytes_per_step}, {"full_at_step", or_null(memory.leak->full_at_step)}} : Json())
+      .set("leak", memory.leak ? Json{{"bytes_per_step", memory.leak->bytes_per_step},
+                                      {"full_at_step", or_null(memory.leak->full_at_step)}}
+                               : Json())
       .done();
 }
 
 Json parallelism_json(const Parallelism& layout) {
-  return {{"replicate", or_null(layout.replicate)},
-          {"shard", or_null(layout.shard)},
-          {"tensor", or_null(layout.tensor)},
-          {"pipeline", or_null(layout.pipeline)},
-          {"context", or_null(layout.context)}, {"expert", or_null(layout.expert)}, {"name", text_or_null(layout.name)}};
+  return {{"replicate", or_null(layout.replicate)}, {"shard", or_null(layout.shard)},
+          {"tensor", or_null(layout.tensor)},       {"pipeline", or_null(layout.pipeline)},
+          {"context", or_null(layout.context)},     {"expert", or_null(layout.expert)},
+          {"name", text_or_null(layout.name)}};
 }
 
 Json flops_json(const StepFlops& flops, bool full_attention) {
@@ -185,9 +196,10 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
       {"path", result.process.path},
       {"base_ns", result.process.base_ns},
       {"place", place_json(rank.place)},
-{"parameters", Figures()
+      {"parameters", Figures()
                          .figure("local", tensors.model.local)
-                         .figure("local_trainable", tensors.model.local_trainable).set("sharding_ratio", or_null(rank.sharding_ratio))
+                         .figure("local_trainable", tensors.model.local_trainable)
+                         .set("sharding_ratio", or_null(rank.sharding_ratio))
                          .done()},
       {"memory", memory_json(result)},
       {"summary", performance_json(rank.performance).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
@@ -286,7 +298,8 @@ void write_json(const Report& report, std::FILE* out) {
     fmt::print(out, "{}\n{},\n      \"steps\": [", &rank == report.ranks.data() ? "" : ",",
                left_open(rank_json(rank, report.options), "    "));
     for (size_t i = 0; i < rank.result.steps.size(); ++i) {
-      fmt::print(out, "{}\n        {}", i == 0 ? "" : ",", dump(step_json(rank.result, i, report.options), -1));
+      fmt::print(out, "{}\n        {}", i == 0 ? "" : ",",
+                 dump(step_json(rank.result, i, report.options), -1));
     }
     fmt::print(out, "\n      ]\n    }}");
   }

@@ -45,10 +45,11 @@ void show_unknown(std::string_view label, const std::string& reason, Screen& scr
 
 void show_model(const JobModel& model, Screen& screen) {
   const Figure<int64_t>& parameters = model.size.parameters;
- const Figure<int64_t>& trainable = model.size.trainable;
+  const Figure<int64_t>& trainable = model.size.trainable;
   if (!parameters.value && !trainable.value) return show_unknown("Model size:", parameters.reason, screen);
-  screen.paragraph("Model size: " + size_text(model.size), Style::kBold,
-                   joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trainable_text(model.size)}).substr(1));
+  screen.paragraph(
+      "Model size: " + size_text(model.size), Style::kBold,
+      joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trainable_text(model.size)}).substr(1));
   screen.note(Reasons().of(parameters).of(trainable).text());
   show_models(model, screen);
 }
@@ -144,7 +145,8 @@ std::string size_text(const ModelSize& model) {
 std::string trainable_text(const ModelSize& model) {
   const Figure<int64_t>& trainable = model.trainable;
   if (!trainable.value) return "";
-  if (trainable.exact() && model.parameters.exact() && trainable.value == model.parameters.value) return "all trainable";
+  if (trainable.exact() && model.parameters.exact() && trainable.value == model.parameters.value)
+    return "all trainable";
   if (trainable.value == 0 && trainable.certainty != Certainty::kLowerBound) return "none trainable";
   return unbroken(fmt::format("{}{} trainable", in_words(trainable.certainty), *trainable.value));
 }

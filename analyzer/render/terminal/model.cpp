@@ -11,7 +11,8 @@ namespace fastmon {
 namespace {
 
 constexpr std::array<const char*, kMemoryCategories.size()> kCategoryLabels = {
-    "parameters", "gradients", "optimizer state", "activations", "communication buffers", "temporaries", "other"};
+    "parameters",  "gradients", "optimizer state", "activations", "communication buffers",
+    "temporaries", "other"};
 
 std::string in_words(std::string_view key) {
   std::string words(key);
@@ -20,7 +21,8 @@ std::string in_words(std::string_view key) {
 }
 
 std::string shape_of(const WeightShape& weight) {
-  return (weight.columns == 1 ? std::to_string(weight.rows) : fmt::format("{}×{}", weight.rows, weight.columns)) +
+  return (weight.columns == 1 ? std::to_string(weight.rows)
+                              : fmt::format("{}×{}", weight.rows, weight.columns)) +
          (weight.parts > 1 ? fmt::format(" on each of {}", weight.parts) : "");
 }
 
@@ -33,12 +35,14 @@ std::string outline_of(const std::vector<WeightGroup>& structure) {
   for (const WeightGroup& group : structure) {
     if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
       const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
-      parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "", format_count(elements_of(group)))));
+      parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "",
+                                           format_count(elements_of(group)))));
       continue;
     }
     for (const WeightShape& weight : group.weights) {
       if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
-      parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ", in_words(name_of(weight.role)), shape_of(weight))));
+      parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ",
+                                           in_words(name_of(weight.role)), shape_of(weight))));
     }
   }
   if (parts.size() > kMostParts) {
@@ -52,19 +56,22 @@ void show_weights(const std::string& title, const std::vector<WeightGroup>& stru
   std::vector<Row> rows;
   for (const WeightGroup& group : structure) {
     const bool block = group.repeat > 1;
-    if (block) rows.push_back({{fmt::format("{} blocks, each of", group.repeat), "", "", format_count(elements_of(group))}});
+    if (block)
+      rows.push_back(
+          {{fmt::format("{} blocks, each of", group.repeat), "", "", format_count(elements_of(group))}});
     for (const WeightShape& weight : group.weights) {
       rows.push_back({{(block ? "  " : "") + in_words(name_of(weight.role)), shape_of(weight),
                        weight.type == DataType::kUnknown ? "" : std::string(name_of(weight.type)),
                        format_count(weight.elements()), weight.trainable ? "trainable" : "frozen"}});
     }
   }
-  screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}}, rows);
+  screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}},
+               rows);
 }
 
 std::string moment_of(const MemoryPeak& peak) {
   const bool pass = peak.phase == "forward" || peak.phase == "backward";
-  std::string text = pass ? fmt::format("in the {} pass", peak.phase)
+  std::string text = pass                        ? fmt::format("in the {} pass", peak.phase)
                      : peak.phase == "optimizer" ? "in the optimizer"
                      : peak.phase == "start-up"  ? "during start-up"
                                                  : peak.phase;
@@ -85,7 +92,8 @@ std::string contents_of(const MemorySplit& split) {
   std::ranges::stable_sort(order, std::greater{}, [&](size_t category) { return split[category]; });
   std::vector<std::string> parts;
   for (const size_t category : order) {
-    if (split[category] > split[order[0]] / 200) parts.push_back(amount({split[category]}, kCategoryLabels[category]));
+    if (split[category] > split[order[0]] / 200)
+      parts.push_back(amount({split[category]}, kCategoryLabels[category]));
   }
   return joined(parts);
 }
@@ -100,13 +108,30 @@ void show_memory_of_ranks(const Report& report, Screen& screen) {
       for (const int64_t bytes : *memory.peak->split) contents.back().cells.push_back(format_bytes(bytes));
     }
     if (!memory.peak_allocated_bytes.value && !memory.peak_device_bytes.value) continue;
-    totals.push_back({{number, marked(memory.peak_allocated_bytes, format_bytes), marked(memory.peak_reserved_bytes, format_bytes),
-                       marked(memory.peak_device_bytes, format_bytes), marked(memory.headroom_bytes, format_bytes),
-                       memory.allocator_retries ? format_grouped(*memory.allocator_retries) : "",
-                       memory.peak ? memory.peak->phase : ""}});
+    totals.push_back(
+        {{number, marked(memory.peak_allocated_bytes, format_bytes),
+          marked(memory.peak_reserved_bytes, format_bytes), marked(memory.peak_device_bytes, format_bytes),
+          marked(memory.headroom_bytes, format_bytes),
+          memory.allocator_retries ? format_grouped(*memory.allocator_retries) : "",
+          memory.peak ? memory.peak->phase : ""}});
   }
-  screen.table({{"Rank", Column::kLeft}, {"Allocated"}, {"Reserved"}, {"Device"}, {"Headroom"}, {"Retries"}, {"Peak in", Column::kLeft}}, totals);
-  screen.table({{"Rank", Column::kLeft}, {"Params"}, {"Gradients"}, {"Optimizer"}, {"Activations"}, {"Comm"}, {"Temp"}, {"Other"}}, contents);
+  screen.table({{"Rank", Column::kLeft},
+                {"Allocated"},
+                {"Reserved"},
+                {"Device"},
+                {"Headroom"},
+                {"Retries"},
+                {"Peak in", Column::kLeft}},
+               totals);
+  screen.table({{"Rank", Column::kLeft},
+                {"Params"},
+                {"Gradients"},
+                {"Optimizer"},
+                {"Activations"},
+                {"Comm"},
+                {"Temp"},
+                {"Other"}},
+               contents);
 }
 
 // The first steps and the last.
@@ -120,25 +145,36 @@ void show_steps(const RankReport& rank, Screen& screen) {
       i = steps.size() - kAtEachEnd;
     }
     const StepTensors tensors = tensors_of_step(rank.result, i);
-    rows.push_back({{fmt::format("{}{}", i + 1, steps[i].partial ? " (cut)" : steps[i].warmup ? " (warm-up)" : ""),
-                     format_duration(static_cast<double>(steps[i].end_ns - steps[i].start_ns) / 1e9),
-                     bytes_or_blank(tensors.peak_allocated_bytes), bytes_or_blank(tensors.peak_reserved_bytes),
-                     tensors.allocator_retries > 0 ? format_grouped(tensors.allocator_retries) : ""}});
+    rows.push_back(
+        {{fmt::format("{}{}", i + 1,
+                      steps[i].partial  ? " (cut)"
+                      : steps[i].warmup ? " (warm-up)"
+                                        : ""),
+          format_duration(static_cast<double>(steps[i].end_ns - steps[i].start_ns) / 1e9),
+          bytes_or_blank(tensors.peak_allocated_bytes), bytes_or_blank(tensors.peak_reserved_bytes),
+          tensors.allocator_retries > 0 ? format_grouped(tensors.allocator_retries) : ""}});
   }
-  screen.table({{fmt::format("Steps of rank {}", rank.rank), Column::kLeft}, {"Time"}, {"Peak allocated"}, {"Peak reserved"}, {"Retries"}}, rows);
+  screen.table({{fmt::format("Steps of rank {}", rank.rank), Column::kLeft},
+                {"Time"},
+                {"Peak allocated"},
+                {"Peak reserved"},
+                {"Retries"}},
+               rows);
 }
 
 }  // namespace
 
 void show_models(const JobModel& job, Screen& screen) {
   if (job.tied_across_stages) {
-    screen.note(fmt::format("{} tied across stages count once{}", format_count(*job.tied_across_stages),
-                            job.sum_over_ranks ? fmt::format("; the ranks hold {} in all", *job.sum_over_ranks) : ""));
+    screen.note(fmt::format(
+        "{} tied across stages count once{}", format_count(*job.tied_across_stages),
+        job.sum_over_ranks ? fmt::format("; the ranks hold {} in all", *job.sum_over_ranks) : ""));
   }
   if (job.models.size() == 1) return screen.note(outline_of(job.models[0].structure));
   int number = 0;
   for (const ModelSize& model : job.models) {
-    screen.paragraph(fmt::format("  Model {}: ", ++number), Style::kPlain, joined({size_text(model), trainable_text(model)}), 4);
+    screen.paragraph(fmt::format("  Model {}: ", ++number), Style::kPlain,
+                     joined({size_text(model), trainable_text(model)}), 4);
     screen.note(outline_of(model.structure), 4);
   }
 }
@@ -151,7 +187,9 @@ void show_memory_contents(const Report& report, Screen& screen) {
   if (contents.empty() && memory.peak->phase.empty()) return;
   screen.gap();
   screen.paragraph("Memory at the peak", Style::kBold,
-                   joined({" ", report.ranks.size() > 1 ? fmt::format("on rank {}", rank.rank) : "", moment_of(*memory.peak)}).substr(1));
+                   joined({" ", report.ranks.size() > 1 ? fmt::format("on rank {}", rank.rank) : "",
+                           moment_of(*memory.peak)})
+                       .substr(1));
   if (!contents.empty()) screen.paragraph("  ", Style::kPlain, contents);
   screen.note(joined({amount({memory.peak->unused_cache_bytes}, "unused cache"),
                       amount(memory.outside_allocator_bytes, "outside the allocator"),

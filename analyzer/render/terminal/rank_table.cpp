@@ -12,7 +12,7 @@
 namespace fastmon {
 namespace {
 
-using Group = std::vector<const RankReport*>;
+using RankGroup = std::vector<const RankReport*>;
 
 const Figure<int64_t>& peak_of(const RankReport& rank) {
   const RankMemory& memory = rank.result.tensors.memory;
@@ -36,7 +36,7 @@ bool alike(const RankReport& a, const RankReport& b) {
     return std::abs(share_of(a, part) - share_of(b, part)) <= kTolerance;
   };
   const auto stage = [](const RankReport& rank) { return rank.place ? rank.place->stage : 0; };
- return a.result.device.name == b.result.device.name && stage(a) == stage(b) &&
+  return a.result.device.name == b.result.device.name && stage(a) == stage(b) &&
          close(a.result.tensors.model.local, b.result.tensors.model.local, 0.01) &&
          close(peak_of(a), peak_of(b), kTolerance) &&
          close(a.performance.step_time_s, b.performance.step_time_s, kTolerance) &&
@@ -45,11 +45,11 @@ bool alike(const RankReport& a, const RankReport& b) {
 }
 
 // Past kMostGroups the rest share the last group, which keeps the time linear.
-std::vector<Group> groups_of(const std::vector<RankReport>& ranks, const std::set<int>& stragglers) {
+std::vector<RankGroup> groups_of(const std::vector<RankReport>& ranks, const std::set<int>& stragglers) {
   constexpr size_t kMostGroups = 64;
-  std::vector<Group> groups;
+  std::vector<RankGroup> groups;
   for (const RankReport& rank : ranks) {
-    auto group = std::ranges::find_if(groups, [&](const Group& members) {
+    auto group = std::ranges::find_if(groups, [&](const RankGroup& members) {
       return stragglers.contains(members[0]->rank) == stragglers.contains(rank.rank) &&
              alike(*members[0], rank);
     });
@@ -60,17 +60,17 @@ std::vector<Group> groups_of(const std::vector<RankReport>& ranks, const std::se
 }
 
 // The largest group stands for the job. After it, stragglers and then the rarest say the most.
-void keep_most_telling(std::vector<Group>& groups, const std::set<int>& stragglers, size_t most_rows) {
- if (groups.size() <= most_rows) return;
-  std::swap(groups.front(), *std::ranges::max_element(groups, {}, &Group::size));
-  std::ranges::stable_sort(groups.begin() + 1, groups.end(), {}, [&](const Group& group) {
+void keep_most_telling(std::vector<RankGroup>& groups, const std::set<int>& stragglers, size_t most_rows) {
+  if (groups.size() <= most_rows) return;
+  std::swap(groups.front(), *std::ranges::max_element(groups, {}, &RankGroup::size));
+  std::ranges::stable_sort(groups.begin() + 1, groups.end(), {}, [&](const RankGroup& group) {
     return std::pair(!stragglers.contains(group[0]->rank), group.size());
   });
   groups.resize(most_rows);
-  std::ranges::sort(groups, {}, [](const Group& group) { return group[0]->rank; });
+  std::ranges::sort(groups, {}, [](const RankGroup& group) { return group[0]->rank; });
 }
 
-std::string numbers_of(const Group& group) {
+std::string numbers_of(const RankGroup& group) {
   constexpr size_t kWidest = 11;
   std::vector<int> numbers;
   for (const RankReport* rank : group) numbers.push_back(rank->rank);
@@ -80,13 +80,15 @@ std::string numbers_of(const Group& group) {
 }
 
 // The coordinates that all of the group share: "dp1 tp0" from "dp 1 tp 0".
-std::string place_of(const Group& group) {
+std::string place_of(const RankGroup& group) {
   const auto name = [](const RankReport* rank) { return rank->place ? rank->place->name + " " : ""; };
   std::vector<std::string> shared;
   std::istringstream words(name(group[0]));
   for (std::string axis, index; words >> axis >> index;) {
     const std::string coordinate = fmt::format("{} {} ", axis, index);
-    if (std::ranges::all_of(group, [&](const RankReport* rank) { return name(rank).find(coordinate) != std::string::npos; })) {
+    if (std::ranges::all_of(group, [&](const RankReport* rank) {
+          return name(rank).find(coordinate) != std::string::npos;
+        })) {
       shared.push_back(axis + index);
     }
   }
@@ -95,12 +97,14 @@ std::string place_of(const Group& group) {
 
 // "618M 1/2"
 std::string holding_of(const RankReport& rank) {
-  return joined({marked(rank.result.tensors.model.local, format_count),
-                 rank.sharding_ratio ? fmt::format("1/{:g}", std::round(*rank.sharding_ratio * 10) / 10) : ""}, " ");
+  return joined(
+      {marked(rank.result.tensors.model.local, format_count),
+       rank.sharding_ratio ? fmt::format("1/{:g}", std::round(*rank.sharding_ratio * 10) / 10) : ""},
+      " ");
 }
 
 // A group shows its median rank by compute time, and its highest peak of memory.
-Row row_of(Group group, bool straggler) {
+Row row_of(RankGroup group, bool straggler) {
   const std::string numbers = numbers_of(group);
   const RankReport* fullest =
       std::ranges::max(group, {}, [](const RankReport* rank) { return peak_of(*rank).value; });
@@ -112,9 +116,12 @@ Row row_of(Group group, bool straggler) {
   const auto share = [&](double TimeSplit::*part) {
     return performance.time ? fmt::format("{:.0f}%", 100 * share_of(rank, part)) : "";
   };
-  return {{numbers + (straggler ? " !" : ""), place_of(group), holding_of(rank), marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
+  return {{numbers + (straggler ? " !" : ""), place_of(group), holding_of(rank),
+           marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
            mfu.value || mfu.range ? format_utilization(mfu) : "", share(&TimeSplit::compute_s),
-           share(&TimeSplit::exposed_communication_s), share_of(rank, &TimeSplit::copy_s) >= 0.005 ? share(&TimeSplit::copy_s) : "", share(&TimeSplit::idle_s)},
+           share(&TimeSplit::exposed_communication_s),
+           share_of(rank, &TimeSplit::copy_s) >= 0.005 ? share(&TimeSplit::copy_s) : "",
+           share(&TimeSplit::idle_s)},
           straggler ? Style::kWarning : Style::kPlain};
 }
 
@@ -142,7 +149,7 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   std::set<int> stragglers;
   for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))
     stragglers.insert(straggler.rank);
-  std::vector<Group> groups;
+  std::vector<RankGroup> groups;
   if (report.ranks.size() <= most_rows) {
     for (const RankReport& rank : report.ranks) groups.push_back({&rank});
   } else {
@@ -151,12 +158,13 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   }
   std::vector<Row> rows;
   size_t hidden = report.ranks.size();
-  for (const Group& group : groups) {
+  for (const RankGroup& group : groups) {
     rows.push_back(row_of(group, stragglers.contains(group[0]->rank)));
     hidden -= group.size();
   }
   screen.table({{"Rank", Column::kLeft},
-                {"Place", Column::kElastic}, {"Params"},
+                {"Place", Column::kElastic},
+                {"Params"},
                 {"Memory"},
                 {"Step"},
                 {"MFU"},

@@ -20,7 +20,8 @@ struct Room {
 };
 
 constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
-constexpr auto kRooms = std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}});
+constexpr auto kRooms =
+    std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}});
 
 bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
 

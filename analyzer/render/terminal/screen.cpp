@@ -16,11 +16,12 @@ constexpr size_t kGutter = 2;
 constexpr std::string_view kNoBreakSpace = "\u00a0";
 
 std::string replaced(std::string_view text, std::string_view old_part, std::string_view new_part) {
- std::string result;
- for (size_t found = 0; (found = text.find(old_part)) != text.npos; text.remove_prefix(found + old_part.size())) {
- result.append(text.substr(0, found)).append(new_part);
-}
- return result.append(text);
+  std::string result;
+  for (size_t found = 0; (found = text.find(old_part)) != text.npos;
+       text.remove_prefix(found + old_part.size())) {
+    result.append(text.substr(0, found)).append(new_part);
+  }
+  return result.append(text);
 }
 
 // C0, DEL and C1, then the separators and marks that reorder a line.
