@@ -16,6 +16,15 @@ constexpr std::array kTimeParts = {&TimeSplit::compute_s,      &TimeSplit::expos
                                    &TimeSplit::matrix_s,       &TimeSplit::optimizer_s,
                                    &TimeSplit::shapeless_s,    &TimeSplit::fp32_cores_s};
 
+// Notices after which the FLOPs that were counted may not be those that ran.
+struct DoubtfulCount {
+  std::string_view notice, reason;
+};
+
+constexpr auto kDoubtfulCounts = std::to_array<DoubtfulCount>({
+    {"inferred_convolutions", "some convolutions' shapes are inferred"},
+});
+
 void add_scaled(TimeSplit& sum, const TimeSplit& part, double weight) {
   for (const auto field : kTimeParts) sum.*field += part.*field * weight;
 }
@@ -45,7 +54,8 @@ double fp32_cores_share(const RankResult& result) {
     if (kind != KernelClass::kMatrix && kind != KernelClass::kAttention && kind != KernelClass::kConvolution)
       continue;
     matrix_s += seconds(total.time_ns);
-    if (false /*fp32_cores*/) fp32_s += seconds(total.time_ns);
+    if (total.kernel.input_type == DataType::kF32 && !total.kernel.tensor_cores)
+      fp32_s += seconds(total.time_ns);
   }
   return matrix_s > 0 ? fp32_s / matrix_s : 0;
 }
@@ -66,13 +76,16 @@ void choose_steps(RankReport& rank) {
   }
 }
 
-void add_doubt(Performance& performance, std::string_view reason) {
-  Throughput& throughput = performance.throughput;
-  for (Figure<double>* figure :
-       std::initializer_list<Figure<double>*>{&performance.step_time_s, &throughput.mfu, &throughput.hfu,
-                                              &throughput.model_tflops, &throughput.executed_tflops}) {
+void doubt_throughput(Throughput& throughput, std::string_view reason) {
+  for (Figure<double>* figure : std::initializer_list<Figure<double>*>{
+           &throughput.mfu, &throughput.hfu, &throughput.model_tflops, &throughput.executed_tflops}) {
     qualify(*figure, Certainty::kEstimate, reason);
   }
+}
+
+void add_doubt(Performance& performance, std::string_view reason) {
+  qualify(performance.step_time_s, Certainty::kEstimate, reason);
+  doubt_throughput(performance.throughput, reason);
 }
 
 void measure_rank(RankReport& rank, const ReportOptions& options) {
@@ -113,6 +126,10 @@ void measure_rank(RankReport& rank, const ReportOptions& options) {
   }
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
+  for (const Notice& notice : result.notices) {
+    const auto* doubt = std::ranges::find(kDoubtfulCounts, notice.code, &DoubtfulCount::notice);
+    if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
+  }
 }
 
 // The mean over time of a figure that each rank has, as sure as the least sure of them.
@@ -257,9 +274,7 @@ void measure_performance(Report& report) {
   report.performance = mean_rank(measured);
   if (std::cmp_less(measured.size(), report.world_size)) {
     // Ranks keep in step, so one rank's step time is the job's; its FLOPs need not be.
-    const Figure<double> step_time_s = report.performance.step_time_s;
-    add_doubt(report.performance, fmt::format("from {} of {} ranks", measured.size(), report.world_size));
-    report.performance.step_time_s = step_time_s;
+    doubt_throughput(report.performance.throughput, fmt::format("from {} of {} ranks", measured.size(), report.world_size));
   }
   report.peaks = peaks_used(measured);
   report.waterfall = waterfall_of(report.performance);

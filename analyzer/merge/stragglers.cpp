@@ -38,7 +38,7 @@ Profile profile_of(const Step& step) {
           seconds(step.timeline.compute_ns),
           seconds(step.idle_loading_ns),
           seconds(step.timeline.idle_ns),
-          0 /*host_wait*/,
+          seconds(step.host_wait_ns),
           static_cast<double>(flops.gemm) + static_cast<double>(flops.conv) +
               static_cast<double>(flops.attention)};
 }

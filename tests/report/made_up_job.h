@@ -41,7 +41,7 @@ struct MadeUpJob {
     step.kernel_ns[slot(KernelClass::kMatrix)] = compute * 3 / 4;
     step.kernel_ns[slot(KernelClass::kOther)] = compute / 4;
     step.launches = 1000;
-    step.collectives = {{CollectiveKind::kAllReduce, DataType::kF32, 1, index, reduced_bytes,
+    step.collectives = {{CollectiveKind::kAllReduce, DataType::kF32, 1, -1, index, reduced_bytes,
                          step.start_ns + idle + compute, step.end_ns}};
     return step;
   }

@@ -43,8 +43,6 @@ std::string shapeless_reason(const Work& work) {
          " of GPU time";
 }
 
-constexpr std::string_view kLongestAttention = "attention of variable length is counted at its longest";
-
 // The types that were used and have no peak, such as "fp8, int8".
 std::string types_without_peak(const PerType& flops, const Peaks& peaks) {
   std::string names;
@@ -59,9 +57,8 @@ std::string types_without_peak(const PerType& flops, const Peaks& peaks) {
 PerType without_attention(PerType flops, double attention, const Peaks& peaks) {
   std::array<size_t, kDataTypes.size()> types{};
   std::iota(types.begin(), types.end(), 0);
-  std::ranges::sort(types, {}, [&](size_t type) { return peaks.tflops[type]; });
+  std::ranges::sort(types, {}, [&](size_t type) { return std::pair(peaks.tflops[type] <= 0, peaks.tflops[type]); });
   for (const size_t type : types) {
-    if (peaks.tflops[type] <= 0) continue;
     const double taken = std::min(flops[type], attention);
     flops[type] -= taken;
     attention -= taken;
@@ -69,19 +66,36 @@ PerType without_attention(PerType flops, double attention, const Peaks& peaks) {
   return flops;
 }
 
-Utilization share_of_peak(const PerType& flops, const Work& work, const Peaks& peaks) {
+// The FLOPs of one kind that were counted, and the fewest that may really have run.
+struct Count {
+  PerType flops, fewest;
+  std::string excess;  // Why the two differ.
+};
+
+Count count_of(const PerType& flops, const Work& work, const Peaks& peaks, bool may_hold_recomputation) {
+  Count count{flops, flops};
+  if (work.upper_bound) {
+    count.fewest = without_attention(flops, work.attention, peaks);
+    count.excess = "attention of variable length is counted at its longest";
+  }
+  if (may_hold_recomputation) {
+    // With frozen weights, a second forward pass is a third of the work.
+    for (double& part : count.fewest) part *= 2.0 / 3;
+    count.excess += std::string(count.excess.empty() ? "" : "; ") + "recomputation cannot be told from other work";
+  }
+  return count;
+}
+
+Utilization share_of_peak(const Count& count, const Work& work, const Peaks& peaks) {
   Utilization result;
-  const std::string unrated = types_without_peak(flops, peaks);
+  const std::string unrated = types_without_peak(count.flops, peaks);
   const std::string no_peak = "no peak is known for " + unrated + " on this card (--peak-tflops gives one)";
-  const double share = seconds_at_peak(flops, peaks) / work.elapsed_s;
+  const double share = seconds_at_peak(count.flops, peaks) / work.elapsed_s;
+  const double least = seconds_at_peak(count.fewest, peaks) / work.elapsed_s;
   if (share <= 0) {
     result.reason = total(peaks.tflops) > 0 ? no_peak : peaks.reason;
     return result;
   }
-  const double least =
-      work.upper_bound
-          ? seconds_at_peak(without_attention(flops, work.attention, peaks), peaks) / work.elapsed_s
-          : share;
   if (least > 1) {
     result.above_peak = true;
     result.reason = "the count comes to " + format_percent(share) + " of peak, which no card can reach";
@@ -91,11 +105,11 @@ Utilization share_of_peak(const PerType& flops, const Work& work, const Peaks& p
   result.value = share;
   if (work.shapeless_kernels > 0) qualify(result, Certainty::kLowerBound, shapeless_reason(work));
   if (!unrated.empty()) qualify(result, Certainty::kLowerBound, no_peak);
-  const bool undercounted = !result.exact();
-  if (work.upper_bound) qualify(result, Certainty::kUpperBound, kLongestAttention);
+  const bool undercounted = !result.exact(), overcounted = !count.excess.empty();
+  if (overcounted) qualify(result, Certainty::kUpperBound, count.excess);
   qualify(result, peaks.certainty, peaks.reason);
 
-  if (work.upper_bound && (undercounted || share > 1)) {
+  if (overcounted && (undercounted || share > 1)) {
     // At the most, the kernels that were not counted ran at peak.
     const bool timed = unrated.empty() && work.kernel_s > 0;
     result.range = {least, timed ? std::min(1.0, share + work.shapeless_s / work.elapsed_s) : 1.0};
@@ -104,17 +118,10 @@ Utilization share_of_peak(const PerType& flops, const Work& work, const Peaks& p
   return result;
 }
 
-Figure<double> tflops_per_second(const PerType& flops, const Work& work) {
-  const bool undercounted = work.shapeless_kernels > 0;
-  // A lower bound cannot rest on attention that may not have run.
-  const double doubtful = undercounted && work.upper_bound ? std::min(total(flops), work.attention) : 0;
-  Figure<double> rate{(total(flops) - doubtful) / work.elapsed_s / 1e12};
-  if (undercounted) {
-    qualify(rate, Certainty::kLowerBound, shapeless_reason(work));
-  } else if (work.upper_bound) {
-    qualify(rate, Certainty::kUpperBound, kLongestAttention);
-  }
-  return rate;
+Figure<double> tflops_per_second(const Count& count, const Work& work) {
+  const double scale = 1 / work.elapsed_s / 1e12;
+  if (work.shapeless_kernels > 0) return {total(count.fewest) * scale, Certainty::kLowerBound, shapeless_reason(work)};
+  return {total(count.flops) * scale, count.excess.empty() ? Certainty::kExact : Certainty::kUpperBound, count.excess};
 }
 
 }  // namespace
@@ -156,6 +163,7 @@ void Work::add(const Step& step, bool full_attention) {
   }
   attention += static_cast<double>(flops.attention);
   upper_bound |= flops.upper_bound;
+ recomputation_unknown |= flops.recomputation_unknown;
   shapeless_kernels += flops.shapeless_kernels;
   shapeless_s += static_cast<double>(flops.shapeless_ns) / 1e9;
   kernel_s += std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9;
@@ -178,8 +186,10 @@ Throughput throughput_of(const Work& work, const Peaks& peaks, Source source) {
                                                                : why_no_flops(work, source)};
     return {{unknown}, {unknown}, unknown, unknown};
   }
-  return {share_of_peak(work.model, work, peaks), share_of_peak(work.executed, work, peaks),
-          tflops_per_second(work.model, work), tflops_per_second(work.executed, work)};
+  const Count model = count_of(work.model, work, peaks, work.recomputation_unknown);
+  const Count executed = count_of(work.executed, work, peaks, false);
+  return {share_of_peak(model, work, peaks), share_of_peak(executed, work, peaks), tflops_per_second(model, work),
+          tflops_per_second(executed, work)};
 }
 
 std::string_view mark_of(Certainty certainty) {

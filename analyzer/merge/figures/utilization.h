@@ -31,7 +31,7 @@ struct Work {
   PerType executed{}, model{};
   PerType masked{};  // Of `executed`: attention that was counted although it never ran.
   double attention = 0;
-  bool upper_bound = false;
+  bool upper_bound = false, recomputation_unknown = false;
   int64_t shapeless_kernels = 0;
   double shapeless_s = 0, kernel_s = 0, elapsed_s = 0;
 

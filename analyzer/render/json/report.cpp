@@ -151,21 +151,32 @@ Json flops_json(const StepFlops& flops, bool full_attention) {
           {"conv", count(flops.conv, {})},
           {"attention", count(flops.attention, flops.masked_executed)},
           {"model", count(sum(flops.model), flops.masked_model)},
-          {"certainty", certainty}};
+          {"recomputed", count(flops.recomputed, {})},
+          {"optimizer", count(flops.optimizer, {})},
+          {"unknown_shape_kernels", flops.shapeless_kernels},
+          {"unknown_shape_ns", flops.shapeless_ns},
+          {"recomputation_unknown", flops.recomputation_unknown}, {"certainty", certainty}};
 }
 
 Json span_json(const Step& step, const ReportOptions& options) {
   const Timeline& timeline = step.timeline;
   return {{"start_ns", step.start_ns},
           {"end_ns", step.end_ns},
+          {"gpu_start_ns", step.gpu_timed ? Json(step.gpu_start_ns) : Json()},
           {"warmup", step.warmup},
           {"partial", step.partial},
           {"launches", step.launches},
+          {"synchronizations", step.synchronizations},
+          {"host_wait_ns", step.host_wait_ns},
           {"flops", flops_json(step.flops, options.full_attention)},
           {"timeline", step.gpu_timed ? Json{{"compute_ns", timeline.compute_ns},
                                              {"exposed_communication_ns", timeline.exposed_communication_ns},
                                              {"copy_ns", timeline.copy_ns},
-                                             {"idle_ns", timeline.idle_ns}}
+                                             {"idle_ns", timeline.idle_ns},
+                                             {"communication_ns", timeline.communication_ns},
+                                             {"memset_ns", timeline.memset_ns},
+                                             {"idle_loading_ns", step.idle_loading_ns},
+                                             {"idle_launching_ns", step.idle_launching_ns}}
                                       : Json()}};
 }
 

@@ -118,7 +118,7 @@ void show_mfu(const Report& report, Screen& screen) {
   if (throughput.hfu.value || throughput.hfu.range) text += ", HFU " + format_utilization(throughput.hfu);
   text += fmt::format(", {} TFLOP/s per GPU", marked(throughput.model_tflops, format_significant));
   if (const std::string peaks = denominators(report.peaks); !peaks.empty())
-    text += fmt::format(" (peak {})", peaks);
+    text += " " + unbroken(fmt::format("(peak {})", peaks));
   screen.paragraph("MFU:", Style::kBold, text);
   Reasons reasons;
   reasons.of(throughput.mfu);
@@ -166,7 +166,12 @@ void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& s
       continue;
     }
     const std::string ranks = warning.ranks.empty() ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
-    screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
+    if (warning.code == "skipped_file") {
+      // A stray file beside the traces takes nothing from the figures.
+      screen.paragraph(warning.message, Style::kDim);
+    } else {
+      screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
+    }
   }
   if (hidden > 0) screen.note(fmt::format("and {} more like these; --details lists them", hidden));
   screen.gap();
