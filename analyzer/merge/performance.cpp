@@ -274,7 +274,8 @@ void measure_performance(Report& report) {
   report.performance = mean_rank(measured);
   if (std::cmp_less(measured.size(), report.world_size)) {
     // Ranks keep in step, so one rank's step time is the job's; its FLOPs need not be.
-    doubt_throughput(report.performance.throughput, fmt::format("from {} of {} ranks", measured.size(), report.world_size));
+    doubt_throughput(report.performance.throughput,
+                     fmt::format("from {} of {} ranks", measured.size(), report.world_size));
   }
   report.peaks = peaks_used(measured);
   report.waterfall = waterfall_of(report.performance);

@@ -57,7 +57,8 @@ std::string types_without_peak(const PerType& flops, const Peaks& peaks) {
 PerType without_attention(PerType flops, double attention, const Peaks& peaks) {
   std::array<size_t, kDataTypes.size()> types{};
   std::iota(types.begin(), types.end(), 0);
-  std::ranges::sort(types, {}, [&](size_t type) { return std::pair(peaks.tflops[type] <= 0, peaks.tflops[type]); });
+  std::ranges::sort(types, {},
+                    [&](size_t type) { return std::pair(peaks.tflops[type] <= 0, peaks.tflops[type]); });
   for (const size_t type : types) {
     const double taken = std::min(flops[type], attention);
     flops[type] -= taken;
@@ -81,7 +82,8 @@ Count count_of(const PerType& flops, const Work& work, const Peaks& peaks, bool 
   if (may_hold_recomputation) {
     // With frozen weights, a second forward pass is a third of the work.
     for (double& part : count.fewest) part *= 2.0 / 3;
-    count.excess += std::string(count.excess.empty() ? "" : "; ") + "recomputation cannot be told from other work";
+    count.excess +=
+        std::string(count.excess.empty() ? "" : "; ") + "recomputation cannot be told from other work";
   }
   return count;
 }
@@ -120,8 +122,10 @@ Utilization share_of_peak(const Count& count, const Work& work, const Peaks& pea
 
 Figure<double> tflops_per_second(const Count& count, const Work& work) {
   const double scale = 1 / work.elapsed_s / 1e12;
-  if (work.shapeless_kernels > 0) return {total(count.fewest) * scale, Certainty::kLowerBound, shapeless_reason(work)};
-  return {total(count.flops) * scale, count.excess.empty() ? Certainty::kExact : Certainty::kUpperBound, count.excess};
+  if (work.shapeless_kernels > 0)
+    return {total(count.fewest) * scale, Certainty::kLowerBound, shapeless_reason(work)};
+  return {total(count.flops) * scale, count.excess.empty() ? Certainty::kExact : Certainty::kUpperBound,
+          count.excess};
 }
 
 }  // namespace
@@ -163,7 +167,7 @@ void Work::add(const Step& step, bool full_attention) {
   }
   attention += static_cast<double>(flops.attention);
   upper_bound |= flops.upper_bound;
- recomputation_unknown |= flops.recomputation_unknown;
+  recomputation_unknown |= flops.recomputation_unknown;
   shapeless_kernels += flops.shapeless_kernels;
   shapeless_s += static_cast<double>(flops.shapeless_ns) / 1e9;
   kernel_s += std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9;
@@ -188,8 +192,8 @@ Throughput throughput_of(const Work& work, const Peaks& peaks, Source source) {
   }
   const Count model = count_of(work.model, work, peaks, work.recomputation_unknown);
   const Count executed = count_of(work.executed, work, peaks, false);
-  return {share_of_peak(model, work, peaks), share_of_peak(executed, work, peaks), tflops_per_second(model, work),
-          tflops_per_second(executed, work)};
+  return {share_of_peak(model, work, peaks), share_of_peak(executed, work, peaks),
+          tflops_per_second(model, work), tflops_per_second(executed, work)};
 }
 
 std::string_view mark_of(Certainty certainty) {

@@ -155,7 +155,8 @@ Json flops_json(const StepFlops& flops, bool full_attention) {
           {"optimizer", count(flops.optimizer, {})},
           {"unknown_shape_kernels", flops.shapeless_kernels},
           {"unknown_shape_ns", flops.shapeless_ns},
-          {"recomputation_unknown", flops.recomputation_unknown}, {"certainty", certainty}};
+          {"recomputation_unknown", flops.recomputation_unknown},
+          {"certainty", certainty}};
 }
 
 Json span_json(const Step& step, const ReportOptions& options) {
