@@ -59,6 +59,15 @@ std::pair<size_t, size_t> common_end(Marks a, Marks b, bool stop_at_fetch) {
   return {i, j};
 }
 
+bool same_in_any_order(Marks a, Marks b) {
+  std::unordered_multiset<uint32_t> tokens;
+  for (const Mark& mark : a) tokens.insert(mark.token);
+  for (const Mark& mark : b) {
+    if (const auto found = tokens.find(mark.token); found != tokens.end()) tokens.erase(found);
+  }
+  return 4 * tokens.size() <= a.size();
+}
+
 // Where the lead to the product at `product` begins, no earlier than `floor`.
 size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bool exact) {
   floor = after_last(marks, Role::kProduct, floor, product);
@@ -82,6 +91,10 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
       }
     }
   }
+  // A lead whose order varies, as with work on several streams, is known by its length.
+  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor && lead == product - length &&
+      same_in_any_order(marks.first(product).last(known_lead.size()), known_lead))
+    lead = product - known_lead.size();
   // A wait, or the reading of a result, ends the step before.
   while (lead < product && (marks[lead].role == Role::kWait || marks[lead].role == Role::kReadBack)) ++lead;
   return lead;
@@ -222,7 +235,14 @@ Interval split_interval(Marks marks, const Opening& opening, bool backward_follo
       const bool opening_is_whole =
           find_role(known.first(known_product), Role::kFetch) < known_product &&
           last_fetch(marks, after_last(marks, Role::kProduct, from, product), product);
-      if (guess < product && !opening_is_whole) product = guess, known_product = 0, interval.cut_short = true;
+      if (guess < product && !opening_is_whole) {
+        product = guess;
+        // Records lost here and there shorten an opening without cutting its start off.
+        interval.cut_short = opening.first_product == 0 || opening.products == 0 ||
+                             known[opening.first_product].token != marks[guess].token ||
+                             4 * opening.products < 3 * count_products(marks.subspan(guess));
+        known_product = interval.cut_short ? 0 : opening.first_product;
+      }
     } else if (opening.products == 0) {
       product = first_product(marks, from), known_product = 0;
     } else if (!exact && more > 0 && 2 * more < products - more &&

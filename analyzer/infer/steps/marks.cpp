@@ -88,13 +88,16 @@ Mark mark_of_copy(const Launch& copy) {
 
 void append(const Event& event, Mark mark, std::vector<Mark>& marks) {
   if (event.phase == Phase::kBackward) {
-    mark = {.event = mark.event, .role = Role::kBackward};
+    mark = {.event = mark.event,
+            .detail = mark.shaped ? uint64_t{1} << mark.token % 64 : 0,
+            .role = Role::kBackward};
   } else if (event.phase == Phase::kOptimizer) {
-    mark = {.event = mark.event, .token = mark.token + 1, .role = Role::kUpdate};
+    mark = {.event = mark.event, .token = mark.token, .role = Role::kUpdate};
   }
   if (!marks.empty()) mark.event = std::max(mark.event, marks.back().event);
   if (mark.role == Role::kBackward && !marks.empty() && marks.back().role == Role::kBackward) {
     marks.back().event = mark.event;
+    marks.back().detail |= mark.detail;
   } else {
     marks.push_back(mark);
   }

@@ -28,8 +28,9 @@ enum class Role : uint8_t {
 };
 
 struct Mark {
-  uint64_t event = 0;     // Its number among the rank's events. For kBackward, that of the run's last work.
-  uint64_t detail = 0;    // The address of a product's weights; the bytes of a copy.
+  uint64_t event = 0;  // Its number among the rank's events. For kBackward, that of the run's last work.
+  // The address of a product's weights; the bytes of a copy; for kBackward, a bit for each shape in it.
+  uint64_t detail = 0;
   uint32_t token = 0;     // Equal for the same operation, whatever the batch's size.
   uint32_t products = 0;  // More than one for a graph.
   Role role = Role::kPlain;

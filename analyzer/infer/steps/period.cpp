@@ -74,18 +74,28 @@ bool same_weights(Marks marks, const Level& level) {
   return known > 0 && 2 * same > known;
 }
 
-void describe(Marks marks, Level& level) {
+void describe(Marks marks, Level& level, bool from_start) {
   const Marks sample = sample_of(marks, level);
   level.products = count_products(sample);
   level.updates = has(sample, Role::kUpdate);
   const auto gradients = std::ranges::count(sample, true, &Mark::gradient);
   level.trains = level.updates || (gradients > 0 && 5 * gradients >= level.products);
-  level.self_contained = has(sample, Role::kFetch) || has(sample, Role::kReadBack) ||
-                         has(sample, Role::kWait) || same_weights(marks, level);
+  // A layer may copy a scalar to the device, and wait for that.
+  constexpr uint64_t kSmallestBatchBytes = 64;
+  bool fetches = false, waits = false;
+  for (size_t at = level.sample; at < level.sample + level.length; ++at) {
+    const Mark& mark = marks[at];
+    fetches |= mark.role == Role::kFetch && mark.detail >= kSmallestBatchBytes;
+    waits |= mark.role == Role::kReadBack ||
+             (mark.role == Role::kWait && at > 0 && marks[at - 1].role != Role::kFetch);
+  }
+  // Layers that route tokens wait too, and a slice of a run may hold nothing but those.
+  level.self_contained =
+      fetches || (waits && (from_start || level.nested || level.trains)) || same_weights(marks, level);
 }
 
 // From the finest to the coarsest.
-std::vector<Level> find_levels(Marks marks) {
+std::vector<Level> find_levels(Marks marks, bool from_start) {
   std::unordered_map<uint64_t, std::vector<size_t>> places;
   for (size_t at = 0; at + 1 < marks.size(); ++at) places[pair_at(marks, at)].push_back(at);
   std::map<size_t, Level> by_length;
@@ -105,14 +115,15 @@ std::vector<Level> find_levels(Marks marks) {
   for (auto& [length, level] : by_length) {
     if (5 * (level.repeats + 1) * length < (multiplies ? work : 2 * work) || !confirmed(marks, level))
       continue;
-    describe(marks, level);
+    level.nested = !levels.empty() && 2 * levels.front().length <= length;
+    describe(marks, level, from_start);
     if (multiplies && level.products == 0) continue;
     if (!has(sample_of(marks, level), Role::kPlain) && level.products == 0) continue;
     if (!levels.empty() && near(length, levels.back().length) && level.products == levels.back().products) {
       if (level.repeats <= levels.back().repeats) continue;
       levels.pop_back();
     }
-    level.nested = !levels.empty() && 2 * levels.front().length <= length;
+
     levels.push_back(level);
     if (levels.size() == kMostLevels) break;
   }
@@ -160,7 +171,7 @@ bool is_layer(Marks marks, const Level& level, bool from_start) {
 }
 
 std::optional<Level> choose_level(Marks marks, bool from_start) {
-  const std::vector<Level> levels = find_levels(marks);
+  const std::vector<Level> levels = find_levels(marks, from_start);
   if (levels.empty()) return std::nullopt;
   // An optimizer with products of its own repeats from tensor to tensor, within the step.
   const bool any_gradient = std::ranges::any_of(marks, &Mark::gradient);

@@ -1,7 +1,10 @@
 #include "analyzer/infer/steps/training_steps.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
+
+#include "analyzer/infer/hash.h"
 
 namespace fastmon {
 namespace {
@@ -24,6 +27,12 @@ int64_t size_of(Marks marks) {
   });
 }
 
+uint64_t hash_tokens(Marks marks) {
+  uint64_t hash = 0;
+  for (const Mark& mark : marks) hash = hash_of(hash, mark.token);
+  return hash;
+}
+
 uint64_t read_back_bytes(Marks marks) {
   uint64_t bytes = 0;
   for (const Mark& mark : marks) bytes += large_copy(mark, Role::kReadBack) ? mark.detail : 0;
@@ -44,6 +53,7 @@ bool TrainingSteps::wants_operands() const { return evidence_ != Evidence::kName
 TrainingSteps::Cut TrainingSteps::read_interval(uint64_t end, bool backward_follows) {
   const uint64_t begin = std::max(interval_begin_, backlog_.first_mark());
   const Marks marks = backlog_.marks(begin, end);
+  if (begin > backlog_.first_mark()) backward_shapes_ |= backlog_.mark(begin - 1).detail;
   const Interval interval = split_interval(marks, opening_, backward_follows);
   return {.begin = begin,
           .evidence_end = begin + interval.evidence_end,
@@ -65,15 +75,10 @@ void TrainingSteps::add_backward(uint64_t mark) {
     return backlog_.hand_over(backlog_.start_of(cut.forward), {.kind = SegmentKind::kPause});
   if (cut.forward == cut.end) {
     // The pass goes on, as when another thread fetched a batch, or a second loss follows one optimizer.
-    if (cut.evidence == Evidence::kNamed)
-      backlog_.set_phase(backlog_.start_of(cut.begin), backlog_.end_of(cut.end - 1), Phase::kOptimizer);
+    if (cut.evidence == Evidence::kNamed) keep_in_step(cut);
     return;
   }
-  if (holds_update(cut)) {
-    for (const Cut& earlier : undecided_) other_size_ = std::max(other_size_, earlier.size);
-    passes_ += std::ssize(std::exchange(undecided_, {}));
-    return end_step(cut, false);
-  }
+  if (holds_update(cut)) return add_update(cut);
   if (evidence_ != Evidence::kNone || least_update_size_) {
     ++passes_;
     return;
@@ -85,6 +90,54 @@ void TrainingSteps::add_backward(uint64_t mark) {
       (undecided_.size() >= kEnoughBusyIntervals && cut.size >= kSmallestUpdate &&
        !backlog_.marker().weights().sees_writes()))
     decide_by_size();
+}
+
+void TrainingSteps::add_update(const Cut& cut) {
+  const auto products = [&](const Cut& one) { return count_products(backlog_.marks(one.pause, one.end)); };
+  bool passes_differ = products(cut) != opening_.products;
+  for (const Cut& earlier : undecided_) {
+    other_size_ = std::max(other_size_, earlier.size);
+    passes_differ |= products(earlier) > opening_.products;
+  }
+  passes_ += std::ssize(std::exchange(undecided_, {}));
+
+  const uint64_t shapes = std::exchange(backward_shapes_, 0);
+  if (!begun_ && !held_update_ && passes_differ && shapes != 0) {
+    held_update_ = cut;
+    first_model_shapes_ = shapes;
+  } else if (completes_step(shapes)) {
+    end_step(cut, false);
+  } else {
+    keep_in_step(cut);
+  }
+}
+
+// Whether an update ends its step, given the shapes of the backward passes that led to it.
+bool TrainingSteps::completes_step(uint64_t shapes) {
+  constexpr int kMostInnerUpdates = 8;
+  const bool first_model =
+      3 * std::popcount(shapes & first_model_shapes_) >= 2 * std::popcount(shapes | first_model_shapes_);
+  if (held_update_) {
+    if (first_model) {
+      release_held_update();
+    } else {
+      keep_in_step(*std::exchange(held_update_, std::nullopt));
+    }
+    return true;
+  }
+  inner_updates_ = first_model_shapes_ != 0 && first_model ? inner_updates_ + 1 : 0;
+  if (inner_updates_ > kMostInnerUpdates) first_model_shapes_ = 0;
+  return inner_updates_ == 0 || first_model_shapes_ == 0;
+}
+
+void TrainingSteps::release_held_update() {
+  if (!held_update_) return;
+  first_model_shapes_ = 0;
+  end_step(*std::exchange(held_update_, std::nullopt), false);
+}
+
+void TrainingSteps::keep_in_step(const Cut& cut) {
+  backlog_.set_phase(backlog_.end_of(cut.begin - 1), backlog_.start_of(cut.pause), Phase::kOptimizer);
 }
 
 bool TrainingSteps::holds_update(const Cut& cut) {
@@ -195,6 +248,8 @@ void TrainingSteps::end_step(const Cut& cut, bool last) {
   } else {
     learn_opening(cut);
   }
+  update_length_ = cut.evidence_end - cut.begin;
+  update_hash_ = hash_tokens(backlog_.marks(cut.begin, cut.evidence_end));
   const uint64_t end_mark = find_step_end(cut, last);
   uint64_t end = backlog_.start_of(end_mark);
   // The frees of zero_grad belong to the step; those of the job's exit do not.
@@ -218,6 +273,7 @@ void TrainingSteps::hand_over_piece(uint64_t to_event) {
 }
 
 void TrainingSteps::make_room() {
+  release_held_update();
   const bool any_busy =
       std::ranges::any_of(undecided_, [](const Cut& cut) { return cut.size >= kSmallestUpdate; });
   if (any_busy && undecided_.size() > 2 && !backlog_.marker().weights().sees_writes()) decide_by_size();
@@ -260,7 +316,13 @@ void TrainingSteps::shed_interval() {
 void TrainingSteps::flush() {
   if (!paused_) {
     Cut cut = read_interval(backlog_.end_mark(), false);
-    bool ends_step = cut.evidence != Evidence::kNone && holds_update(cut);
+    // The trace can end before the annotation or the kernel that would name the update.
+    const bool like_update =
+        update_length_ > 0 &&
+        hash_tokens(backlog_.marks(cut.begin, cut.begin + update_length_)) == update_hash_;
+    bool ends_step = like_update || (cut.evidence != Evidence::kNone && holds_update(cut));
+    if (like_update)
+      cut.evidence_end = std::min(cut.pause, std::max(cut.evidence_end, cut.begin + update_length_));
     if (!ends_step && evidence_ < Evidence::kOwnProducts) {
       if (evidence_ == Evidence::kNone && !least_update_size_) decide_by_size();
       // A lone backward pass with nothing after it may be any part of a step.
@@ -268,6 +330,8 @@ void TrainingSteps::flush() {
           passes_ >= usual_passes_ && (backlog_.steps() > 0 || cut.size >= kSmallestUpdate || from_start_);
       if (update_size_ > 0 && evidence_ == Evidence::kWeightsWritten && cut.size == 0) ends_step = false;
     }
+    ends_step = ends_step && completes_step(backward_shapes_);
+    release_held_update();
     partial_ |= !ends_step;
     if (ends_step || backlog_.mid_step()) end_step(cut, true);
   }

@@ -37,6 +37,10 @@ class TrainingSteps {
 
   Cut read_interval(uint64_t end, bool backward_follows);
   bool holds_update(const Cut& cut);
+  void add_update(const Cut& cut);
+  bool completes_step(uint64_t shapes);
+  void release_held_update();
+  void keep_in_step(const Cut& cut);
   void decide_by_size();
   void begin_first_step(const Opening* later, bool cut_short);
   uint64_t find_step_end(const Cut& cut, bool last);
@@ -60,6 +64,14 @@ class TrainingSteps {
   std::optional<int64_t> least_update_size_;
   int64_t update_size_ = 0, other_size_ = 0;
   int64_t passes_ = 1, usual_passes_ = 0;
+
+  // Two models that are updated in turn, such as a generator and its critic, make one step.
+  uint64_t backward_shapes_ = 0;  // Since the last update.
+  uint64_t first_model_shapes_ = 0;
+  std::optional<Cut> held_update_;  // The first, until the second shows whether it is another model's.
+  int inner_updates_ = 0;
+
+  uint64_t update_length_ = 0, update_hash_ = 0;  // Of the latest update's marks.
 
   // What a step usually does after the last sign of its update.
   std::optional<std::vector<uint32_t>> usual_tail_;

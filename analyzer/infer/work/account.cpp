@@ -121,7 +121,7 @@ Account AccountOpener::open(const Segment& segment) {
   calls_.clear();
 
   if (!segment.unfinished) {
-    add_flops(account_.step.flops, flops_.take());
+    add_flops(account_.step.flops, flops_.take(segment.repetition));
     awaiting_input_ = true;
   }
   if (!std::ranges::is_sorted(account_.issued, {}, key_of))

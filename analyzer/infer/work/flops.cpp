@@ -116,7 +116,6 @@ void FlopCounter::add_attention(const Attention& attention, const CallFlops& flo
   grow(flops_.attention, flops.executed);
   grow(flops_.masked_executed[type], flops.masked);
   flops_.upper_bound |= attention.upper_bound;
-  gradients_seen_ |= attention.backward;
 
   // The backward pass computes the scores again, which is a fifth of its work.
   const int64_t fifths = attention.backward ? 4 : phase == Phase::kBackward ? 0 : 5;
@@ -137,13 +136,14 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
     form = uint32_t{gemm->transpose_a} * 2 + uint32_t{gemm->transpose_b};
     call = hash_of(sizes, form, gemm->m, gemm->n);
     batched = gemm->batch > 1;
-    gradients_seen_ |= !batched && !gemm->transpose_a && gemm->transpose_b;
+    gradients_ += !batched && !gemm->transpose_a && gemm->transpose_b;
   } else if (const auto* conv = std::get_if<Convolution>(&shape)) {
     sizes = hash_of(flops.executed, conv->type, conv->filter[0], conv->filter[1], conv->output[2]);
     form = static_cast<uint32_t>(conv->pass);
     call = hash_of(sizes, form);
-    gradients_seen_ |= conv->pass == ConvolutionPass::kBackwardFilter;
+    gradients_ += conv->pass == ConvolutionPass::kBackwardFilter;
   }
+  ++products_;
   const uint64_t pair = hash_of(std::exchange(previous_, call), call);
   Family* const unpaired = std::exchange(previous_unpaired_, nullptr);
 
@@ -175,7 +175,7 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
   if (unpaired != nullptr) ++unpaired->in_forward_order;
 }
 
-StepFlops FlopCounter::take() {
+StepFlops FlopCounter::take(bool phases_guessed) {
   bool any_recomputed = false, any_doubt = false;
   for (const auto& [sizes, family] : families_) {
     int64_t again = family.like_forward;
@@ -192,13 +192,17 @@ StepFlops FlopCounter::take() {
     model -= flops;
     grow(flops_.recomputed, flops);
   }
-  flops_.recomputation_unknown |= (any_recomputed && any_doubt) || (gradients_seen_ && !backward_seen_);
+  // A third of training's products are weight gradients, and a quarter with recomputation.
+  const bool backward_unmarked =
+      !backward_seen_ && 5 * gradients_ > products_ && 10 * gradients_ < 3 * products_;
+  flops_.recomputation_unknown |= backward_unmarked || (any_recomputed && (any_doubt || phases_guessed));
 
   families_.clear();
   forward_.clear();
   previous_ = 0;
   previous_unpaired_ = nullptr;
-  backward_seen_ = gradients_seen_ = false;
+  backward_seen_ = false;
+  products_ = gradients_ = 0;
   return std::exchange(flops_, {});
 }
 

@@ -27,8 +27,8 @@ class FlopCounter {
  public:
   void add(const Shape& shape, const CallFlops& flops, Phase phase);
 
-  // The count since the last take.
-  StepFlops take();
+  // The count since the last take. `phases_guessed`: no thread told where the backward pass began.
+  StepFlops take(bool phases_guessed);
 
  private:
   // A product and its two gradients have the same sizes, in other roles.
@@ -49,7 +49,8 @@ class FlopCounter {
   std::unordered_set<uint64_t> forward_;  // The forward pass's calls, and its pairs of successive calls.
   uint64_t previous_ = 0;
   Family* previous_unpaired_ = nullptr;
-  bool backward_seen_ = false, gradients_seen_ = false;
+  int64_t products_ = 0, gradients_ = 0;
+  bool backward_seen_ = false;
 };
 
 }  // namespace fastmon
