@@ -63,6 +63,8 @@ void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std:
   std::set<std::string> others;
   bool restarted = false;
   std::erase_if(files, [&](const TraceFile& file) {
+    // Reading it will say what is wrong with its header.
+    if (source == Source::kShim && file.header.source == source && file.header.base_ns == 0) return false;
     if (in_run(file)) {
       restarted |= file.header.attempt != attempt;
       return file.header.attempt != attempt;

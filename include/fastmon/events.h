@@ -47,6 +47,8 @@ struct Device {
 struct KernelName {
   KernelId kernel = 0;
   std::string name;  // Mangled or not.
+  bool in_convolution =
+      false;  // This id stands for its launches by convolutions, which use GEMM kernels too.
 };
 
 enum class LaunchKind : uint8_t { kKernel, kCopy, kMemset, kGraph };

@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <map>
 #include <memory>
 
 namespace fastmon {
@@ -28,7 +29,8 @@ constexpr auto kScaffolding = std::to_array<std::string_view>(
      "ReduceOp",        "func_wrapper",  "TensorList",    "FusedOptimizerTensorList",
      "TensorIterator",  "OpaqueType",    "BFloat16",      "__nv_",
      "__half",          "instance",      "Float8_",       "unsigned",
-     "double",          "complex",       "operator",      "lambda"});
+     "signed",          "double",        "complex",       "operator",
+     "lambda"});
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -48,6 +50,20 @@ std::string_view unqualified(std::string_view name) {
 bool is_launcher(std::string_view function) {
   const std::string_view name = unqualified(function);
   return std::ranges::find(kLaunchers, name) != kLaunchers.end() || name.starts_with("enable_sm");
+}
+
+// Back-references can double a name's length again and again, and the demangler has no limit. The product of
+// their counts bounds the growth; for PyTorch's kernels it stays below a million.
+bool may_explode(std::string_view name) {
+  std::map<std::string_view, int> references;
+  for (size_t i = 0; (i = name.find_first_of("ST", i)) != name.npos; ++i) {
+    const std::string_view rest = name.substr(i, 4);
+    const size_t end = rest.find_first_not_of("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    if (end != rest.npos && rest[end] == '_') ++references[rest.substr(0, end)];
+  }
+  double growth = 1;
+  for (const auto& [reference, count] : references) growth *= count;
+  return growth > 1 << 20;
 }
 
 // The demangler refuses long and cut-off names. Their identifiers and template nesting still tell enough.
@@ -137,7 +153,9 @@ ParsedKernelName parse_kernel_name(std::string_view name) {
   std::string outline;
   if (name.starts_with("_Z")) {
     const std::unique_ptr<char, decltype(&std::free)> text(
-        abi::__cxa_demangle(parsed.demangled.c_str(), nullptr, nullptr, nullptr), &std::free);
+        may_explode(name) ? nullptr
+                          : abi::__cxa_demangle(parsed.demangled.c_str(), nullptr, nullptr, nullptr),
+        &std::free);
     if (text) {
       parsed.demangled = text.get();
     } else {

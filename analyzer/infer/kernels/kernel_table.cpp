@@ -82,14 +82,14 @@ constexpr auto kRules = std::to_array<Rule>({
     // cuBLAS, CUTLASS, DeepGEMM, TensorRT-LLM, the quantised kernels, and Muon's products in Triton.
     {kMatrix, kHelper,
      "splitkreduce reducesplitk _epilogue_impl_ _reduce_1block_ _scal_kernel gemm_starts gemm_data "
-     "prepare_grouped_gemm"},
+     "prepare_grouped_gemm _gemm_args_ _kernel_args_"},
     {kMatrix, kWork, "_fbgemm_", "_gemm gemv grouped_"},
     {kOther, kHelper, "_fbgemm_"},
     {kMatrix, kWork,
      "gemm gemv nvjet matmul _mm_ _bmm_ _addmm_ _gmm_ _dot_kernel syrk xmma marlin machete fused_moe_kernel "
      "_xxt_ _ba_plus_caa_ _ns_line_ _cijk_"},
 
-    {kCopy, kHelper, "copy memcpy memset"},
+    {kCopy, kHelper, "copy memcpy memset _cat_"},
 });
 
 constexpr std::string_view kTensorCoreWords = "tf32 tensorop s884 s1688 s16816 h884 h1688 h16816 wmma nvjet";
@@ -185,7 +185,8 @@ void KernelTable::add(const KernelName& kernel) {
   constexpr KernelId kMostKernels = 1 << 20;
   if (kernel.kernel >= kMostKernels) return;
   if (kernel.kernel >= kernels_.size()) kernels_.resize(kernel.kernel + 1);
-  kernels_[kernel.kernel] = describe_kernel(kernel.name);
+  KernelInfo& info = kernels_[kernel.kernel] = describe_kernel(kernel.name);
+  if (kernel.in_convolution && info.kind == kMatrix) info.kind = kConvolution;
 }
 
 const KernelInfo& KernelTable::operator[](KernelId id) const {

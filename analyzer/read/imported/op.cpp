@@ -234,7 +234,11 @@ bool op_matters(std::string_view name) {
 }
 
 Op decode_op(std::string_view name, const OpInputs& inputs) {
-  if (const Decoder decoder = find_decoder(name)) return decoder(inputs);
+  if (const Decoder decoder = find_decoder(name)) {
+    // Even without shapes, a convolution tells what its kernels are for.
+    const bool convolves = name.find("conv") != name.npos;
+    return convolves && inputs.shapes.empty() ? ConvolutionOp{.output_known = false} : decoder(inputs);
+  }
   if (is_backward_node(name)) return BackwardOp{};
   if (is_attention_op(name)) return decode_attention(name, inputs);
   if (const auto kind = annotation_kind(name)) return Annotation{.kind = *kind, .name = std::string(name)};

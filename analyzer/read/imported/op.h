@@ -28,7 +28,7 @@ struct ConvolutionOp {
   Convolution shape;
   bool backward = false;
   bool data = false, filter = false;  // The gradients asked for; neither where that is not recorded.
-  bool output_known = true;           // False: the strides are not recorded, so only N and C are right.
+  bool output_known = true;           // False: the strides are not recorded, so at most N and C are right.
   bool output_inferred = false;       // From the op that consumed it.
 };
 

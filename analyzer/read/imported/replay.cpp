@@ -19,6 +19,7 @@ struct KernelHints {
     const KernelInfo info = describe_kernel(name);
     multiplies = info.multiplies;
     tensor_cores = info.tensor_cores;
+    matrix = info.kind == KernelClass::kMatrix;
     communicates = info.kind == KernelClass::kCommunication;
     collective = info.collective;
     input_type = info.input_type;
@@ -27,9 +28,10 @@ struct KernelHints {
     filter_gradient = holds(name, "wgrad") || holds(name, "grad_weight");
   }
 
-  bool multiplies, tensor_cores, communicates, sparse, data_gradient, filter_gradient;
+  bool multiplies, tensor_cores, matrix, communicates, sparse, data_gradient, filter_gradient;
   CollectiveKind collective;
   DataType input_type;
+  KernelId in_convolution = 0;  // A second id for a matrix kernel, where convolutions launch it.
 };
 
 // What was launched under one span.
@@ -49,7 +51,10 @@ class Replayer {
         submissions_(join_submissions(recording)),
         phases_(recording, submissions_.list),
         work_(recording.spans.size()) {
-    for (const std::string& name : recording.kernel_names) kernels_.emplace_back(name);
+    for (std::string& name : recording.kernel_names) {
+      kernels_.emplace_back(name);
+      names_.push_back({static_cast<KernelId>(names_.size()), std::move(name)});
+    }
     std::ranges::stable_sort(recording.memory, {}, &MemoryRecord::time_ns);
     find_devices();
     for (const Submission& submission : submissions_.list) tally(submission);
@@ -94,6 +99,8 @@ class Replayer {
     CallId group = 0;  // Of sends and receives that wait for their one kernel.
   };
 
+  const Op& op_of(uint32_t span) const { return recording_.ops[recording_.spans[span].op]; }
+
   const GpuRecord* record_of(const Submission& submission) const {
     return submission.records == 0 ? nullptr : &recording_.gpu[submission.first_record];
   }
@@ -110,6 +117,16 @@ class Replayer {
     for (const auto& [device, count] : records) devices_.insert(device);
   }
 
+  KernelId as_convolution(KernelId kernel) {
+    if (kernels_[kernel].in_convolution == 0) {
+      const auto id = static_cast<KernelId>(kernels_.size());
+      kernels_[kernel].in_convolution = id;
+      kernels_.push_back(kernels_[kernel]);
+      names_.push_back({id, names_[kernel].name, true});
+    }
+    return kernels_[kernel].in_convolution;
+  }
+
   void tally(const Submission& submission) {
     const GpuRecord* record = record_of(submission);
     const KernelId kernel = record ? record->kernel : 0;
@@ -120,6 +137,9 @@ class Replayer {
     if (submission.work == kNoSpan) return;
     SpanWork& work = work_[submission.work];
     work.device = device;
+    if (kernels_[kernel].matrix && std::holds_alternative<ConvolutionOp>(op_of(submission.work))) {
+      recording_.gpu[submission.first_record].kernel = as_convolution(kernel);
+    }
     work.sparse |= kernels_[kernel].sparse;
     if (!kernels_[kernel].multiplies) return;
     if (work.multiplying == 0) work.first = kernel;
@@ -142,9 +162,7 @@ class Replayer {
     sink_.begin(recording_.process);
     for (const int16_t device : devices_) send(0, device, recording_.devices[device]);
     for (Notice& notice : recording_.notices) send_to_process(std::move(notice));
-    for (KernelId id = 1; id < recording_.kernel_names.size(); ++id) {
-      send_to_process(KernelName{id, std::move(recording_.kernel_names[id])});
-    }
+    for (size_t id = 1; id < names_.size(); ++id) send_to_process(std::move(names_[id]));
   }
 
   void send_memory(const MemoryRecord& record) {
@@ -201,7 +219,7 @@ class Replayer {
     const CallId group = std::exchange(threads_[submission.thread].group, 0);
     const auto* own = std::get_if<CollectiveOp>(&recording_.ops[record.collective]);
     if (submission.collective != kNoSpan) {
-      const auto& op = std::get<CollectiveOp>(recording_.ops[recording_.spans[submission.collective].op]);
+      const auto& op = std::get<CollectiveOp>(op_of(submission.collective));
       CallId& call = work_[submission.collective].call;
       if (call == 0) call = announce(op.label_only && own ? own->collective : op.collective);
       return call;
@@ -238,7 +256,7 @@ class Replayer {
 
   CallId work_call(const Submission& submission) {
     SpanWork& work = work_[submission.work];
-    const Op& op = recording_.ops[recording_.spans[submission.work].op];
+    const Op& op = op_of(submission.work);
     const auto* convolution = std::get_if<ConvolutionOp>(&op);
     // A sparse operand records its dense shape.
     const bool shapeless = work.sparse || (convolution && !convolution->output_known);
@@ -300,8 +318,9 @@ class Replayer {
   EventSink& sink_;
   Submissions submissions_;
   Phases phases_;
-  std::vector<SpanWork> work_;  // By span.
-  std::vector<KernelHints> kernels_;
+  std::vector<SpanWork> work_;        // By span.
+  std::vector<KernelHints> kernels_;  // By KernelId, as are the names.
+  std::vector<KernelName> names_;
   std::set<int16_t> devices_;
   std::set<std::pair<int16_t, uint32_t>> announced_;  // Communicators, by device.
   std::unordered_map<uint32_t, Thread> threads_;

@@ -103,7 +103,9 @@ class TorchImporter {
     const OpId op = communicates ? collective_op(arguments->collective) : plain_op(event.name, *arguments);
     if (op == 0) return true;
     const auto* convolution = std::get_if<ConvolutionOp>(&recording_.ops[op]);
-    if (convolution && !convolution->output_known) open_convolutions_.push_back({recording_.spans.size()});
+    if (convolution && !convolution->output_known && convolution->shape.output[0] > 0) {
+      open_convolutions_.push_back({recording_.spans.size()});
+    }
     recording_.spans.push_back({event.time, event.thread, op, static_cast<uint32_t>(arguments->external)});
     return true;
   }
