@@ -31,9 +31,10 @@ struct ProcessInfo {
   int attempt = 0;
   std::string host;
   int64_t pid = 0;
-  std::optional<int> rank, world_size;  // As the launcher or the trace's header states them.
-  int64_t base_ns = 0;                  // Unix time of time_ns == 0.
-  bool modelled = false;                // The times come from the null GPU.
+  std::optional<int> rank, world_size;     // As the launcher or the trace's header states them.
+  int64_t base_ns = 0;                     // Unix time of time_ns == 0.
+  bool modelled = false;                   // The times come from the null GPU.
+  std::optional<int64_t> tokens_per_step;  // Of the whole job, as its user declared them.
 };
 
 // Describes the event's device, before any other event on it.

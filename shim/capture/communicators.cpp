@@ -1,8 +1,5 @@
 #include "shim/capture/communicators.h"
 
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -72,11 +69,11 @@ void announce(Registry& all, ncclComm_t handle, Member& member, int rank, int si
   record(device, Communicator{id, member.hash, rank, size});
 }
 
-// The job may have freed the place by now, so the kernel reads it for us.
+// The job may have freed the place by now.
 ncclComm_t read_place(ncclComm_t* place) {
   ncclComm_t handle = nullptr;
-  const iovec local{&handle, sizeof(void*)}, remote{place, sizeof(void*)};
-  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == sizeof(void*) ? handle : nullptr;
+  return read_if_mapped(static_cast<void*>(&handle), static_cast<void*>(place), sizeof(void*)) ? handle
+                                                                                               : nullptr;
 }
 
 void adopt_children(Registry& all, const auto& read) {

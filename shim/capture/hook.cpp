@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <string_view>
@@ -69,6 +71,11 @@ std::vector<LoadedObject> loaded_objects() {
       },
       &objects);
   return objects;
+}
+
+bool read_if_mapped(void* to, const void* from, size_t size) {
+  const iovec local{to, size}, remote{const_cast<void*>(from), size};
+  return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == static_cast<ssize_t>(size);
 }
 
 void* Hook::bind(uintptr_t caller) noexcept {

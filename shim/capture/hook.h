@@ -52,4 +52,7 @@ struct LoadedObject {
 
 std::vector<LoadedObject> loaded_objects();
 
+// Copies memory that may not be there, without a fault.
+bool read_if_mapped(void* to, const void* from, size_t size);
+
 }  // namespace fastmon::shim

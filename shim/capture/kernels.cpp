@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "shim/capture/hook.h"
 #include "shim/decode/attention.h"
 #include "shim/record/handle_table.h"
 #include "shim/session.h"
@@ -30,6 +31,22 @@ Registry& registry() {
   return instance;
 }
 
+// CUPTI has been known to give a wild pointer for a name.
+std::string read_text(const char* text) {
+  constexpr size_t kSmallestPage = 4096;
+  std::string copy;
+  while (text != nullptr && copy.size() < kLongestName) {
+    char page[kSmallestPage];
+    const char* next = text + copy.size();
+    const size_t size = kSmallestPage - reinterpret_cast<uintptr_t>(next) % kSmallestPage;
+    if (!read_if_mapped(page, next, size)) return {};
+    const size_t length = strnlen(page, size);
+    copy.append(page, length);
+    if (length < size) break;
+  }
+  return copy;
+}
+
 std::vector<Parameter> parameters_of(const void* handle) {
   constexpr std::string_view kLost = ", so the model's size and attention FLOPs may be unknown";
   if (!read_settings().kernel_arguments) {
@@ -45,7 +62,7 @@ std::vector<Parameter> parameters_of(const void* handle) {
 }
 
 const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched_by_library) {
-  std::string name = symbol != nullptr ? std::string(symbol, strnlen(symbol, kLongestName)) : "";
+  std::string name = read_text(symbol);
   if (name.empty() && read_settings().kernel_arguments) name = kernel_name_from_driver(handle);
   Kernel kernel{.handle = handle, .name = &intern_kernel_name(name)};
   if (!launched_by_library) kernel.parameters = parameters_of(handle);

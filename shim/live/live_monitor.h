@@ -1,24 +1,67 @@
-// Runs inference on the writer thread while the job runs. If it fails, the trace goes on without it.
+// Runs inference on the writer thread and prints the live lines. If it fails, the trace goes on without it.
 #pragma once
 
+#include <map>
+#include <optional>
+#include <vector>
+
 #include "analyzer/infer/inference.h"
-#include "shim/settings.h"
-#include "shim/write/launch.h"
+#include "shim/live/progress.h"
+#include "shim/live/share_folder.h"
 
 namespace fastmon::shim {
 
 class LiveMonitor {
  public:
-  LiveMonitor(const RunPlace& place, const Settings&) { inference_.begin(place.process); }
+  LiveMonitor(const RunPlace& place, const Settings& settings);
 
-  void add(Event&& event) { inference_.add(std::move(event)); }
-  void poll() { inference_.poll(); }
-  void finish() {}
+  void add(Event&& event);
 
-  bool wants_operands() const { return inference_.wants_operands(); }
+  // Prints what has become due. `now_ns` is from any steady clock.
+  void poll(int64_t now_ns);
+
+  // After the last event. The other ranks may be worth a moment more of polling.
+  void flush();
+  bool waits_for_ranks() const { return inference_ && !job_ && !shares_.shares().empty(); }
+  void give_up_waiting();
+
+  bool wants_operands() const { return !inference_ || inference_->wants_operands(); }
 
  private:
-  Inference inference_{Inference::Mode::kLive};
+  struct Rank {
+    explicit Rank(const Settings& settings) : progress(settings) {}
+
+    LiveRank state;  // Its steps are those that have not had their turn for a line.
+    int number = 0;
+    bool computes = false;
+    int64_t steps_looked_at = -1;
+    std::optional<int64_t> shared_at_step;
+    Progress progress;
+  };
+
+  template <typename Work>
+  void unless_failed(Work&& work);
+
+  Rank& rank_on(int device);
+  void take_news();
+  void number_ranks();
+  void share_model(Rank& rank);
+  bool prints_steps(const Rank& rank) const { return settings_.log_ranks.includes(rank.number, world_size_); }
+  bool has_waited_enough(int64_t now_ns);
+  void announce_model();
+  void print_steps(Rank& rank);
+  Figure<double> job_tokens_for(const Rank& rank, double fed) const;
+
+  const ProcessInfo& process_;
+  const Settings& settings_;
+  std::optional<Inference> inference_;
+  ShareFolder shares_;
+  std::map<int, Rank> ranks_;  // By device.
+  int world_size_ = 1, local_ranks_ = 0;
+  bool ended_ = false;
+  std::optional<int64_t> last_news_ns_;
+  int64_t last_look_ns_ = 0;
+  std::optional<JobModel> job_;
 };
 
 }  // namespace fastmon::shim

@@ -1,7 +1,5 @@
 #include "shim/write/launch.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +10,7 @@
 
 #include "shim/capture/communicators.h"
 #include "shim/settings.h"
+#include "shim/write/files.h"
 
 namespace fastmon::shim {
 namespace {
@@ -61,14 +60,7 @@ class Variables {
 };
 
 std::string read_proc(pid_t pid, const char* file) {
-  std::string text;
-  const int descriptor = open(("/proc/" + std::to_string(pid) + "/" + file).c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return text;
-  char block[4096];
-  for (ssize_t got = 0; (got = read(descriptor, block, sizeof block)) > 0;)
-    text.append(block, static_cast<size_t>(got));
-  close(descriptor);
-  return text;
+  return read_file("/proc/" + std::to_string(pid) + "/" + file);
 }
 
 // Fields are numbered as in proc(5). The second is the program's name, which may hold spaces.
@@ -214,14 +206,6 @@ RunPlace find_run(const LaunchFacts& facts) {
   process.run = name_run(variables, process, facts.origin.pid, base);
   place.folder = chosen.empty() ? base + "/" + process.run : base;
   return place;
-}
-
-bool make_folders(const std::string& path) {
-  if (mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return true;
-  const size_t slash = path.rfind('/');
-  if (errno != ENOENT || slash == std::string::npos || slash == 0 || !make_folders(path.substr(0, slash)))
-    return false;
-  return mkdir(path.c_str(), 0755) == 0 || errno == EEXIST;
 }
 
 }  // namespace fastmon::shim

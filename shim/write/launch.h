@@ -33,7 +33,4 @@ struct RunPlace {
 // Reads /proc and leaves a mark in the trace folder, so it belongs on the writer thread.
 RunPlace find_run(const LaunchFacts& facts);
 
-// Whether the folder is there afterwards; if not, errno says why.
-bool make_folders(const std::string& path);
-
 }  // namespace fastmon::shim

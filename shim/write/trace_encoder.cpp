@@ -77,7 +77,10 @@ class TraceEncoder::Line {
 
   void spell(bool value) { put(value ? "true" : "false"); }
   void spell(std::integral auto number) { spell(static_cast<int64_t>(number)); }
-  void spell(const std::optional<int>& number) { spell(number.value_or(0)); }
+  template <typename Integer>
+  void spell(const std::optional<Integer>& number) {
+    spell(number.value_or(0));
+  }
 
   template <typename Enum>
   requires std::is_enum_v<Enum>

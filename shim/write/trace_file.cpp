@@ -9,29 +9,12 @@
 #include <system_error>
 
 #include "shim/log.h"
+#include "shim/write/files.h"
 
 namespace fastmon::shim {
 namespace {
 
 constexpr size_t kBatchBytes = size_t{256} << 10;
-
-// A job that has closed its standard streams expects its next files to take their numbers.
-int open_for_append(const std::string& path, int flags) {
-  const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0644);
-  if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
-  const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  close(descriptor);
-  return moved;
-}
-
-bool write_all(int descriptor, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written < 0 && errno != EINTR) return false;
-    text.remove_prefix(static_cast<size_t>(std::max<ssize_t>(written, 0)));
-  }
-  return true;
-}
 
 void add_to_list(const std::string& list, const std::string& path) {
   const int descriptor = list.empty() ? -1 : open_for_append(list, 0);

@@ -21,10 +21,16 @@ int64_t steady_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+void pause_briefly() {
+  constexpr timespec kMoment{.tv_nsec = 1'000'000};
+  nanosleep(&kMoment, nullptr);
+}
+
 RunPlace locate(const WriterStart& start) {
   RunPlace place = find_run(start.launch);
   place.process.base_ns = start.unix_ns / trace::kSecondNs * trace::kSecondNs;
   place.process.modelled = times_are_modelled();
+  place.process.tokens_per_step = start.settings.tokens_per_step;
   set_log_rank(place.process.rank.value_or(0));
   for (const std::string& complaint : start.settings.complaints) log_warning(complaint);
   return place;
@@ -54,7 +60,7 @@ class Writer final : EventSink {
     check_gpu_times();
     flush();
     file_.finish(now_ns());
-    live_.finish();
+    finish_live_lines();
   }
 
  private:
@@ -88,7 +94,7 @@ class Writer final : EventSink {
         break;
       }
     }
-    live_.poll();
+    live_.poll(steady_ns());
     recorder.wants_operands.store(live_.wants_operands(), std::memory_order_relaxed);
     if (records_.awaited() < goal_) return false;
     for (const TimedWork& work : gpu_times_) translator_.add(work);
@@ -101,8 +107,7 @@ class Writer final : EventSink {
   bool wait_at_hole(int64_t longest_ns) {
     if (hole_since_ns_ == 0) hole_since_ns_ = steady_ns();
     if (steady_ns() - hole_since_ns_ < longest_ns) {
-      constexpr timespec kMoment{.tv_nsec = 1'000'000};
-      nanosleep(&kMoment, nullptr);
+      pause_briefly();
       return false;
     }
     hole_since_ns_ = 0;
@@ -121,6 +126,16 @@ class Writer final : EventSink {
     }
     file_.flush();
     flushed_ns_ = steady_ns();
+  }
+
+  // In a job of a step or two, the other ranks learn their shares of the model only as they end.
+  void finish_live_lines() {
+    live_.flush();
+    const int64_t deadline_ns = steady_ns() + trace::kSecondNs;
+    for (live_.poll(steady_ns()); live_.waits_for_ranks() && steady_ns() < deadline_ns; pause_briefly()) {
+      live_.poll(steady_ns());
+    }
+    live_.give_up_waiting();
   }
 
   // CUPTI can accept every call and still deliver nothing. A few kernels may just not have finished.

@@ -46,7 +46,10 @@ bool parse(element json, Integer& value) {
   return number > -kLargestNumber && number < kLargestNumber;
 }
 
-bool parse(element json, std::optional<int>& value) { return parse(json, value.emplace()); }
+template <typename Integer>
+bool parse(element json, std::optional<Integer>& value) {
+  return parse(json, value.emplace());
+}
 
 // A name from a later version leaves the default.
 template <typename Enum>

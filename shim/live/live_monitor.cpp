@@ -1,0 +1,189 @@
+#include "shim/live/live_monitor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "fastmon/rank_identity.h"
+#include "shim/log.h"
+
+namespace fastmon::shim {
+namespace {
+
+// A model that has not settled by then is given as it stands, with its marks.
+constexpr int64_t kMostStepsToSettle = 3;
+constexpr int64_t kLookEveryNs = 20'000'000, kPatienceNs = 2'000'000'000;
+
+// The tokens fed to the rank in a step, and in the mean of all up to it. Negative where not known.
+std::pair<double, double> tokens_fed(const TensorResult& tensors, int64_t step) {
+  double sum = 0, count = 0, latest = -1;
+  for (int64_t i = 0; i < std::min(step, std::ssize(tensors.steps)); ++i) {
+    latest = static_cast<double>(tensors.steps[static_cast<size_t>(i)].tokens);
+    sum += std::max(latest, 0.0);
+    count += latest >= 0 ? 1 : 0;
+  }
+  return {latest, count > 0 ? sum / count : -1};
+}
+
+}  // namespace
+
+LiveMonitor::LiveMonitor(const RunPlace& place, const Settings& settings)
+    : process_(place.process), settings_(settings), inference_(Inference::Mode::kLive), shares_(place) {
+  inference_->begin(process_);
+}
+
+template <typename Work>
+void LiveMonitor::unless_failed(Work&& work) {
+  if (!inference_) return;
+  try {
+    work(*inference_);
+  } catch (const std::exception& error) {
+    inference_.reset();
+    log_warning(std::string("live lines have stopped (") + error.what() + "); the trace goes on");
+  }
+}
+
+void LiveMonitor::add(Event&& event) {
+  if (event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr ||
+      event.as<Collective>() != nullptr) {
+    rank_on(event.device).computes = true;
+  }
+  unless_failed([&](Inference& inference) { inference.add(std::move(event)); });
+}
+
+void LiveMonitor::poll(int64_t now_ns) {
+  unless_failed([&](Inference&) {
+    take_news();
+    if (waits_for_ranks() && has_waited_enough(now_ns)) announce_model();
+    if (!job_) return;
+    for (auto& [device, rank] : ranks_) print_steps(rank);
+  });
+}
+
+void LiveMonitor::flush() {
+  ended_ = true;
+  unless_failed([](Inference& inference) { inference.flush(); });
+}
+
+void LiveMonitor::give_up_waiting() {
+  unless_failed([&](Inference&) {
+    if (waits_for_ranks()) announce_model();
+  });
+  poll(last_look_ns_);
+}
+
+LiveMonitor::Rank& LiveMonitor::rank_on(int device) {
+  return ranks_.try_emplace(device, settings_).first->second;
+}
+
+void LiveMonitor::take_news() {
+  if (!inference_) return;
+  for (LiveRank& news : inference_->poll()) {
+    Rank& rank = rank_on(news.device_index);
+    std::vector<Step> waiting = std::move(rank.state.new_steps);
+    std::ranges::move(news.new_steps, std::back_inserter(waiting));
+    rank.state = std::move(news);
+    rank.state.new_steps = std::move(waiting);
+    rank.computes |= rank.state.steps_found > 0;
+  }
+  if (!job_) number_ranks();
+  for (auto& [device, rank] : ranks_) share_model(rank);
+}
+
+// A device that holds a stray tensor is no rank.
+void LiveMonitor::number_ranks() {
+  local_ranks_ = static_cast<int>(
+      std::ranges::count_if(ranks_, [](const auto& entry) { return entry.second.computes; }));
+  int ordinal = 0;
+  for (auto& [device, rank] : ranks_) {
+    if (!rank.computes) continue;
+    const RankIdentity identity = identify_rank(process_, rank.state.communicators, ordinal, local_ranks_);
+    rank.number = identity.rank.value_or(0);
+    if (ordinal++ > 0) continue;
+    world_size_ = identity.world_size.value_or(1);
+    set_log_rank(rank.number);
+  }
+}
+
+void LiveMonitor::share_model(Rank& rank) {
+  const int64_t steps = rank.state.steps_found;
+  if (!inference_ || !rank.computes || rank.shared_at_step || (steps == rank.steps_looked_at && !ended_))
+    return;
+  rank.steps_looked_at = steps;
+  if (steps == 0 && !ended_) return;
+  const RankModel model = inference_->tensors(rank.state.device_index).model;
+  const bool last_chance = ended_ && (steps > 0 || model.stage.value);
+  if (!model.settled && steps < kMostStepsToSettle && !last_chance) return;
+  shares_.publish(rank.number, world_size_, model, world_size_ > local_ranks_);
+  rank.shared_at_step = steps;
+}
+
+// Ranks keep pace with each other, so one that is a step and some seconds late cannot see this folder.
+bool LiveMonitor::has_waited_enough(int64_t now_ns) {
+  const auto complete = [&] { return std::ssize(shares_.shares()) >= world_size_; };
+  const auto prints = [&](const auto& entry) {
+    return entry.second.computes && (entry.second.number == 0 || prints_steps(entry.second));
+  };
+  if (complete() || settings_.log_level > LogLevel::kInfo || !std::ranges::any_of(ranks_, prints))
+    return true;
+  if (now_ns - last_look_ns_ < kLookEveryNs) return false;
+  last_look_ns_ = now_ns;
+  if (shares_.collect(world_size_) || !last_news_ns_) last_news_ns_ = now_ns;
+  const bool step_passed = std::ranges::any_of(ranks_, [](const auto& entry) {
+    const Rank& rank = entry.second;
+    return rank.shared_at_step && rank.state.steps_found > *rank.shared_at_step;
+  });
+  return complete() || (step_passed && now_ns - last_news_ns_.value_or(now_ns) > kPatienceNs);
+}
+
+void LiveMonitor::announce_model() {
+  std::vector<RankShare> shares;
+  std::vector<int> seen;
+  for (const auto& [number, model] : shares_.shares()) {
+    shares.push_back({number, &model});
+    seen.push_back(number);
+  }
+  const JobModel& job = job_.emplace(merge_model(shares, world_size_));
+  const bool is_first_rank = std::ranges::any_of(
+      ranks_, [](const auto& entry) { return entry.second.computes && entry.second.number == 0; });
+  if (!is_first_rank) return;
+  const RankModel unknown;
+  log_line(LogLevel::kInfo, 0, model_line(job, seen[0] == 0 ? *shares[0].model : unknown, seen, world_size_));
+  for (const Notice& notice : job.notices) log_line(LogLevel::kWarning, 0, notice.message);
+}
+
+void LiveMonitor::print_steps(Rank& rank) {
+  const std::vector<Step> steps = std::exchange(rank.state.new_steps, {});
+  if (!inference_ || !prints_steps(rank) || settings_.log_level > LogLevel::kInfo) return;
+  std::optional<TensorResult> tensors;
+  for (const Step& step : steps) {
+    if (!rank.progress.add(step)) continue;
+    if (!tensors) tensors = inference_->tensors(rank.state.device_index);
+    const auto [fed, mean_fed] = tokens_fed(*tensors, rank.progress.steps());
+    Work work;
+    work.add(step);
+    StepFacts facts = rank.progress.facts(job_tokens_for(rank, mean_fed).value);
+    facts.tokens = job_tokens_for(rank, fed);
+    facts.throughput = throughput_of(work, peaks_of(rank.state.device));
+    facts.memory = &tensors->memory;
+    facts.gpu_timed = step.gpu_timed;
+    facts.modelled = process_.modelled;
+    log_line(LogLevel::kInfo, rank.number, step_line(facts));
+  }
+}
+
+// The other ranks told their tokens once. If this rank's have changed since, theirs are taken to have, too.
+Figure<double> LiveMonitor::job_tokens_for(const Rank& rank, double fed) const {
+  if (settings_.tokens_per_step) return {static_cast<double>(*settings_.tokens_per_step)};
+  if (!job_) return {};
+  const Figure<int64_t>& told = job_->tokens_per_step;
+  if (!told.value) return {};
+  Figure<double> tokens{static_cast<double>(*told.value), told.certainty};
+  const auto share = shares_.shares().find(rank.number);
+  const int64_t fed_then = share != shares_.shares().end() ? share->second.tokens.value.value_or(0) : 0;
+  if (fed < 0 || fed_then <= 0 || fed == static_cast<double>(fed_then)) return tokens;
+  tokens.value = static_cast<double>(*told.value) * fed / static_cast<double>(fed_then);
+  if (*told.value != fed_then) tokens.certainty = Certainty::kEstimate;
+  return tokens;
+}
+
+}  // namespace fastmon::shim
