@@ -92,7 +92,7 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
     }
   }
   // A lead whose order varies, as with work on several streams, is known by its length.
-  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor && lead == product - length &&
+  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor  &&
       same_in_any_order(marks.first(product).last(known_lead.size()), known_lead))
     lead = product - known_lead.size();
   // A wait, or the reading of a result, ends the step before.
@@ -238,9 +238,8 @@ Interval split_interval(Marks marks, const Opening& opening, bool backward_follo
       if (guess < product && !opening_is_whole) {
         product = guess;
         // Records lost here and there shorten an opening without cutting its start off.
-        interval.cut_short = opening.first_product == 0 || opening.products == 0 ||
-                             known[opening.first_product].token != marks[guess].token ||
-                             4 * opening.products < 3 * count_products(marks.subspan(guess));
+        const size_t lead = opening.first_product;
+interval.cut_short = lead == 0 || lead > guess - from || 4 * opening.products < 3 * count_products(marks.subspan(guess)) || !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
         known_product = interval.cut_short ? 0 : opening.first_product;
       }
     } else if (opening.products == 0) {
