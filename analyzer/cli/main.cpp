@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "analyzer/cli/report_command.h"
+#include "analyzer/cli/run_command.h"
 
 namespace fastmon {
 namespace {
@@ -49,13 +50,37 @@ CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
   return command;
 }
 
+CLI::App* add_run(CLI::App& app, std::vector<std::string>& words) {
+  CLI::App* command = app.add_subcommand("run", "Run a command under fastmon, then print its report");
+  command->add_option("COMMAND", words, "The job, after --")->required()->type_name("");
+  command->positionals_at_end();
+  command->footer(
+      "The report goes to stderr. The exit code is the command's.\n\n"
+      "Example:\n"
+      "  fastmon run -- torchrun --nproc-per-node 8 train.py");
+  return command;
+}
+
+// Whatever becomes of the report, the job's own outcome is what the caller gets.
+int run_and_report(const std::vector<std::string>& command) {
+  const RunOutcome outcome = run_command(command);
+  try {
+    if (!outcome.traces.empty()) print_report({outcome.traces}, stderr);
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return leave_as(outcome);
+}
+
 int run_cli(int argc, char** argv) {
   CLI::App app("Model size, memory and MFU of a GPU job, with no change to its code.", "fastmon");
   app.set_version_flag("--version", "fastmon " FASTMON_VERSION, "Print the version and exit");
   app.require_subcommand(0, 1);
   ReportRequest report;
   DiffRequest diff;
-  const CLI::App* report_command = add_report(app, report);
+  std::vector<std::string> job;
+ const CLI::App* job_command = add_run(app, job);
+ const CLI::App* report_command = add_report(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
   app.footer(
       "Example:\n"
@@ -67,7 +92,8 @@ int run_cli(int argc, char** argv) {
     return app.exit(error) == 0 ? kExitOk : kExitError;
   }
 
-  if (diff_command->parsed()) return print_diff(diff, stdout);
+  if (job_command->parsed()) return run_and_report(job);
+ if (diff_command->parsed()) return print_diff(diff, stdout);
   if (report_command->parsed()) {
     print_report(report, stdout);
     return kExitOk;

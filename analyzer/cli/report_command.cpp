@@ -6,11 +6,11 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 #include <sstream>
 #include <system_error>
 
 #include "analyzer/merge/merge_run.h"
+#include "analyzer/read/files/input_file.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/terminal/screen.h"
 #include "analyzer/render/terminal/terminal.h"
@@ -63,10 +63,19 @@ void print(const Result& result, const ReportFlags& flags, std::FILE* out) {
     throw std::system_error(errno, std::generic_category(), "cannot write the output");
 }
 
-std::optional<RunFigures> saved_report(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return parse_saved_report(text.view());
+std::optional<RunFigures> saved_report(const std::string& path) try {
+  constexpr size_t kMostBytes = size_t{1} << 30, kChunkBytes = 1 << 20;
+  InputFile file(path);
+  if (!file.head().starts_with('{')) return std::nullopt;
+  std::string text;
+  for (size_t got = kChunkBytes; got == kChunkBytes && text.size() < kMostBytes;) {
+    text.resize(text.size() + kChunkBytes);
+    got = file.read(&text[text.size() - kChunkBytes], kChunkBytes);
+    text.resize(text.size() - kChunkBytes + got);
+  }
+  return parse_saved_report(text);
+} catch (const InputError&) {
+  return std::nullopt;
 }
 
 RunFigures load_figures(const std::string& path, const ReportOptions& options) {

@@ -8,24 +8,46 @@
 namespace fastmon {
 namespace {
 
-// One rank's collectives on one communicator, in order.
+// One rank's collectives on one channel, in order.
 using Lane = std::vector<Arrival>;
 
-struct Members {
+// What two ranks' collectives must share to be the same ones. Those of unknown communicators share only their
+// kind, and are matched by their end times.
+struct Channel {
+  std::optional<uint64_t> hash;
   int size = 0;
-  std::vector<Lane> lanes;
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  int sender = -1, receiver = -1;
+
+  auto operator<=>(const Channel&) const = default;
 };
 
-// A send involves only two of the members, and a broadcast's root need not wait for any.
-bool waits_for_all(CollectiveKind kind) {
-  return kind == CollectiveKind::kAllReduce || kind == CollectiveKind::kAllGather ||
-         kind == CollectiveKind::kReduceScatter || kind == CollectiveKind::kAllToAll;
+// Nothing for a collective whose ranks need not finish together, such as a broadcast.
+std::optional<Channel> channel_of(const CollectiveRun& run, const Communicator* group) {
+  Channel channel{.kind = run.kind};
+  if (group != nullptr) channel = {group->hash, group->size, run.kind};
+  switch (run.kind) {
+    case CollectiveKind::kAllReduce:
+    case CollectiveKind::kAllGather:
+    case CollectiveKind::kReduceScatter:
+    case CollectiveKind::kAllToAll:
+      if (channel.size != 1) return channel;
+      break;
+    case CollectiveKind::kSend:
+    case CollectiveKind::kReceive:
+      if (group == nullptr || run.peer < 0 || run.peer == group->rank) break;
+      channel = {group->hash, group->size, CollectiveKind::kSend, group->rank, run.peer};
+      if (run.kind == CollectiveKind::kReceive) std::swap(channel.sender, channel.receiver);
+      return channel;
+    default:
+      break;
+  }
+  return std::nullopt;
 }
 
 // An all-to-all may move another amount on each rank.
 bool alike(const CollectiveRun& a, const CollectiveRun& b) {
-  return a.kind == b.kind &&
-         (a.bytes == b.bytes || a.bytes < 0 || b.bytes < 0 || a.kind == CollectiveKind::kAllToAll);
+  return a.bytes == b.bytes || a.bytes < 0 || b.bytes < 0 || a.kind == CollectiveKind::kAllToAll;
 }
 
 bool timed(const Arrival& arrival) { return arrival.duration_ns() > 0; }
@@ -88,11 +110,12 @@ bool counted_from_the_start(const RankResult& result) {
   return result.process.source == Source::kShim && result.notices.empty();
 }
 
-void match_group(const Members& group, const std::vector<RankReport>& ranks, std::vector<Meeting>& meetings) {
-  const Lane& reference = *std::ranges::max_element(group.lanes, {}, &Lane::size);
+void match_lanes(const Channel& channel, const std::vector<Lane>& lanes, const std::vector<RankReport>& ranks, std::vector<Meeting>& meetings) {
+  const Lane& reference = *std::ranges::max_element(lanes, {}, &Lane::size);
   const size_t first = meetings.size();
-  for (const Arrival& arrival : reference) meetings.push_back({{arrival}, group.size});
-  for (const Lane& lane : group.lanes) {
+  const auto start_meeting = [&](const Arrival& arrival) { meetings.push_back({{arrival}, channel.size, channel.sender >= 0}); };
+  std::ranges::for_each(reference, start_meeting);
+  for (const Lane& lane : lanes) {
     if (&lane == &reference) continue;
     const bool in_line = counted_from_the_start(ranks[lane.front().rank].result) &&
                          counted_from_the_start(ranks[reference.front().rank].result);
@@ -103,22 +126,30 @@ void match_group(const Members& group, const std::vector<RankReport>& ranks, std
           alike(*reference[place].run, *lane[i].run)) {
         meetings[first + place].arrivals.push_back(lane[i]);
       } else {
-        meetings.push_back({{lane[i]}, group.size});
+        start_meeting(lane[i]);
       }
     }
   }
 }
 
-std::map<uint32_t, Lane> lanes_of(const RankResult& result, uint32_t rank) {
-  std::map<uint32_t, Lane> lanes;
+// Those that cannot be matched go straight to `meetings`.
+std::map<Channel, Lane> lanes_of(const RankResult& result, uint32_t rank, std::vector<Meeting>& meetings) {
+  std::map<uint32_t, const Communicator*> groups;
+  for (const Communicator& group : result.communicators) groups[group.id] = &group;
+  std::map<Channel, Lane> lanes;
   for (int32_t step = -1; step < std::ssize(result.steps); ++step) {
-    for (const CollectiveRun& run :
-         (step < 0 ? result.whole : result.steps[static_cast<size_t>(step)]).collectives) {
-      lanes[run.communicator].push_back({rank, step, &run});
+    for (const CollectiveRun& run : (step < 0 ? result.whole : result.steps[static_cast<size_t>(step)]).collectives) {
+      const Communicator* group = groups[run.communicator];
+      if (const std::optional<Channel> channel = channel_of(run, group)) {
+        lanes[*channel].push_back({rank, step, &run});
+      } else {
+        meetings.push_back({{{rank, step, &run}}, group != nullptr ? group->size : 0});
+      }
     }
   }
-  for (auto& [id, lane] : lanes)
-    std::ranges::stable_sort(lane, {}, [](const Arrival& a) { return a.run->sequence; });
+  for (auto& [channel, lane] : lanes) {
+    std::ranges::stable_sort(lane, {}, [](const Arrival& a) { return std::pair(a.run->sequence, a.run->start_ns); });
+  }
   return lanes;
 }
 
@@ -126,30 +157,11 @@ std::map<uint32_t, Lane> lanes_of(const RankResult& result, uint32_t rank) {
 
 std::vector<Meeting> match_collectives(const std::vector<RankReport>& ranks) {
   std::vector<Meeting> meetings;
-  // By communicator and kind. Collectives of unknown communicators are matched by their end times alone.
-  std::map<std::pair<std::optional<uint64_t>, CollectiveKind>, Members> groups;
+  std::map<Channel, std::vector<Lane>> channels;
   for (uint32_t rank = 0; rank < ranks.size(); ++rank) {
-    const RankResult& result = ranks[rank].result;
-    for (const auto& [id, lane] : lanes_of(result, rank)) {
-      const auto communicator = std::ranges::find(result.communicators, id, &Communicator::id);
-      const bool known = communicator != result.communicators.end();
-      const int size = known ? communicator->size : 0;
-      std::map<CollectiveKind, Lane> by_kind;
-      for (const Arrival& arrival : lane) {
-        if (waits_for_all(arrival.run->kind) && size != 1) {
-          by_kind[arrival.run->kind].push_back(arrival);
-        } else {
-          meetings.push_back({{arrival}, size});
-        }
-      }
-      for (auto& [kind, part] : by_kind) {
-        Members& group = groups[{known ? std::optional(communicator->hash) : std::nullopt, kind}];
-        group.size = size;
-        group.lanes.push_back(std::move(part));
-      }
-    }
+    for (auto& [channel, lane] : lanes_of(ranks[rank].result, rank, meetings)) channels[channel].push_back(std::move(lane));
   }
-  for (const auto& [key, group] : groups) match_group(group, ranks, meetings);
+  for (const auto& [channel, lanes] : channels) match_lanes(channel, lanes, ranks, meetings);
   return meetings;
 }
 

@@ -22,6 +22,7 @@ struct Arrival {
 struct Meeting {
   std::vector<Arrival> arrivals;
   int group_size = 0;  // 0: not known.
+  bool pair = false;   // A send and its receive, whatever the size of the group.
 };
 
 // Every collective of every rank is in exactly one meeting, if need be alone.

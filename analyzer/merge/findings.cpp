@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <limits>
 
 #include "analyzer/merge/figures/units.h"
@@ -27,13 +28,6 @@ struct Facts {
   double straggler_s() const {
     return report.stragglers && !report.stragglers->empty() ? report.stragglers->front().cost_s : 0;
   }
-
-  // The longest kernel that passes `test`, as evidence.
-  template <typename Test>
-  std::string led_by(Test test) const {
-    const auto row = std::ranges::find_if(report.kernels, test);
-    return row == report.kernels.end() ? "" : ", led by " + row->kernel.short_name;
-  }
 };
 
 MaybeFinding input_pipeline(const Facts& facts) {
@@ -41,7 +35,7 @@ MaybeFinding input_pipeline(const Facts& facts) {
   return Finding{"input_pipeline", "Input pipeline",
                  fmt::format("The GPU idles for {} of {} until its input arrives.",
                              facts.share(facts.time.idle_loading_s), facts.span),
-                 "Give the DataLoader more workers and pin_memory=True, and prefetch.",
+                 "Prepare batches ahead: give the DataLoader more workers and pin_memory=True.",
                  facts.time.idle_loading_s};
 }
 
@@ -112,8 +106,10 @@ MaybeFinding exposed_communication(const Facts& facts) {
 MaybeFinding fp32_matrices(const Facts& facts) {
   const RankReport& rank = facts.report.ranks.front();
   const Peaks card = peaks_of(rank.result.device);
-  const double fp32 = card.of(DataType::kF32), half = card.of(DataType::kF16);
-  if (fp32 <= 0 || half <= fp32) return {};
+  const double fp32 = card.of(DataType::kF32);
+  const int generation = rank.result.device.compute_major;
+  // From Volta on, no card is less than twice as fast in 16 bits.
+  const double speedup = fp32 > 0 ? card.of(DataType::kF16) / fp32 : generation >= 7 ? 2 : 1;
 
   // From the kernels' names, else from the calls' types.
   double fp32_s = facts.time.fp32_cores_s;
@@ -122,13 +118,13 @@ MaybeFinding fp32_matrices(const Facts& facts) {
     fp32_s = (facts.time.matrix_s - facts.time.shapeless_s) *
              rank.work.executed[static_cast<size_t>(DataType::kF32)] / (fp32 * 1e12) / least_s;
   }
-  const double saving_s = fp32_s * (1 - fp32 / half);
+  const double saving_s = fp32_s * (1 - 1 / speedup);
   if (!facts.exceeds(saving_s, 0.05)) return {};
   return Finding{
       "fp32_matrices", "fp32 off the tensor cores",
-      fmt::format("fp32 matrix kernels take {} of {}; in 16 bits this card's peak is {:.0f} times higher.",
-                  facts.share(fp32_s), facts.span, half / fp32),
-      card.of(DataType::kBf16) > 0 ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
+      fmt::format("fp32 matrix kernels take {} of {}, and this card does 16 bits {}{:.0f} times as fast.",
+                  facts.share(fp32_s), facts.span, fp32 > 0 ? "" : "at least ", speedup),
+      card.of(DataType::kBf16) > 0 || generation >= 8 ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
                                    : "Use fp16 autocast with a GradScaler.",
       saving_s};
 }
@@ -163,19 +159,33 @@ MaybeFinding optimizer(const Facts& facts) {
                  facts.time.optimizer_s};
 }
 
+// By a word in the name of the longest kernel.
+const char* advice_on(std::string name) {
+  constexpr auto kAdvice = std::to_array<std::pair<const char*, const char*>>({
+      {"triton_", "They are compiled already; keep activations and logits in 16 bits."},
+      {"embedding", "Lookups are bound by memory: try 16-bit tables or fewer repeated indices."},
+      {"softmax", "Use scaled_dot_product_attention for attention, and a fused loss for the logits."},
+      {"bn_", "Use autocast with channels_last, or torch.compile."},
+  });
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  for (const auto& [word, advice] : kAdvice) {
+    if (name.find(word) != std::string::npos) return advice;
+  }
+  return "Fuse them with torch.compile.";
+}
+
 MaybeFinding non_matrix_kernels(const Facts& facts) {
-  const double other_s = facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s;
-  if (!facts.exceeds(other_s, 0.3)) return {};
   // Even a well-fused model spends about this share of its compute on them.
   constexpr double kUnavoidable = 0.15;
+  const double other_s = facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s;
+  const double cost_s = other_s - kUnavoidable * facts.time.compute_s;
+  const auto longest = std::ranges::find_if(facts.report.kernel_families, [](const KernelRow& row) {
+    return row.kernel.kind == KernelClass::kOther || row.kernel.kind == KernelClass::kCopy;
+  });
+  if (!facts.exceeds(cost_s, 0.15) || longest == facts.report.kernel_families.end()) return {};
   return Finding{"non_matrix_kernels", "Non-matrix kernels",
-                 fmt::format("They take {} of {}{}.", facts.share(other_s), facts.span,
-                             facts.led_by([](const KernelRow& row) {
-                               return row.kernel.kind == KernelClass::kOther ||
-                                      row.kernel.kind == KernelClass::kCopy;
-                             })),
-                 "Fuse them with torch.compile, and keep activations in 16 bits.",
-                 other_s - kUnavoidable * facts.time.compute_s};
+                 fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span, longest->kernel.short_name),
+                 advice_on(longest->kernel.short_name), cost_s};
 }
 
 MaybeFinding slow_matrices(const Facts& facts) {

@@ -77,6 +77,9 @@ MemorySummary memory_of(const std::vector<RankReport>& ranks) {
       static_cast<size_t>(highest(memory.peak_allocated_bytes.value ? &RankMemory::peak_allocated_bytes
                                                                     : &RankMemory::peak_device_bytes) -
                           ranks.begin());
+  if (!memory.peak_allocated_bytes.value && ranks.front().result.process.source == Source::kTorchProfiler) {
+    memory.peak_allocated_bytes.reason = "no allocator events; profile with profile_memory=True";
+  }
   return memory;
 }
 
@@ -110,14 +113,14 @@ void add_tokens(Report& report) {
   qualify(report.tokens_per_s, step_time_s.certainty, step_time_s.reason);
 }
 
-std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks) {
+std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks, std::string KernelInfo::*name) {
   std::vector<KernelRow> rows;
   std::unordered_map<std::string_view, size_t> positions;
   double total_s = 0;
   for (const RankReport& rank : ranks) {
     const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
     for (const KernelTotal& total : rank.result.kernels) {
-      const auto [entry, fresh] = positions.try_emplace(total.kernel.name, rows.size());
+      const auto [entry, fresh] = positions.try_emplace(total.kernel.*name, rows.size());
       if (fresh) rows.push_back({total.kernel});
       KernelRow& row = rows[entry->second];
       row.calls += static_cast<double>(total.calls) * weight;
@@ -152,7 +155,8 @@ Report merge_run(LoadedRun run, const ReportOptions& options) {
   add_model(report);
   add_tokens(report);
   report.memory = memory_of(report.ranks);
-  report.kernels = kernels_of(report.ranks);
+  report.kernels = kernels_of(report.ranks, &KernelInfo::name);
+ report.kernel_families = kernels_of(report.ranks, &KernelInfo::short_name);
 
   const std::vector<Meeting> meetings = match_collectives(report.ranks);
   tabulate_collectives(meetings, report);

@@ -135,9 +135,10 @@ struct Report {
       waterfall;  // The shares add up to 1. Where there is an MFU, it is the last part.
 
   std::vector<RankReport> ranks;                   // In order of rank; never empty.
-  std::vector<CollectiveRow> collectives;          // Longest first, as are the next three.
+  std::vector<CollectiveRow> collectives;          // Longest first, as are the kernels.
   std::vector<CollectiveRow> collective_families;  // The same, with all sizes in one row.
   std::vector<KernelRow> kernels;
+  std::vector<KernelRow> kernel_families;  // The same, by short name.
   std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
   std::vector<Finding> findings;
 };

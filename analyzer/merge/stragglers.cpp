@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "analyzer/merge/performance.h"
 
@@ -17,6 +18,8 @@ constexpr size_t kFewestSteps = 3;
 constexpr double kLeastKernelCost = 0.015;
 constexpr double kLeastHostCost = 0.025;
 
+constexpr double kMostChance = 0.02;
+
 // A peer that idles more than this is held up by its own host, too.
 constexpr double kHostBoundIdle = 0.2;
 
@@ -25,11 +28,19 @@ struct Profile {
   double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
 };
 
+// One step of a group of ranks.
+struct Field {
+  size_t size = 0;
+  Profile typical;
+  double least_exposed_s = 0;  // That of the rank that is waited for most.
+  double margin_s = 0;         // By which that rank stands apart from the next.
+};
+
 // A rank's step beside its peers'.
 struct Comparison {
   double late_s = 0;  // Summed over its collectives.
-  size_t peers = 0;
-  Profile own, typical;
+  Profile own;
+  Field peers;
 };
 
 Profile profile_of(const Step& step) {
@@ -49,16 +60,20 @@ double quantile(std::vector<double> values, double fraction) {
   return *position;
 }
 
-// Medians, which of two middle values take that of the rank that waits.
-Profile typical_of(const std::vector<Profile>& profiles) {
-  const auto median = [&](double Profile::*field, double sign) {
+// Of two middle values, the medians take that of the rank that waits.
+Field field_of(std::vector<Profile> profiles) {
+  const auto median = [&](double Profile::*part, double sign) {
     std::vector<double> values;
     values.reserve(profiles.size());
-    for (const Profile& profile : profiles) values.push_back(sign * profile.*field);
+    for (const Profile& profile : profiles) values.push_back(sign * profile.*part);
     return sign * quantile(std::move(values), 0.5);
   };
-  return {median(&Profile::exposed_s, 1), median(&Profile::compute_s, -1),  median(&Profile::loading_s, -1),
-          median(&Profile::idle_s, -1),   median(&Profile::host_wait_s, 1), median(&Profile::flops, -1)};
+  std::ranges::partial_sort(profiles, profiles.begin() + 2, {}, &Profile::exposed_s);
+  return {profiles.size(),
+          {median(&Profile::exposed_s, 1), median(&Profile::compute_s, -1), median(&Profile::loading_s, -1),
+           median(&Profile::idle_s, -1), median(&Profile::host_wait_s, 1), median(&Profile::flops, -1)},
+          profiles[0].exposed_s,
+          profiles[1].exposed_s - profiles[0].exposed_s};
 }
 
 // By rank and step. A step's peers are those of its largest meeting.
@@ -69,6 +84,8 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
   for (const RankReport& rank : ranks) comparisons.emplace_back(rank.result.steps.size());
 
   for (const Meeting& meeting : meetings) {
+ // A pipeline's stages wait for each other by design.
+ if (meeting.pair) continue;
     std::vector<double> durations;
     std::vector<Profile> profiles;
     std::vector<Comparison*> places;
@@ -83,13 +100,13 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
     }
     if (places.size() < 2) continue;
     const double usual_s = quantile(durations, 0.5);
-    std::optional<Profile> typical;
+    std::optional<Field> field;
     for (size_t i = 0; i < places.size(); ++i) {
       Comparison& comparison = *places[i];
       comparison.late_s += std::max(0.0, usual_s - durations[i]);
-      if (comparison.peers >= places.size()) continue;
-      if (!typical) typical = typical_of(profiles);
-      comparison = {comparison.late_s, places.size(), profiles[i], *typical};
+      if (comparison.peers.size >= places.size()) continue;
+      if (!field) field = field_of(profiles);
+      comparison = {comparison.late_s, profiles[i], *field};
     }
   }
   return comparisons;
@@ -97,12 +114,31 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
 
 // What the peers lose to this rank in one step.
 double cost_of(const Comparison& step, double step_s) {
-  const double cost_s = std::min(step.late_s, step.typical.exposed_s - step.own.exposed_s);
-  if (step.typical.idle_s < kHostBoundIdle * step_s) return cost_s;
+  const double cost_s = std::min(step.late_s, step.peers.typical.exposed_s - step.own.exposed_s);
+  if (step.peers.typical.idle_s < kHostBoundIdle * step_s) return cost_s;
   // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
   // wait for it, but their hosts do not.
-  return std::min(cost_s, std::max(step.typical.host_wait_s - step.own.host_wait_s,
-                                   step.own.compute_s - step.typical.compute_s));
+  return std::min(cost_s, std::max(step.peers.typical.host_wait_s - step.own.host_wait_s,
+                                   step.own.compute_s - step.peers.typical.compute_s));
+}
+
+// Of the steps in which one rank trailed all the rest, the chance that luck gave some rank as many as this.
+double chance_of_trailing(const std::vector<Comparison>& steps, double margin_s) {
+  double trials = 0, hits = 0, ranks = std::numeric_limits<double>::max();
+  for (const Comparison& step : steps) {
+    if (step.peers.margin_s < margin_s) continue;
+    ++trials;
+    hits += step.own.exposed_s <= step.peers.least_exposed_s ? 1 : 0;
+    ranks = std::min(ranks, static_cast<double>(step.peers.size));
+  }
+  if (hits == 0) return 1;
+  double chance = 0;
+  for (auto count = static_cast<int64_t>(hits); count <= static_cast<int64_t>(trials); ++count) {
+    const auto k = static_cast<double>(count);
+    chance += std::exp(std::lgamma(trials + 1) - std::lgamma(k + 1) - std::lgamma(trials - k + 1) -
+                       k * std::log(ranks) + (trials - k) * std::log1p(-1 / ranks));
+  }
+  return chance * ranks;
 }
 
 std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps) {
@@ -114,7 +150,7 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
     return quantile(std::move(values), fraction);
   };
   const auto excess = [&](double Profile::*field, double fraction) {
-    return over_steps([&](const Comparison& step) { return step.own.*field - step.typical.*field; },
+    return over_steps([&](const Comparison& step) { return step.own.*field - step.peers.typical.*field; },
                       fraction);
   };
   const auto cost = [&](const Comparison& step) { return cost_of(step, step_s); };
@@ -127,15 +163,16 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
       steps, [&](const Comparison& step) { return cost(step) >= straggler.cost_s / 2; });
 
   if (excess(&Profile::compute_s, 0.25) >= std::max(kLeastKernelCost * step_s, straggler.cost_s / 3)) {
-    const double flops = over_steps([](const Comparison& step) { return step.typical.flops; }, 0.5);
+    const double flops = over_steps([](const Comparison& step) { return step.peers.typical.flops; }, 0.5);
     straggler.cause = excess(&Profile::flops, 0.5) > 0.01 * flops ? StragglerCause::kMoreWork
                                                                   : StragglerCause::kSlowKernels;
     return straggler;
   }
-  // Chance makes a rank late in half of the steps. Ask for three standard deviations more.
+  // Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which several
+  // ranks can meet at once, or else that this one trails alone too often.
   const auto count = static_cast<double>(steps.size());
-  const bool steady =
-      static_cast<double>(straggler.late_steps) >= std::min(count, count / 2 + 1.5 * std::sqrt(count));
+  const bool steady = static_cast<double>(straggler.late_steps) >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
+                      chance_of_trailing(steps, straggler.cost_s / 2) <= kMostChance;
   if (!steady || straggler.cost_s < kLeastHostCost * step_s) return std::nullopt;
   straggler.cause = excess(&Profile::loading_s, 0.5) >= straggler.cost_s / 2 ? StragglerCause::kInput
                                                                              : StragglerCause::kSlowHost;
@@ -153,7 +190,7 @@ std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>
     if (ranks[i].performance.basis != Basis::kSettledSteps) continue;
     std::vector<Comparison> steps;
     for (const size_t index : ranks[i].averaged) {
-      if (comparisons[i][index].peers > 0) steps.push_back(comparisons[i][index]);
+      if (comparisons[i][index].peers.size > 0) steps.push_back(comparisons[i][index]);
     }
     if (steps.size() < kFewestSteps) continue;
     compared = true;

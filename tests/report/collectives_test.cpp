@@ -49,6 +49,20 @@ TEST(Collectives, TellWaitingFromTransferWithoutTrustingClocks) {
   EXPECT_NEAR(report.ranks[2].peer_wait_s.value_or(-1), 0, 1e-9);
 }
 
+TEST(Collectives, PairASendWithItsReceiveAndBlameNeither) {
+  LoadedRun run = MadeUpJob{.ranks = 2, .compute_ns = slower_on(0, 96 * kMs, 8 * kMs)}.run();
+  for (int rank = 0; rank < 2; ++rank) {
+    for (Step& step : run.ranks[rank].steps) {
+      step.collectives[0].kind = rank == 0 ? CollectiveKind::kSend : CollectiveKind::kReceive;
+      step.collectives[0].peer = 1 - rank;
+    }
+  }
+  const Report report = merge_run(run);
+  EXPECT_NEAR(report.ranks[1].peer_wait_s.value_or(0), 0.008, 1e-9);
+  EXPECT_NEAR(value_of(report.collectives.at(0).bus_bytes_per_s), 300e6 / 0.003, 1);
+  EXPECT_FALSE(report.stragglers);
+}
+
 TEST(Collectives, OfOneRankAloneGiveOnlyABound) {
   LoadedRun run = MadeUpJob{.ranks = 4}.run();
   run.ranks.resize(1);
@@ -96,6 +110,12 @@ TEST(Stragglers, WithMoreWorkAreToldFromSlowOnes) {
   LoadedRun run = MadeUpJob{.ranks = 4, .compute_ns = slower_on(3, 96 * kMs, 10 * kMs)}.run();
   for (Step& step : run.ranks[3].steps) step.flops.gemm += step.flops.gemm / 10;
   EXPECT_THAT(named_in(merge_run(run)), ElementsAre(Pair(3, StragglerCause::kMoreWork)));
+}
+
+TEST(Stragglers, AreNamedFromAFewStepsAmongManyRanks) {
+  const auto idle_ns = [](int rank, int step) { return rank == 5 && step > 0 ? (5 + 5 * step) * kMs : kMs; };
+  EXPECT_THAT(named_in(merge_run(MadeUpJob{.ranks = 16, .steps = 4, .warmup = 0, .idle_ns = idle_ns}.run())),
+              ElementsAre(Pair(5, StragglerCause::kSlowHost)));
 }
 
 TEST(Stragglers, AreNotMadeOfNoise) {

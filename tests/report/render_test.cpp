@@ -63,11 +63,11 @@ TEST(Terminal, PutsWarningsFirstAndLabelsModelledTimes) {
   LoadedRun run = MadeUpJob{.ranks = 3}.run();
   for (RankResult& rank : run.ranks) {
     rank.process.modelled = true;
-    rank.notices = {{"cut_off", "The trace is cut off."}};
+    if (rank.process.rank != 2) rank.notices = {{"cut_off", "The trace is cut off."}};
   }
   const Report report = merge_run(run);
   EXPECT_THAT(render_terminal(report),
-              testing::StartsWith("Warning (ranks 0-2): The trace is cut off.\n\nModel size"));
+              testing::StartsWith("Warning (ranks 0-1): The trace is cut off.\n\nModel size"));
   EXPECT_THAT(render_terminal(report), HasSubstr("Step time: 100 ms (modelled)"));
   EXPECT_EQ(nlohmann::json::parse(json_text(report))["timing"], "modelled");
 }

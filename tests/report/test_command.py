@@ -43,7 +43,7 @@ def trace(tmp_path):
     return write_trace(tmp_path / "usual.json")
 
 
-@pytest.mark.parametrize("command", [[], ["report"], ["diff"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["report"], ["diff"]])
 def test_help_has_an_example(command):
     result = fastmon(*command, "--help")
     assert result.returncode == 0
@@ -131,4 +131,4 @@ def test_diff_takes_a_saved_report_as_its_baseline(trace, tmp_path):
     diff = json.loads(result.stdout)
     assert diff["summary"]["step_time_s"]["change"] == pytest.approx(0.1, abs=0.005)
     calls = [(kernel["calls_before"], kernel["calls_after"]) for kernel in diff["kernels"]]
-    assert calls == pytest.approx([(0, 1), (1, 0)])
+    assert calls == [(0, pytest.approx(1)), (pytest.approx(1), 0)]

@@ -28,9 +28,9 @@ std::string why_no_flops(const Work& work, Source source) {
   if (work.shapeless_kernels == 0) return "no matrix kernel was seen";
   switch (source) {
     case Source::kTorchProfiler:
-      return "the trace gives no shapes for its matrix kernels; profile with record_shapes=True";
+      return "no shapes; profile with record_shapes=True";
     case Source::kNsight:
-      return "the trace gives no shapes; use libfastmon.so, or torch.profiler with record_shapes=True";
+      return "no shapes; profile inside emit_nvtx(record_shapes=True)";
     case Source::kShim:
       break;
   }
@@ -73,19 +73,17 @@ struct Count {
   std::string excess;  // Why the two differ.
 };
 
-Count count_of(const PerType& flops, const Work& work, const Peaks& peaks, bool may_hold_recomputation) {
-  Count count{flops, flops};
-  if (work.upper_bound) {
-    count.fewest = without_attention(flops, work.attention, peaks);
-    count.excess = "attention of variable length is counted at its longest";
+Count count_of(const PerType& flops, const Work& work, const Peaks& peaks) {
+  if (!work.upper_bound) return {flops, flops};
+  return {flops, without_attention(flops, work.attention, peaks), "attention of variable length is counted at its longest"};
+}
+
+// At the most, with frozen weights, a second forward pass is a third of what was executed.
+void allow_for_recomputation(Count& model, const Count& executed) {
+  for (size_t type = 0; type < model.fewest.size(); ++type) {
+    model.fewest[type] = std::min(model.fewest[type], executed.fewest[type] * 2 / 3);
   }
-  if (may_hold_recomputation) {
-    // With frozen weights, a second forward pass is a third of the work.
-    for (double& part : count.fewest) part *= 2.0 / 3;
-    count.excess +=
-        std::string(count.excess.empty() ? "" : "; ") + "recomputation cannot be told from other work";
-  }
-  return count;
+  model.excess += std::string(model.excess.empty() ? "" : "; ") + "some FLOPs may be recomputation";
 }
 
 Utilization share_of_peak(const Count& count, const Work& work, const Peaks& peaks) {
@@ -190,8 +188,9 @@ Throughput throughput_of(const Work& work, const Peaks& peaks, Source source) {
                                                                : why_no_flops(work, source)};
     return {{unknown}, {unknown}, unknown, unknown};
   }
-  const Count model = count_of(work.model, work, peaks, work.recomputation_unknown);
-  const Count executed = count_of(work.executed, work, peaks, false);
+  Count model = count_of(work.model, work, peaks);
+  const Count executed = count_of(work.executed, work, peaks);
+  if (work.recomputation_unknown) allow_for_recomputation(model, executed);
   return {share_of_peak(model, work, peaks), share_of_peak(executed, work, peaks),
           tflops_per_second(model, work), tflops_per_second(executed, work)};
 }

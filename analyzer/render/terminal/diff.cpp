@@ -78,7 +78,7 @@ void show_checks(const std::vector<Check>& checks, Screen& screen) {
 std::string render_terminal(const Diff& diff, const TerminalOptions& options) {
   constexpr size_t kKernelRows = 8;
   Screen screen(options.colour);
-  show_warnings(diff.warnings, options.details, screen);
+  show_warnings(diff.warnings, 0, options.details, screen);
   for (const RunFigures* run : {&diff.before, &diff.after}) {
     screen.paragraph(run == &diff.before ? "Before:" : "After: ", Style::kBold,
                      fmt::format(" {}{}", run->path, run->modelled ? " (modelled times)" : ""));

@@ -28,8 +28,11 @@ class Reasons {
  public:
   template <typename Number>
   Reasons& of(const Figure<Number>& figure) {
-    if (!figure.exact() && std::ranges::find(reasons_, figure.reason) == reasons_.end())
-      reasons_.push_back(figure.reason);
+    for (std::string_view rest = figure.exact() ? std::string_view() : figure.reason; !rest.empty();) {
+      const std::string clause(rest.substr(0, rest.find("; ")));
+      if (std::ranges::find(reasons_, clause) == reasons_.end()) reasons_.push_back(clause);
+      rest.remove_prefix(std::min(clause.size() + 2, rest.size()));
+    }
     return *this;
   }
 
@@ -156,7 +159,7 @@ std::string format_calls(double calls) {
   return whole ? format_grouped(std::llround(calls)) : format_significant(calls);
 }
 
-void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& screen) {
+void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool details, Screen& screen) {
   constexpr int kMostOfOneCode = 2;
   std::map<std::string_view, int> shown;
   int64_t hidden = 0;
@@ -165,7 +168,8 @@ void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& s
       ++hidden;
       continue;
     }
-    const std::string ranks = warning.ranks.empty() ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
+    const bool about_all = warning.ranks.empty() || warning.ranks.size() == all_ranks;
+ const std::string ranks = about_all ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
     if (warning.code == "skipped_file") {
       // A stray file beside the traces takes nothing from the figures.
       screen.paragraph(warning.message, Style::kDim);

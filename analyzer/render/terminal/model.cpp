@@ -29,27 +29,26 @@ std::string shape_of(const WeightShape& weight) {
 // "embedding 50257×768, 12 blocks of 7.09M": the ends and whatever repeats.
 std::string outline_of(const std::vector<WeightGroup>& structure) {
   constexpr size_t kMostParts = 4;
-  int64_t total = 0;
+  int64_t total = 0, outlined = 0;
   for (const WeightGroup& group : structure) total += group.repeat * elements_of(group);
   std::vector<std::string> parts;
   for (const WeightGroup& group : structure) {
     if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
-      const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
+      outlined += group.repeat * elements_of(group);
+ const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
       parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "",
                                            format_count(elements_of(group)))));
       continue;
     }
     for (const WeightShape& weight : group.weights) {
       if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
+ outlined += group.repeat * weight.elements();
       parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ",
                                            in_words(name_of(weight.role)), shape_of(weight))));
     }
   }
-  if (parts.size() > kMostParts) {
-    parts.resize(kMostParts);
-    parts.back() = "…";
-  }
-  return joined(parts);
+  // A model that is not built that way has no outline.
+  return parts.size() <= kMostParts && outlined >= total / 4 * 3 ? joined(parts) : "";
 }
 
 void show_weights(const std::string& title, const std::vector<WeightGroup>& structure, Screen& screen) {

@@ -135,7 +135,8 @@ std::string hardware_of(const Report& report) {
   std::vector<std::string> parts;
   parts.reserve(cards.size());
   for (const auto& [name, count] : cards) parts.push_back(fmt::format("{} × {}", count, name));
-  return joined({joined(parts) + (hosts.size() > 1 ? fmt::format(" on {} hosts", hosts.size()) : ""),
+  const bool lone = report.ranks.size() == 1 && report.world_size > 1;
+ return joined({joined(parts) + (hosts.size() > 1 ? fmt::format(" on {} hosts", hosts.size()) : ""), lone ? fmt::format("rank {} of {}", report.ranks[0].rank, report.world_size) : "",
                  report.model.parallelism.name});
 }
 
@@ -144,7 +145,7 @@ std::string hardware_of(const Report& report) {
 void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   screen.paragraph("GPUs:", Style::kBold, " " + hardware_of(report));
   // A single rank's row would repeat the lines above and the waterfall below.
-  if (report.world_size == 1) return;
+  if (report.ranks.size() == 1) return;
 
   std::set<int> stragglers;
   for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))

@@ -80,7 +80,7 @@ void show_collectives(const Report& report, bool details, size_t most_rows, Scre
 
 void show_kernels(const Report& report, bool details, size_t most_rows, Screen& screen) {
   std::vector<Row> rows;
-  for (const KernelRow& row : report.kernels) {
+  for (const KernelRow& row : report.kernel_families) {
     if (rows.size() == most_rows) break;
     // They have their own table, and much of their time is waiting.
     if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
@@ -94,7 +94,7 @@ void show_kernels(const Report& report, bool details, size_t most_rows, Screen& 
 
 void show_uncounted_kernels(const Report& report, Screen& screen) {
   std::vector<Row> rows;
-  for (const KernelRow& row : report.kernels) {
+  for (const KernelRow& row : report.kernel_families) {
     if (row.shapeless_s <= 0 || rows.size() == kDetailRows) continue;
     rows.push_back({{row.kernel.short_name, format_duration(row.shapeless_s),
                      format_percent(row.share * row.shapeless_s / std::max(row.time_s, row.shapeless_s))}});
@@ -138,7 +138,7 @@ void show_verdict(const Report& report, Screen& screen) {
 
 std::string render(const Report& report, const TerminalOptions& options, const Room& room) {
   Screen screen(options.colour);
-  show_warnings(report.warnings, options.details, screen);
+  show_warnings(report.warnings, report.ranks.size(), options.details, screen);
   show_headline(report, screen);
   show_ranks(report, room.ranks, screen);
   show_memory_contents(report, screen);

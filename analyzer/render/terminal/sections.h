@@ -10,7 +10,7 @@
 
 namespace fastmon {
 
-void show_warnings(const std::vector<Warning>& warnings, bool details, Screen& screen);
+void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool details, Screen& screen);
 void show_headline(const Report& report, Screen& screen);
 void show_ranks(const Report& report, size_t most_rows, Screen& screen);
 void show_models(const JobModel& job, Screen& screen);
