@@ -50,15 +50,20 @@ CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
   return command;
 }
 
-CLI::App* add_run(CLI::App& app, std::vector<std::string>& words) {
+// For the help and the errors only: see job_in().
+void add_run(CLI::App& app) {
   CLI::App* command = app.add_subcommand("run", "Run a command under fastmon, then print its report");
-  command->add_option("COMMAND", words, "The job, after --")->required()->type_name("");
-  command->positionals_at_end();
+  command->add_option("COMMAND", "The job, after --")->required()->type_name("");
   command->footer(
       "The report goes to stderr. The exit code is the command's.\n\n"
       "Example:\n"
       "  fastmon run -- torchrun --nproc-per-node 8 train.py");
-  return command;
+}
+
+// The words of `fastmon run [--] COMMAND…`. CLI11 would take an argument such as "[a,b]" for a list.
+std::vector<std::string> job_in(const std::vector<std::string>& words) {
+  if (words.size() < 3 || words[1] != "run" || (words[2].starts_with('-') && words[2] != "--")) return {};
+  return {words.begin() + (words[2] == "--" ? 3 : 2), words.end()};
 }
 
 // Whatever becomes of the report, the job's own outcome is what the caller gets.
@@ -73,14 +78,16 @@ int run_and_report(const std::vector<std::string>& command) {
 }
 
 int run_cli(int argc, char** argv) {
+ if (const std::vector<std::string> job = job_in({argv, argv + argc}); !job.empty()) return run_and_report(job);
+
+
   CLI::App app("Model size, memory and MFU of a GPU job, with no change to its code.", "fastmon");
   app.set_version_flag("--version", "fastmon " FASTMON_VERSION, "Print the version and exit");
   app.require_subcommand(0, 1);
   ReportRequest report;
   DiffRequest diff;
-  std::vector<std::string> job;
- const CLI::App* job_command = add_run(app, job);
- const CLI::App* report_command = add_report(app, report);
+  add_run(app);
+  const CLI::App* report_command = add_report(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
   app.footer(
       "Example:\n"
@@ -92,8 +99,7 @@ int run_cli(int argc, char** argv) {
     return app.exit(error) == 0 ? kExitOk : kExitError;
   }
 
-  if (job_command->parsed()) return run_and_report(job);
- if (diff_command->parsed()) return print_diff(diff, stdout);
+  if (diff_command->parsed()) return print_diff(diff, stdout);
   if (report_command->parsed()) {
     print_report(report, stdout);
     return kExitOk;

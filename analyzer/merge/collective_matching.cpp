@@ -110,10 +110,13 @@ bool counted_from_the_start(const RankResult& result) {
   return result.process.source == Source::kShim && result.notices.empty();
 }
 
-void match_lanes(const Channel& channel, const std::vector<Lane>& lanes, const std::vector<RankReport>& ranks, std::vector<Meeting>& meetings) {
+void match_lanes(const Channel& channel, const std::vector<Lane>& lanes, const std::vector<RankReport>& ranks,
+                 std::vector<Meeting>& meetings) {
   const Lane& reference = *std::ranges::max_element(lanes, {}, &Lane::size);
   const size_t first = meetings.size();
-  const auto start_meeting = [&](const Arrival& arrival) { meetings.push_back({{arrival}, channel.size, channel.sender >= 0}); };
+  const auto start_meeting = [&](const Arrival& arrival) {
+    meetings.push_back({{arrival}, channel.size, channel.sender >= 0});
+  };
   std::ranges::for_each(reference, start_meeting);
   for (const Lane& lane : lanes) {
     if (&lane == &reference) continue;
@@ -138,7 +141,8 @@ std::map<Channel, Lane> lanes_of(const RankResult& result, uint32_t rank, std::v
   for (const Communicator& group : result.communicators) groups[group.id] = &group;
   std::map<Channel, Lane> lanes;
   for (int32_t step = -1; step < std::ssize(result.steps); ++step) {
-    for (const CollectiveRun& run : (step < 0 ? result.whole : result.steps[static_cast<size_t>(step)]).collectives) {
+    for (const CollectiveRun& run :
+         (step < 0 ? result.whole : result.steps[static_cast<size_t>(step)]).collectives) {
       const Communicator* group = groups[run.communicator];
       if (const std::optional<Channel> channel = channel_of(run, group)) {
         lanes[*channel].push_back({rank, step, &run});
@@ -148,7 +152,8 @@ std::map<Channel, Lane> lanes_of(const RankResult& result, uint32_t rank, std::v
     }
   }
   for (auto& [channel, lane] : lanes) {
-    std::ranges::stable_sort(lane, {}, [](const Arrival& a) { return std::pair(a.run->sequence, a.run->start_ns); });
+    std::ranges::stable_sort(lane, {},
+                             [](const Arrival& a) { return std::pair(a.run->sequence, a.run->start_ns); });
   }
   return lanes;
 }
@@ -159,7 +164,8 @@ std::vector<Meeting> match_collectives(const std::vector<RankReport>& ranks) {
   std::vector<Meeting> meetings;
   std::map<Channel, std::vector<Lane>> channels;
   for (uint32_t rank = 0; rank < ranks.size(); ++rank) {
-    for (auto& [channel, lane] : lanes_of(ranks[rank].result, rank, meetings)) channels[channel].push_back(std::move(lane));
+    for (auto& [channel, lane] : lanes_of(ranks[rank].result, rank, meetings))
+      channels[channel].push_back(std::move(lane));
   }
   for (const auto& [channel, lanes] : channels) match_lanes(channel, lanes, ranks, meetings);
   return meetings;

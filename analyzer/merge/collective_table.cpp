@@ -50,7 +50,8 @@ struct Totals {
     sized_calls += weight;
     bytes += static_cast<double>(run.bytes) * weight;
     if (shortest_ns <= 0) return;
-    Traffic& traffic = std::ssize(meeting.arrivals) == (meeting.pair ? 2 : meeting.group_size) ? complete : incomplete;
+    Traffic& traffic =
+        std::ssize(meeting.arrivals) == (meeting.pair ? 2 : meeting.group_size) ? complete : incomplete;
     traffic.bus_bytes += static_cast<double>(run.bytes) * bus_factor(run.kind, meeting.group_size) * weight;
     traffic.time_s += transfer_s;
   }

@@ -124,8 +124,9 @@ MaybeFinding fp32_matrices(const Facts& facts) {
       "fp32_matrices", "fp32 off the tensor cores",
       fmt::format("fp32 matrix kernels take {} of {}, and this card does 16 bits {}{:.0f} times as fast.",
                   facts.share(fp32_s), facts.span, fp32 > 0 ? "" : "at least ", speedup),
-      card.of(DataType::kBf16) > 0 || generation >= 8 ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
-                                   : "Use fp16 autocast with a GradScaler.",
+      card.of(DataType::kBf16) > 0 || generation >= 8
+          ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
+          : "Use fp16 autocast with a GradScaler.",
       saving_s};
 }
 
@@ -184,7 +185,8 @@ MaybeFinding non_matrix_kernels(const Facts& facts) {
   });
   if (!facts.exceeds(cost_s, 0.15) || longest == facts.report.kernel_families.end()) return {};
   return Finding{"non_matrix_kernels", "Non-matrix kernels",
-                 fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span, longest->kernel.short_name),
+                 fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span,
+                             longest->kernel.short_name),
                  advice_on(longest->kernel.short_name), cost_s};
 }
 

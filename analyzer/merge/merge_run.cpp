@@ -156,7 +156,7 @@ Report merge_run(LoadedRun run, const ReportOptions& options) {
   add_tokens(report);
   report.memory = memory_of(report.ranks);
   report.kernels = kernels_of(report.ranks, &KernelInfo::name);
- report.kernel_families = kernels_of(report.ranks, &KernelInfo::short_name);
+  report.kernel_families = kernels_of(report.ranks, &KernelInfo::short_name);
 
   const std::vector<Meeting> meetings = match_collectives(report.ranks);
   tabulate_collectives(meetings, report);

@@ -138,7 +138,7 @@ struct Report {
   std::vector<CollectiveRow> collectives;          // Longest first, as are the kernels.
   std::vector<CollectiveRow> collective_families;  // The same, with all sizes in one row.
   std::vector<KernelRow> kernels;
-  std::vector<KernelRow> kernel_families;  // The same, by short name.
+  std::vector<KernelRow> kernel_families;            // The same, by short name.
   std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
   std::vector<Finding> findings;
 };

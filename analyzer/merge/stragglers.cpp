@@ -84,8 +84,8 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
   for (const RankReport& rank : ranks) comparisons.emplace_back(rank.result.steps.size());
 
   for (const Meeting& meeting : meetings) {
- // A pipeline's stages wait for each other by design.
- if (meeting.pair) continue;
+    // A pipeline's stages wait for each other by design.
+    if (meeting.pair) continue;
     std::vector<double> durations;
     std::vector<Profile> profiles;
     std::vector<Comparison*> places;
@@ -168,11 +168,12 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
                                                                   : StragglerCause::kSlowKernels;
     return straggler;
   }
-  // Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which several
-  // ranks can meet at once, or else that this one trails alone too often.
+  // Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which
+  // several ranks can meet at once, or else that this one trails alone too often.
   const auto count = static_cast<double>(steps.size());
-  const bool steady = static_cast<double>(straggler.late_steps) >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
-                      chance_of_trailing(steps, straggler.cost_s / 2) <= kMostChance;
+  const auto late = static_cast<double>(straggler.late_steps);
+ const bool steady = late >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
+      (late >= 0.75 * count && chance_of_trailing(steps, straggler.cost_s / 2) <= kMostChance);
   if (!steady || straggler.cost_s < kLeastHostCost * step_s) return std::nullopt;
   straggler.cause = excess(&Profile::loading_s, 0.5) >= straggler.cost_s / 2 ? StragglerCause::kInput
                                                                              : StragglerCause::kSlowHost;

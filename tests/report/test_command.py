@@ -51,6 +51,13 @@ def test_help_has_an_example(command):
     assert max(map(len, result.stdout.splitlines())) <= 80
 
 
+def test_run_hands_its_words_on_untouched():
+    words = ["--json", "--", "[a,b]", "", "report", "-h"]
+    result = fastmon("run", "--", "printf", "%s|", *words)
+    assert (result.returncode, result.stdout) == (0, "|".join(words) + "|")
+    assert fastmon("run", "--").returncode == 2
+
+
 def test_version():
     assert fastmon("--version").stdout.startswith("fastmon 0.")
 

@@ -75,7 +75,8 @@ struct Count {
 
 Count count_of(const PerType& flops, const Work& work, const Peaks& peaks) {
   if (!work.upper_bound) return {flops, flops};
-  return {flops, without_attention(flops, work.attention, peaks), "attention of variable length is counted at its longest"};
+  return {flops, without_attention(flops, work.attention, peaks),
+          "attention of variable length is counted at its longest"};
 }
 
 // At the most, with frozen weights, a second forward pass is a third of what was executed.

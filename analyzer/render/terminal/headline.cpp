@@ -169,7 +169,7 @@ void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool 
       continue;
     }
     const bool about_all = warning.ranks.empty() || warning.ranks.size() == all_ranks;
- const std::string ranks = about_all ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
+    const std::string ranks = about_all ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
     if (warning.code == "skipped_file") {
       // A stray file beside the traces takes nothing from the figures.
       screen.paragraph(warning.message, Style::kDim);

@@ -35,14 +35,14 @@ std::string outline_of(const std::vector<WeightGroup>& structure) {
   for (const WeightGroup& group : structure) {
     if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
       outlined += group.repeat * elements_of(group);
- const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
+      const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
       parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "",
                                            format_count(elements_of(group)))));
       continue;
     }
     for (const WeightShape& weight : group.weights) {
       if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
- outlined += group.repeat * weight.elements();
+      outlined += group.repeat * weight.elements();
       parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ",
                                            in_words(name_of(weight.role)), shape_of(weight))));
     }

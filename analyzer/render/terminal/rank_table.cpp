@@ -136,7 +136,8 @@ std::string hardware_of(const Report& report) {
   parts.reserve(cards.size());
   for (const auto& [name, count] : cards) parts.push_back(fmt::format("{} × {}", count, name));
   const bool lone = report.ranks.size() == 1 && report.world_size > 1;
- return joined({joined(parts) + (hosts.size() > 1 ? fmt::format(" on {} hosts", hosts.size()) : ""), lone ? fmt::format("rank {} of {}", report.ranks[0].rank, report.world_size) : "",
+  return joined({joined(parts) + (hosts.size() > 1 ? fmt::format(" on {} hosts", hosts.size()) : ""),
+                 lone ? fmt::format("rank {} of {}", report.ranks[0].rank, report.world_size) : "",
                  report.model.parallelism.name});
 }
 
