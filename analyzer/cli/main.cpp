@@ -78,8 +78,8 @@ int run_and_report(const std::vector<std::string>& command) {
 }
 
 int run_cli(int argc, char** argv) {
- if (const std::vector<std::string> job = job_in({argv, argv + argc}); !job.empty()) return run_and_report(job);
-
+  if (const std::vector<std::string> job = job_in({argv, argv + argc}); !job.empty())
+    return run_and_report(job);
 
   CLI::App app("Model size, memory and MFU of a GPU job, with no change to its code.", "fastmon");
   app.set_version_flag("--version", "fastmon " FASTMON_VERSION, "Print the version and exit");

@@ -172,7 +172,8 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   // several ranks can meet at once, or else that this one trails alone too often.
   const auto count = static_cast<double>(steps.size());
   const auto late = static_cast<double>(straggler.late_steps);
- const bool steady = late >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
+  const bool steady =
+      late >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
       (late >= 0.75 * count && chance_of_trailing(steps, straggler.cost_s / 2) <= kMostChance);
   if (!steady || straggler.cost_s < kLeastHostCost * step_s) return std::nullopt;
   straggler.cause = excess(&Profile::loading_s, 0.5) >= straggler.cost_s / 2 ? StragglerCause::kInput
