@@ -161,7 +161,7 @@ def structure(blocks, block_parameters, *roles):
         groups = report["models"][0]["structure"]
         repeated = [(group["repeat"], group["parameters"]) for group in groups if group["repeat"] > 1]
         found = {weight["role"] for group in groups for weight in group["weights"]}
-        yield Row("repeated blocks", repeated, [(blocks, blocks * block_parameters)])
+        yield Row("repeated blocks", repeated, [(blocks, block_parameters)])
         yield Row("ends", sorted(found - {"matrix", "other"}), sorted(roles))
 
     return compare
