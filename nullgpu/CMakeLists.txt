@@ -5,6 +5,7 @@ find_library(NULLGPU_ZSTD NAMES libzstd.a zstd REQUIRED)
 
 set(output ${PROJECT_BINARY_DIR}/lib/nullgpu)
 add_custom_target(nullgpu)
+add_custom_target(nullgpu_archives)
 
 add_library(nullgpu_common OBJECT common/driver_client.cpp common/settings.cpp common/support.cpp)
 target_link_libraries(nullgpu_common PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
@@ -17,10 +18,11 @@ function(nullgpu_entry_points target file visibility)
   target_compile_options(${target} PRIVATE -O1 -Wno-deprecated-declarations)
 endfunction()
 
-# nullgpu_library(NAME MAJOR [VERSIONED] SOURCES file... LIBRARIES target...) makes libNAME.so.MAJOR.
+# nullgpu_library(NAME MAJOR [VERSIONED] [ARCHIVE] SOURCES file... LIBRARIES target...) makes libNAME.so.MAJOR.
 # VERSIONED puts its symbols in a version node named after the soname, where NVIDIA's library does.
+# ARCHIVE also makes libNAME_static.a, whose symbols are hidden, as the target nullgpu_NAME_static.
 function(nullgpu_library name major)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "VERSIONED" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "VERSIONED;ARCHIVE" "" "SOURCES;LIBRARIES")
   set(target nullgpu_${name})
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_entry_points.cpp)
   add_custom_command(
@@ -53,18 +55,31 @@ function(nullgpu_library name major)
     OUTPUT_NAME ${name} SOVERSION ${major} LIBRARY_OUTPUT_DIRECTORY ${output}
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
   add_dependencies(nullgpu ${target})
+
+  if(arg_ARCHIVE)
+    nullgpu_entry_points(${target}_hidden ${generated} hidden)
+    add_dependencies(${target}_hidden ${target}_exported)
+    add_library(${target}_static STATIC $<TARGET_OBJECTS:${target}_objects> $<TARGET_OBJECTS:${target}_hidden>
+                $<TARGET_OBJECTS:nullgpu_common>)
+    list(TRANSFORM arg_LIBRARIES APPEND _static)
+    target_link_libraries(${target}_static INTERFACE ${arg_LIBRARIES} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+    set_target_properties(${target}_static PROPERTIES
+      OUTPUT_NAME ${name}_static ARCHIVE_OUTPUT_DIRECTORY ${output} LINKER_LANGUAGE CXX)
+    add_dependencies(nullgpu_archives ${target}_static)
+  endif()
 endfunction()
 
 nullgpu_library(cuda 1 LIBRARIES ${NULLGPU_LZ4} ${NULLGPU_ZSTD} SOURCES
   driver/address_space.cpp driver/allocation.cpp driver/copies.cpp driver/devices.cpp driver/graphs.cpp
   driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
-nullgpu_library(cudart 13 VERSIONED SOURCES
+nullgpu_library(cudart 13 VERSIONED ARCHIVE SOURCES
   runtime/devices.cpp runtime/kernels.cpp runtime/memory.cpp runtime/streams.cpp)
 nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp)
-nullgpu_library(cublasLt 13 VERSIONED SOURCES cublas/lt_descriptors.cpp cublas/lt_log.cpp cublas/lt_matmul.cpp)
-nullgpu_library(cublas 13 VERSIONED SOURCES cublas/blas.cpp LIBRARIES nullgpu_cublasLt)
+nullgpu_library(cublasLt 13 VERSIONED ARCHIVE SOURCES
+  cublas/lt_descriptors.cpp cublas/lt_log.cpp cublas/lt_matmul.cpp)
+nullgpu_library(cublas 13 VERSIONED ARCHIVE SOURCES cublas/blas.cpp LIBRARIES nullgpu_cublasLt)
 nullgpu_library(cudnn 9 VERSIONED SOURCES cudnn/backend.cpp cudnn/engines.cpp cudnn/handles.cpp)
-nullgpu_library(nccl 2 SOURCES
+nullgpu_library(nccl 2 ARCHIVE SOURCES
   nccl/communicators.cpp nccl/fabric.cpp nccl/groups.cpp nccl/operations.cpp nccl/profiler.cpp nccl/proxy.cpp
   nccl/reduce.cpp)
 nullgpu_library(nvidia-ml 1 SOURCES nvml/nvml.cpp)

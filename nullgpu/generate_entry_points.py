@@ -35,9 +35,19 @@ LIBRARIES = {
     "cublas": Library(r"cublas[A-Z]\w+", ("cublas_v2.h",), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"),
     "cublasLt": Library(r"cublasLt\w+", ("cublasLt.h",), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"),
     "cudnn": Library(r"cudnn[A-Z]\w+", ("cudnn.h",), "cudnnStatus_t", "CUDNN_STATUS_NOT_SUPPORTED"),
-    "nccl": Library(r"nccl[A-Z]\w+", ("nccl.h", "nullgpu/nccl/entry.h"), "ncclResult_t", "ncclInvalidUsage"),
+    "nccl": Library(r"nccl[A-Z]\w+", ("nccl.h",), "ncclResult_t", "ncclInvalidUsage"),
     "nvidia-ml": Library(r"nvml[A-Z]\w+", ("nullgpu/nvml/entry.h",), "nvmlReturn_t", "NVML_ERROR_NOT_SUPPORTED"),
 }
+STATUS_NAMES = {
+    "cuda": r"CUDA_SUCCESS|CUDA_ERROR_\w+",
+    "cudart": r"cudaSuccess|cudaError[A-Z]\w+",
+    "cupti": r"CUPTI_SUCCESS|CUPTI_ERROR_\w+",
+    "cublasLt": r"CUBLAS_STATUS_\w+",
+    "cudnn": r"CUDNN_STATUS_\w+",
+    "nvidia-ml": r"NVML_SUCCESS|NVML_ERROR_\w+",
+}
+# What these headers leave out, but PyTorch or cuSOLVER must find in order to load.
+UNDECLARED = {"cublas": ("cublasSetEnvironmentMode",), "nccl": ("ncclDevCommCreate", "ncclDevCommDestroy")}
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -134,16 +144,6 @@ def error_names(code: str, pattern: str, status: str) -> str:
     return f"namespace nullgpu {{\nconst char* status_name({status} code) {{\n{tests}  return nullptr;\n}}\n}}\n"
 
 
-STATUS_NAMES = {
-    "cuda": r"CUDA_SUCCESS|CUDA_ERROR_\w+",
-    "cudart": r"cudaSuccess|cudaError[A-Z]\w+",
-    "cupti": r"CUPTI_SUCCESS|CUPTI_ERROR_\w+",
-    "cublasLt": r"CUBLAS_STATUS_\w+",
-    "cudnn": r"CUDNN_STATUS_\w+",
-    "nvidia-ml": r"NVML_SUCCESS|NVML_ERROR_\w+",
-}
-
-
 def find_definitions(nm: str, objects: list[str]) -> set[str]:
     listing = subprocess.run([nm, "--demangle", *objects], stdout=subprocess.PIPE, text=True, check=True)
     return set(re.findall(r" T nullgpu::api::(\w+)\(", listing.stdout))
@@ -161,7 +161,7 @@ def generate(name: str, defined: set[str], compiler: list[str]) -> str:
         cupti = preprocess(compiler, ("cupti.h",))
         callback_ids = find_callback_ids(cupti, library.cupti_domain)
     # CUPTI also lists the older versions of functions, which the headers no longer declare.
-    symbols = {*prototypes, *callback_ids}
+    symbols = {*prototypes, *callback_ids, *UNDECLARED.get(name, ())}
     if unknown := defined - set(prototypes):
         raise SystemExit(f"NVIDIA's headers do not declare {', '.join(sorted(unknown))}")
 

@@ -136,7 +136,11 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int release, cuu
 CUresult cuGetExportTable(const void** table, const CUuuid* id) {
   require_valid(id != nullptr);
   if (std::memcmp(id, &Driver::kExportTableId, sizeof *id) == 0) return answer(table, &driver());
-  warn_once("cuGetExportTable: NVIDIA's private tables are not implemented, so its own CUDA runtime cannot start");
+  // NVIDIA's runtime asks for this table first, and cannot do without. Others, such as NVRTC, only try.
+  if (std::memcmp(id, "\xf8\xcf\xf9\x51", 4) == 0) {
+    warn_once("cuGetExportTable is not implemented, so code with NVIDIA's static CUDA runtime in it cannot run. "
+              "That includes cuFFT, cuRAND, cuSOLVER and cuSPARSE. Build your own with nvcc -cudart shared");
+  }
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 

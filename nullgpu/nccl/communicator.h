@@ -21,7 +21,7 @@ struct ncclComm {
 
 namespace nullgpu {
 
-inline void require_valid(bool condition) { require(condition, ncclInvalidArgument); }
+inline void require_argument(bool condition) { require(condition, ncclInvalidArgument); }
 inline void check(CUresult status) { require(status == CUDA_SUCCESS, ncclUnhandledCudaError); }
 
 // Fails if the communicator is null, or still busy with a call that returned ncclInProgress.

@@ -60,7 +60,7 @@ void wait_for_kernels(const ncclComm& comm) {
 }  // namespace
 
 ncclComm& ready(ncclComm_t comm) {
-  require_valid(comm != nullptr && comm->state != ncclInProgress);
+  require_argument(comm != nullptr && comm->state != ncclInProgress);
   require(comm->state == ncclSuccess, comm->state);
   return *comm;
 }
@@ -78,7 +78,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
 const char* ncclGetLastError(ncclComm_t) { return ""; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  require_valid(id != nullptr);
+  require_argument(id != nullptr);
   const SegmentId segment = create_segment();
   *id = {};
   std::memcpy(id->internal, &segment, sizeof segment);
@@ -86,7 +86,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
-  require_valid(result != nullptr && rank >= 0 && rank < size);
+  require_argument(result != nullptr && rank >= 0 && rank < size);
   check(ensure_context());
   SegmentId segment{};
   std::memcpy(&segment, id.internal, sizeof segment);
@@ -101,7 +101,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, int
 
 ncclResult_t ncclCommInitRankScalable(ncclComm_t* result, int size, int rank, int id_count, ncclUniqueId* ids,
                                       ncclConfig_t* config) {
-  require_valid(id_count > 0 && ids != nullptr);
+  require_argument(id_count > 0 && ids != nullptr);
   return api::ncclCommInitRankConfig(result, size, ids[0], rank, config);
 }
 
@@ -109,7 +109,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* results, int size, const int* devices) 
   check(ensure_context());
   std::vector<CUcontext> contexts(std::max(size, 0));
   for (int rank = 0; rank < size; ++rank) {
-    require_valid(DRIVER(cuDevicePrimaryCtxRetain)(&contexts[rank], devices != nullptr ? devices[rank] : rank) == CUDA_SUCCESS);
+    require_argument(DRIVER(cuDevicePrimaryCtxRetain)(&contexts[rank], devices != nullptr ? devices[rank] : rank) == CUDA_SUCCESS);
   }
   const SegmentId segment = create_segment();
   for (int rank = 0; rank < size; ++rank) {
@@ -122,7 +122,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* results, int size, const int* devices) 
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* result, ncclConfig_t* config) {
   ncclComm& parent = ready(comm);
-  require_valid(result != nullptr);
+  require_argument(result != nullptr);
   *result = nullptr;
   return defer(parent, [=, blocking = is_blocking(config, parent.blocking), name = name_in(config)] {
     *result = split(*comm, color, key, blocking, name);

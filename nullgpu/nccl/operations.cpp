@@ -9,7 +9,7 @@ namespace {
 void resolve_reduction(const ncclComm& comm, Operation& operation) {
   if (operation.reduction < ncclNumOps) return;
   const size_t index = operation.reduction - ncclNumOps;
-  require_valid(index < comm.sum_scales.size());
+  require_argument(index < comm.sum_scales.size());
   operation.reduction = ncclSum;
   operation.scale = comm.sum_scales[index];
 }
@@ -37,7 +37,7 @@ void expand(ncclComm& comm, CUstream stream, const Operation& whole) {
 
 ncclResult_t submit(ncclComm_t handle, CUstream stream, Operation operation) {
   ncclComm& comm = ready(handle);
-  require_valid(operation.type >= 0 && operation.type < ncclNumTypes && operation.peer >= 0 &&
+  require_argument(operation.type >= 0 && operation.type < ncclNumTypes && operation.peer >= 0 &&
                 operation.peer < comm.fabric().size);
   resolve_reduction(comm, operation);
   open_group();
@@ -110,7 +110,7 @@ ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* reduction, void* scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t comm) {
   std::vector<double>& scales = ready(comm).sum_scales;
-  require_valid(reduction != nullptr && scalar != nullptr && type < ncclNumTypes);
+  require_argument(reduction != nullptr && scalar != nullptr && type < ncclNumTypes);
   std::array<char, sizeof(double)> copy{};
   if (residence == ncclScalarDevice) find_driver()->read(copy.data(), std::exchange(scalar, copy.data()), element_bytes(type));
   const double scale = load_element(type, static_cast<const char*>(scalar));
