@@ -101,6 +101,8 @@ struct Gemm {
   bool transpose_a = false, transpose_b = false;
   int64_t m = 0, n = 0, k = 0, batch = 1;
   Address a = 0, b = 0, d = 0, bias = 0;
+  bool gradient = false;            // A profiler saw autograd differentiate a product with it.
+  bool transposes_unknown = false;  // So they cannot tell a gradient from a forward product run again.
 };
 
 enum class ConvolutionPass : uint8_t { kForward, kBackwardData, kBackwardFilter };

@@ -165,7 +165,9 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
   if (found == families_.end()) return;
   Family& family = found->second;
   ++family.backward;
-  if (!forward_.contains(call)) return;
+  const auto* gemm = std::get_if<Gemm>(&shape);
+  if (!forward_.contains(call) || (gemm && gemm->gradient)) return;
+  flops_.recomputation_unknown |= gemm && gemm->transposes_unknown;
   ++family.like_forward;
   if (!forward_.contains(pair)) {
     previous_unpaired_ = &family;

@@ -32,6 +32,7 @@ Op matrix_product(const OpInputs& inputs) {
   if (left.size() == 3 && right.size() == 3) gemm.batch = left[0];
   if (gemm.type == DataType::kFp4) gemm.k *= 2;  // Two to an element.
   if (bits_of(gemm.type) >= 16) gemm.output_type = gemm.type;
+  gemm.transposes_unknown = inputs.strides.empty();
   gemm.transpose_a = is_column_major(inputs, kLeft + 1);
   gemm.transpose_b = is_column_major(inputs, kLeft);
   return checked(gemm);
@@ -239,7 +240,8 @@ Op decode_op(std::string_view name, const OpInputs& inputs) {
     const bool convolves = name.find("conv") != name.npos;
     return convolves && inputs.shapes.empty() ? ConvolutionOp{.output_known = false} : decoder(inputs);
   }
-  if (is_backward_node(name)) return BackwardOp{};
+  if (is_backward_node(name))
+    return BackwardOp{name.find("mmBackward") != name.npos || name.starts_with("MmBackward")};
   if (is_attention_op(name)) return decode_attention(name, inputs);
   if (const auto kind = annotation_kind(name)) return Annotation{.kind = *kind, .name = std::string(name)};
   if (name.starts_with("nccl:")) return collective_label(name, inputs);

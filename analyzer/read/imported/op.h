@@ -37,7 +37,10 @@ struct CollectiveOp {
   bool label_only = false;  // An "nccl:" range, which says less than a record_param_comms around it.
 };
 
-struct BackwardOp {};
+// A node of autograd's graph.
+struct BackwardOp {
+  bool of_product = false;  // PyTorch's own derivative of a matrix product.
+};
 
 using Op = std::variant<std::monostate, Gemm, ConvolutionOp, Attention, CollectiveOp, BackwardOp, Annotation,
                         Gradient, Synchronize>;

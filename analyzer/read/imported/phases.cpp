@@ -30,7 +30,9 @@ Phases::Phases(const Recording& recording, const std::vector<Submission>& submis
   std::vector<Interval> any_backward;
   for (const OpSpan& span : recording.spans) {
     const Op& op = recording.ops[span.op];
-    if (std::holds_alternative<BackwardOp>(op) || std::holds_alternative<Gradient>(op)) {
+    const auto* node = std::get_if<BackwardOp>(&op);
+    if (node && node->of_product) append(threads_[span.thread].product_gradients, span);
+    if (node || std::holds_alternative<Gradient>(op)) {
       append(threads_[span.thread].backward, span);
       append(any_backward, span);
     } else if (const auto* mark = std::get_if<Annotation>(&op);
@@ -56,6 +58,11 @@ Phases::Phases(const Recording& recording, const std::vector<Submission>& submis
   for (auto& [id, thread] : threads_) {
     thread.only_backward = lead[id] > 0 && lead.size() > 1 && id != recording.process.pid;
   }
+}
+
+bool Phases::in_product_gradient(uint32_t thread, int64_t time_ns) const {
+  const auto found = threads_.find(thread);
+  return found != threads_.end() && covers(found->second.product_gradients, time_ns);
 }
 
 Phase Phases::at(uint32_t thread, int64_t time_ns) const {

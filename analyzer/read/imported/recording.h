@@ -37,7 +37,8 @@ inline bool is_byte_count(int64_t bytes) {
 struct OpSpan : Interval {
   uint32_t thread = 0;
   OpId op = 0;
-  uint32_t external = 0;  // The profiler's id for it, by which calls may name it. 0: none.
+  uint32_t external = 0;        // The profiler's id for it, by which calls may name it. 0: none.
+  bool differentiable = false;  // Autograd gave it a sequence number, as it does in a forward pass.
 };
 
 enum class CallKind : uint8_t { kIrrelevant, kOther, kKernel, kGraph, kWait, kBeginCapture, kEndCapture };

@@ -269,7 +269,14 @@ class Replayer {
       send(submission.thread, work.device, product);
     };
     if (convolution) send_convolution(submission.thread, *convolution, work);
-    if (const auto* gemm = std::get_if<Gemm>(&op)) send_one(*gemm);
+    if (const auto* found = std::get_if<Gemm>(&op)) {
+      // Checkpointing runs the forward pass again inside whichever node first needs its results.
+      const OpSpan& span = recording_.spans[submission.work];
+      Gemm gemm = *found;
+      gemm.gradient = !span.differentiable && phases_.in_product_gradient(span.thread, span.start_ns);
+      gemm.transposes_unknown &= !gemm.gradient && !span.differentiable;
+      send_one(gemm);
+    }
     if (const auto* attention = std::get_if<Attention>(&op)) send_one(*attention);
     return work.call;
   }

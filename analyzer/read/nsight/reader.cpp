@@ -195,7 +195,9 @@ class NsightImporter {
       }
       const OpId op = recording->op_for(hash_text(shapes, hash_text(name)),
                                         [&] { return decode_op(name, {parse_shapes(shapes)}); });
-      if (op != 0) recording->spans.push_back({time, static_cast<uint32_t>(row[2] & kIdMask), op});
+      const bool differentiable = text.find(", seq = ") != text.npos;
+      if (op != 0)
+        recording->spans.push_back({time, static_cast<uint32_t>(row[2] & kIdMask), op, 0, differentiable});
     });
   }
 

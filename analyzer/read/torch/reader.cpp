@@ -106,7 +106,8 @@ class TorchImporter {
     if (convolution && !convolution->output_known && convolution->shape.output[0] > 0) {
       open_convolutions_.push_back({recording_.spans.size()});
     }
-    recording_.spans.push_back({event.time, event.thread, op, static_cast<uint32_t>(arguments->external)});
+    recording_.spans.push_back(
+        {event.time, event.thread, op, static_cast<uint32_t>(arguments->external), arguments->sequence >= 0});
     return true;
   }
 

@@ -108,6 +108,7 @@ bool read_argument(std::string_view key, json::value value, EventArguments& to) 
   if (key == "correlation") read(value, to.correlation);
   if (key == "External id" || key == "external id") read(value, to.external);
   if (key == "device" || key == "Device Id") read(value, to.device);
+  if (key == "Sequence number") read(value, to.sequence);
   if (key == "stream") read(value, to.stream);
   if (key == "bytes" || key == "Bytes") read(value, to.bytes);
   if (key == "Device Type") read(value, to.device_type);

@@ -20,6 +20,7 @@ struct CollectiveArguments {
 
 struct EventArguments {
   int64_t correlation = 0, external = 0, device = -1, stream = 0, bytes = 0, blocks = 0;
+  int64_t sequence = -1;
   int64_t device_type = -1, address = 0, allocated_bytes = -1, reserved_bytes = -1;
   std::string_view shapes, strides;  // As JSON text.
   std::vector<std::string_view> types, values;
