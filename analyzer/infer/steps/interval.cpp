@@ -92,7 +92,7 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
     }
   }
   // A lead whose order varies, as with work on several streams, is known by its length.
-  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor  &&
+  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor &&
       same_in_any_order(marks.first(product).last(known_lead.size()), known_lead))
     lead = product - known_lead.size();
   // A wait, or the reading of a result, ends the step before.
@@ -100,28 +100,34 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
   return lead;
 }
 
-// Whether the products of `work` are a model's, as `forward`'s are, rather than an optimizer's.
-bool like_forward(Marks work, Marks forward) {
-  const auto kinds = [](Marks marks) {
-    std::unordered_set<uint64_t> found;
-    for (size_t at = first_product(marks); at < marks.size(); at = first_product(marks, at + 1)) {
-      // Without its shape, a product is known by its neighbours.
-      const Mark& mark = marks[at];
-      if (mark.shaped || mark.graph) {
-        found.insert(mark.token);
-      } else if (at > 0 && at + 1 < marks.size()) {
-        found.insert(hash_of(marks[at - 1].token, mark.token, marks[at + 1].token));
-      }
+std::unordered_set<uint64_t> kinds_of_products(Marks marks) {
+  std::unordered_set<uint64_t> kinds;
+  for (size_t at = first_product(marks); at < marks.size(); at = first_product(marks, at + 1)) {
+    // Without its shape, a product is known by its neighbours.
+    const Mark& mark = marks[at];
+    if (mark.shaped || mark.graph) {
+      kinds.insert(mark.token);
+    } else if (at > 0 && at + 1 < marks.size()) {
+      kinds.insert(hash_of(marks[at - 1].token, mark.token, marks[at + 1].token));
     }
-    return found;
-  };
-  const size_t first = first_product(work), known_first = first_product(forward);
-  if (first == work.size() || known_first == forward.size()) return false;
-  const auto ours = kinds(work), known = kinds(forward);
-  const auto shared =
-      static_cast<size_t>(std::ranges::count_if(ours, [&](uint64_t kind) { return known.contains(kind); }));
-  if (!work[first].shaped) return 2 * shared > ours.size();
-  return 10 * shared >= 7 * ours.size() && (work[first].token == forward[known_first].token || shared > 3);
+  }
+  return kinds;
+}
+
+// The share of the kinds of products in `work` that `known` has too.
+double familiarity(Marks work, Marks known) {
+  const auto ours = kinds_of_products(work);
+  if (ours.empty()) return 0;
+  const auto theirs = kinds_of_products(known);
+  const auto shared = std::ranges::count_if(ours, [&](uint64_t kind) { return theirs.contains(kind); });
+  return static_cast<double>(shared) / static_cast<double>(ours.size());
+}
+
+// Whether the products of `work` are a model's, as `forward`'s are, rather than an optimizer's. Those can
+// have the sizes of some of the model's layers.
+bool like_forward(Marks work, Marks forward) {
+  const size_t first = first_product(work);
+  return first < work.size() && familiarity(work, forward) > (work[first].shaped ? 0.7 : 0.5);
 }
 
 // Of the products like the opening's first, the one with its lead and about as many products after it.
@@ -131,8 +137,9 @@ size_t find_like_first(Marks marks, size_t from, Marks opening, size_t its_first
   std::tuple<bool, size_t, int64_t> best_score{false, 0, INT64_MIN};
   int64_t remaining = count_products(marks.subspan(from));
   for (size_t at = best, floor = from; at < marks.size(); floor = at + 1, at = first_product(marks, floor)) {
-    if (marks[at].token == opening[its_first].token) {
-      const int64_t difference = std::abs(remaining - its_products);
+    const int64_t difference = std::abs(remaining - its_products);
+    // A graph has no likeness to the eager pass that it replaces.
+    if (marks[at].token == opening[its_first].token || (marks[at].graph && difference == 0)) {
       const size_t likeness = common_end(marks.subspan(floor, at - floor), lead, false).second;
       const std::tuple score{2 * difference <= its_products, difference == 0 ? SIZE_MAX : likeness,
                              -difference};
@@ -165,6 +172,20 @@ std::pair<size_t, size_t> align_products(Marks marks, size_t from, const Opening
           opening.first_product};
 }
 
+// An optimizer with products does for its last tensor what it did for the one before, past its last sign.
+size_t end_of_last_round(Marks marks, size_t evidence_end) {
+  const size_t last_product = after_last(marks, Role::kProduct, 0, evidence_end);
+  size_t round = last_product;
+  while (round > 0 && !names_update(marks[round - 1])) --round;
+  if (round == 0) return evidence_end;
+  size_t theirs = round, ours = evidence_end;
+  for (; ours < marks.size() && !names_update(marks[theirs]); ++theirs, ++ours) {
+    const bool products = marks[theirs].role == Role::kProduct && marks[ours].role == Role::kProduct;
+    if (!products && marks[theirs].token != marks[ours].token) break;
+  }
+  return theirs >= last_product ? ours : evidence_end;
+}
+
 void find_evidence(Marks marks, const Opening& opening, Interval& interval) {
   bool before_products = true;
   for (size_t at = 0; at < marks.size(); ++at) {
@@ -179,6 +200,21 @@ void find_evidence(Marks marks, const Opening& opening, Interval& interval) {
     }
     interval.evidence_end = at + 1;
   }
+  interval.evidence_end = end_of_last_round(marks, interval.evidence_end);
+}
+
+// The earliest product in `work` that begins as `forward` does, else its first.
+size_t find_pass(Marks work, Marks forward) {
+  const size_t its_first = first_product(forward);
+  size_t best = first_product(work), best_likeness = 0;
+  for (size_t at = best, floor = 0; at < work.size() && its_first < forward.size();
+       floor = at + 1, at = first_product(work, floor)) {
+    if (work[at].token != forward[its_first].token) continue;
+    const size_t likeness =
+        1 + common_end(work.subspan(floor, at - floor), forward.first(its_first), false).second;
+    if (likeness > 2 * best_likeness) best = at, best_likeness = likeness;
+  }
+  return best;
 }
 
 // With little to compare with, the fetch that most products follow is the best sign.
@@ -197,11 +233,15 @@ size_t guess_first_product(Marks marks, size_t from) {
 Opening::Opening(Marks work, Start how_it_starts) : start(how_it_starts) {
   if (start == Start::kUnknown) {
     // The trace may have begun in an update.
-    const size_t fetch =
-        last_fetch(work, 0, after_last(work, Role::kProduct, 0, work.size())).value_or(work.size());
-    size_t update_end = after_last(work, Role::kUpdate, 0, work.size());
-    if (fetch < work.size()) update_end = std::max(update_end, after_last(work, Role::kUpdateLike, 0, fetch));
-    work = work.subspan(update_end);
+    work = work.subspan(after_last(work, Role::kUpdate, 0, work.size()));
+    const size_t end = end_of_last_round(work, after_last(work, Role::kUpdateLike, 0, work.size()));
+    const Marks after = work.subspan(end);
+    const size_t fetch = find_role(after, Role::kFetch);
+    if (end > 0 && count_products(after.subspan(fetch)) > 0) {
+      work = after.subspan(after_last(after, Role::kProduct, 0, fetch));
+    } else if (count_products(after) > 0 && familiarity(after, work.first(end)) <= 0.5) {
+      work = after;
+    }
   }
   const size_t first = fastmon::first_product(work);
   const size_t skipped = first - std::min(first, kLongestLead);
@@ -230,7 +270,8 @@ Interval split_interval(Marks marks, const Opening& opening, bool backward_follo
     const int64_t more = count_products(before);
     // More of the same, where the opening may be incomplete, is the forward pass itself.
     if (opening.start == Start::kUnknown && more > 0 &&
-        (2 * more > products || like_forward(before, marks.subspan(product)))) {
+        (2 * more > products || guess_first_product(marks, from) > find_role(marks, Role::kFetch, from) ||
+         like_forward(before, marks.subspan(product)))) {
       const size_t guess = guess_first_product(marks, from);
       const bool opening_is_whole =
           find_role(known.first(known_product), Role::kFetch) < known_product &&
@@ -239,7 +280,9 @@ Interval split_interval(Marks marks, const Opening& opening, bool backward_follo
         product = guess;
         // Records lost here and there shorten an opening without cutting its start off.
         const size_t lead = opening.first_product;
-interval.cut_short = lead == 0 || lead > guess - from || 4 * opening.products < 3 * count_products(marks.subspan(guess)) || !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
+        interval.cut_short = lead == 0 || lead > guess - from ||
+                             4 * opening.products < 3 * count_products(marks.subspan(guess)) ||
+                             !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
         known_product = interval.cut_short ? 0 : opening.first_product;
       }
     } else if (opening.products == 0) {
@@ -256,11 +299,13 @@ interval.cut_short = lead == 0 || lead > guess - from || 4 * opening.products < 
   interval.forward = std::min(interval.forward, find_role(marks, Role::kCapture, from));
 
   const Marks between = marks.subspan(from, interval.forward - from);
+  const Marks forward = product < marks.size() ? marks.subspan(interval.forward) : known;
+  const size_t first = from + find_pass(between, forward);
   interval.pause = interval.forward;
-  if (like_forward(between, product < marks.size() ? marks.subspan(interval.forward) : known)) {
-    const size_t first = first_product(marks, from);
-    interval.pause = std::min(find_lead(marks, from, first, known_lead, exact),
-                              last_fetch(marks, from, first).value_or(first));
+  if (like_forward(between.subspan(first - from), forward)) {
+    interval.pause =
+        std::min(find_lead(marks, from, first, known_lead, exact),
+                 last_fetch(marks, after_last(marks, Role::kProduct, from, first), first).value_or(first));
   } else if (count_products(between) > 2 && opening.start != Start::kUnknown) {
     interval.evidence = std::max(interval.evidence, Evidence::kOwnProducts);
   }

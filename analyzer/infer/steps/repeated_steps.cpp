@@ -72,7 +72,7 @@ void RepeatedSteps::cut_step(uint64_t end) {
   if ((period.trains || (first && from_start_)) && 2 * products < period.products && (from_start_ || !first))
     return backlog_.hand_over(backlog_.start_of(end), {.kind = outside});
 
-  if (marks.size() > period.length && (first || (period.trains && 4 * products > 5 * period.products))) {
+  if (marks.size() > period.length && (first || (period.trains && 20 * products > 21 * period.products))) {
     // Go back by the step's products, then to the mark with which a step begins.
     size_t begin = marks.size();
     for (int64_t left = period.products; begin > 0 && left > 0;) left -= marks[--begin].products;

@@ -50,8 +50,8 @@ TrainingSteps::TrainingSteps(Backlog& backlog, uint64_t first_backward, bool fro
 
 bool TrainingSteps::wants_operands() const { return evidence_ != Evidence::kNamed && backlog_.steps() < 2; }
 
-TrainingSteps::Cut TrainingSteps::read_interval(uint64_t end, bool backward_follows) {
-  const uint64_t begin = std::max(interval_begin_, backlog_.first_mark());
+TrainingSteps::Cut TrainingSteps::read_interval(uint64_t begin, uint64_t end, bool backward_follows) {
+  begin = std::max(begin, backlog_.first_mark());
   const Marks marks = backlog_.marks(begin, end);
   if (begin > backlog_.first_mark()) backward_shapes_ |= backlog_.mark(begin - 1).detail;
   const Interval interval = split_interval(marks, opening_, backward_follows);
@@ -66,7 +66,7 @@ TrainingSteps::Cut TrainingSteps::read_interval(uint64_t end, bool backward_foll
 }
 
 void TrainingSteps::add_backward(uint64_t mark) {
-  Cut cut = read_interval(mark, true);
+  Cut cut = read_interval(interval_begin_, mark, true);
   cut.size += backlog_.marker().weights().take_dropped_gradients();
   interval_begin_ = mark + 1;
   shed_evidence_ = Evidence::kNone;
@@ -172,7 +172,7 @@ void TrainingSteps::decide_by_size() {
     const double ratio = static_cast<double>(sizes[at] + 1) / static_cast<double>(sizes[at - 1] + 1);
     const bool only_first =
         at + 1 == sizes.size() && undecided_.front().size == sizes[at] && sizes.size() > 2;
-    if (ratio <= widest || 2 * at < sizes.size() || sizes[at] < kSmallestUpdate ||
+    if (ratio <= widest || 2 * at + 1 < sizes.size() || sizes[at] < kSmallestUpdate ||
         (only_first && sizes[0] >= kSmallestUpdate))
       continue;
     widest = ratio;
@@ -182,7 +182,8 @@ void TrainingSteps::decide_by_size() {
 
   for (const Cut& cut : std::exchange(undecided_, {})) {
     if (cut.size >= *least_update_size_) {
-      end_step(cut, false);
+      // Each step that ends tells more exactly how the next one begins.
+      end_step(read_interval(cut.begin, cut.end, true), false);
     } else {
       ++passes_;
     }
@@ -292,7 +293,7 @@ void TrainingSteps::make_room() {
 // One interval fills the backlog: a huge update, a long pause, or a huge forward pass.
 void TrainingSteps::shed_interval() {
   const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;
-  const Cut cut = read_interval(backlog_.end_mark(), false);
+  const Cut cut = read_interval(interval_begin_, backlog_.end_mark(), false);
   const bool updated = !paused_ && holds_update(cut);
   if (updated && backlog_.start_of(cut.pause) >= halfway) {
     shed_evidence_ = cut.evidence;
@@ -315,7 +316,7 @@ void TrainingSteps::shed_interval() {
 
 void TrainingSteps::flush() {
   if (!paused_) {
-    Cut cut = read_interval(backlog_.end_mark(), false);
+    Cut cut = read_interval(interval_begin_, backlog_.end_mark(), false);
     // The trace can end before the annotation or the kernel that would name the update.
     const bool like_update =
         update_length_ > 0 &&
@@ -328,7 +329,9 @@ void TrainingSteps::flush() {
       // A lone backward pass with nothing after it may be any part of a step.
       ends_step =
           passes_ >= usual_passes_ && (backlog_.steps() > 0 || cut.size >= kSmallestUpdate || from_start_);
-      if (update_size_ > 0 && evidence_ == Evidence::kWeightsWritten && cut.size == 0) ends_step = false;
+      if (update_size_ > 0 && cut.size == 0) ends_step = false;
+      // Nothing shows that a backward pass at the trace's edge had ended.
+      partial_ |= !from_start_ && cut.begin == cut.end;
     }
     ends_step = ends_step && completes_step(backward_shapes_);
     release_held_update();

@@ -35,7 +35,7 @@ class TrainingSteps {
     bool cut_short = false;
   };
 
-  Cut read_interval(uint64_t end, bool backward_follows);
+  Cut read_interval(uint64_t begin, uint64_t end, bool backward_follows);
   bool holds_update(const Cut& cut);
   void add_update(const Cut& cut);
   bool completes_step(uint64_t shapes);

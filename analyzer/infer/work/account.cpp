@@ -161,6 +161,7 @@ void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
   if (!flops) return;
   flops_.add(shape, *flops, phase);
   ++account_.operations;
+  ++account_.products;
   Call& call = open_call(id, false);
   if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
   if (call.first + call.count == account_.calls.size()) ++call.count;
@@ -203,6 +204,7 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
                                   : CollectiveRun{.kind = kernel.collective, .sequence = -1});
   } else if (is_kernel) {
     issued.shapeless = kernel.multiplies;
+    account_.products += kernel.multiplies;
     account_.step.flops.shapeless_kernels += kernel.multiplies;
     account_.operations +=
         kernel.multiplies || kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;

@@ -91,8 +91,8 @@ void Ledger::place(Account&& account) {
   Step untimed;
   timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
 
-  Stretch stretch{segment.kind,       segment.repetition, account.captures,
-                  account.operations, std::move(step),    std::move(account.totals)};
+  Stretch stretch{segment.kind,     segment.repetition, account.captures,         account.operations,
+                  account.products, std::move(step),    std::move(account.totals)};
   if (unfinished_) {
     unfinished_->append(std::move(stretch));
   } else {

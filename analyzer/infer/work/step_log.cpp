@@ -49,6 +49,7 @@ void Stretch::append(Stretch&& next) {
   step.collectives.insert(step.collectives.end(), next.step.collectives.begin(), next.step.collectives.end());
   captures = captures || next.captures;
   operations += next.operations;
+  products += next.products;
   totals.add(next.totals);
 }
 
@@ -109,6 +110,11 @@ void StepLog::settle(size_t steps_ahead) {
     const bool plain =
         settled_ || first.step.partial || (from_start_ && finished_ == 0 && undecided_.size() > 1);
     if (!plain && undecided_.size() <= steps_ahead) return;
+    // A trace can begin between two of a step's micro-batches.
+    if (!from_start_ && finished_ == 0 && undecided_.size() > 1)
+      first.step.partial |=
+          10 * first.products < 9 * std::min(undecided_[1].products, undecided_.back().products) &&
+          !same_work(first, undecided_.back());
     if (!settled_ && !first.step.partial) {
       first.step.warmup = warms_up();
       settled_ = !first.step.warmup;
