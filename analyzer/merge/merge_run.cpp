@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <unordered_map>
 
 #include "analyzer/merge/collectives.h"
 #include "analyzer/merge/findings.h"
@@ -102,6 +101,9 @@ void add_tokens(Report& report) {
   for (const RankReport& rank : report.ranks) fed.push_back(mean_tokens(rank));
   const std::optional<double> mean = job_tokens(report.model, fed, report.world_size);
   if (tokens.value && mean) tokens.value = std::llround(*mean);
+  if (const std::optional<int64_t> declared = report.ranks.front().result.process.tokens_per_step) {
+    tokens = {declared, Certainty::kDeclared, "tokens are from FASTMON_TOKENS_PER_STEP"};
+  }
 
   const Figure<double>& step_time_s = report.performance.step_time_s;
   const double time_s = step_time_s.value.value_or(0);
@@ -115,12 +117,12 @@ void add_tokens(Report& report) {
 
 std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks, std::string KernelInfo::*name) {
   std::vector<KernelRow> rows;
-  std::unordered_map<std::string_view, size_t> positions;
+  std::map<std::pair<std::string_view, KernelClass>, size_t> positions;
   double total_s = 0;
   for (const RankReport& rank : ranks) {
     const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
     for (const KernelTotal& total : rank.result.kernels) {
-      const auto [entry, fresh] = positions.try_emplace(total.kernel.*name, rows.size());
+      const auto [entry, fresh] = positions.try_emplace({total.kernel.*name, total.kernel.kind}, rows.size());
       if (fresh) rows.push_back({total.kernel});
       KernelRow& row = rows[entry->second];
       row.calls += static_cast<double>(total.calls) * weight;

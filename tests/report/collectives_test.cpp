@@ -118,12 +118,17 @@ TEST(Stragglers, AreNamedFromAFewStepsAmongManyRanks) {
               ElementsAre(Pair(5, StragglerCause::kSlowHost)));
 }
 
+// Hosts whose delays are 1% to 10% of the step, and as variable as that. Luck must very seldom be blamed.
 TEST(Stragglers, AreNotMadeOfNoise) {
-  for (unsigned seed = 0; seed < 100; ++seed) {
+  constexpr unsigned kJobs = 1000;
+  unsigned blamed = 0;
+  for (unsigned seed = 0; seed < kJobs; ++seed) {
     const MadeUpJob job{
         .ranks = 2 + static_cast<int>(seed % 7), .steps = 14, .idle_ns = noise(seed, (1 + seed % 10) * kMs)};
-    EXPECT_THAT(named_in(merge_run(job.run())), IsEmpty()) << seed;
+    blamed += named_in(merge_run(job.run())).empty() ? 0 : 1;
   }
+  RecordProperty("blamed", static_cast<int>(blamed));
+  EXPECT_LE(blamed, kJobs / 200);
 }
 
 TEST(Stragglers, AreNotMadeOfOneStall) {

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--ranks", type=int, default=2)
-parser.add_argument("--steps", type=int, default=14)
+parser.add_argument("--steps", type=int, default=24)
 parser.add_argument("--slow-host", type=int, help="this rank sleeps for 5%% of a step in each")
 args = parser.parse_args()
 

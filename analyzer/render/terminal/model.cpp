@@ -81,7 +81,8 @@ std::string moment_of(const MemoryPeak& peak) {
 std::string bytes_or_blank(int64_t bytes) { return bytes >= 0 ? format_bytes(bytes) : ""; }
 
 std::string amount(const Figure<int64_t>& bytes, std::string_view of_what) {
-  return bytes.value ? unbroken(fmt::format("{} {}", marked(bytes, format_bytes), of_what)) : "";
+  const bool tells = bytes.value && (*bytes.value > 0 || bytes.certainty != Certainty::kLowerBound);
+  return tells ? unbroken(fmt::format("{} {}", marked(bytes, format_bytes), of_what)) : "";
 }
 
 // Largest first. A sliver is left to --details.

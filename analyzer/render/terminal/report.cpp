@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kScreenLines = 40;
 constexpr size_t kDetailRows = 40;
+constexpr double kSliver = 0.0005;  // A smaller share is left to --details.
 
 // The most rows that each table may take.
 struct Room {
@@ -38,7 +39,7 @@ void show_waterfall(const Report& report, bool details, Screen& screen) {
   for (const WaterfallPart& part : report.waterfall) {
     const bool is_mfu = part.code == "mfu";
     if (!is_mfu) left -= part.share;
-    if (!details && !is_mfu && std::abs(part.share) < 0.0005) continue;
+    if (!details && !is_mfu && std::abs(part.share) < kSliver) continue;
     rows.push_back({{part.label, format_duration(part.time_s), format_percent(part.share),
                      reaches_mfu && !is_mfu ? format_percent(left) : "", bar(part.share, kBarWidth)},
                     is_mfu ? Style::kGood : Style::kPlain});
@@ -56,7 +57,8 @@ void show_collectives(const Report& report, bool details, size_t most_rows, Scre
   const std::vector<CollectiveRow>& all = details ? report.collectives : report.collective_families;
   std::vector<Row> rows;
   for (const CollectiveRow& row : all) {
-    if (rows.size() == most_rows) break;
+    const bool sliver = row.time_s && *row.time_s < kSliver * report.performance.span_s;
+    if (rows.size() == most_rows || (sliver && !details && !rows.empty())) break;
     rows.push_back({{joined({std::string(name_of(row.kind)),
                              row.type == DataType::kUnknown ? "" : std::string(name_of(row.type)),
                              row.group_size > 0 && row.group_size != report.world_size
@@ -85,6 +87,7 @@ void show_kernels(const Report& report, bool details, size_t most_rows, Screen& 
     // They have their own table, and much of their time is waiting.
     if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
     const bool timed = row.time_s > 0;
+    if (!details && timed && row.share < kSliver) break;
     rows.push_back({{row.kernel.short_name, std::string(name_of(row.kernel.kind)), format_calls(row.calls),
                      timed ? format_duration(row.time_s) : "", timed ? format_percent(row.share) : ""}});
   }

@@ -34,11 +34,14 @@ size_t width_of(std::string_view text) {
   return static_cast<size_t>(utf8::unchecked::distance(text.begin(), text.end()));
 }
 
+// In the middle, since kernels' names often differ only at the end.
 std::string cut_to(const std::string& text, size_t width) {
   if (width_of(text) <= width) return text;
-  auto end = text.begin();
-  utf8::unchecked::advance(end, width - 1);
-  return std::string(text.begin(), end) + "…";
+  auto head_end = text.begin();
+  utf8::unchecked::advance(head_end, width - 1 - width / 4);
+  auto tail = head_end;
+  utf8::unchecked::advance(tail, width_of(text) - width + 1);
+  return std::string(text.begin(), head_end) + "…" + std::string(tail, text.end());
 }
 
 // 0 for a column that is left out.
