@@ -4,6 +4,9 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 venv=$root/.venv
 
+# Without its caches, every start of Python would compile PyTorch again.
+unset PYTHONDONTWRITEBYTECODE
+
 say() { printf '==> %s\n' "$*" >&2; }
 
 # install_system_packages PACKAGE...

@@ -19,6 +19,7 @@ class Case:
 EXACT = size()
 FROZEN = size(total=0.001, exact=False)
 CLOSE = size(total=0.001, trainable=0.001, exact=None)
+EVERY_WAY = layout("DP 2 × TP 2 × PP 2", replicate=2, tensor=2, pipeline=2)
 
 MEASURED = "train.py --library transformers --count-flops --length 1024 --steps 8"
 GPT2_BLOCK = 12 * 768**2 + 13 * 768
@@ -100,12 +101,32 @@ ONE_RANK = [
 ]
 
 DATA_PARALLEL = [
-    train("ddp-views", "--parallel ddp-views --length 16", EXACT, layout("DP 2", replicate=2), memory_split("optimizer"), gpus=2),
+    train(
+        "ddp-views",
+        "--parallel ddp-views --length 16",
+        EXACT,
+        layout("DP 2", replicate=2),
+        memory_split("optimizer"),
+        gpus=2,
+    ),
     train("fsdp1", "--parallel fsdp1", CLOSE, layout("FSDP 3", shard=3), gpus=3),
-    train("fsdp2-uneven", "--parallel fsdp2 --length 16", EXACT, layout("FSDP 3", shard=3), memory_split("optimizer"), gpus=3),
+    train(
+        "fsdp2-uneven",
+        "--parallel fsdp2 --length 16 --micro-batches 2",
+        EXACT,
+        layout("FSDP 3", shard=3),
+        memory_split("backward"),
+        gpus=3,
+    ),
     train("fsdp2-frozen", "--parallel fsdp2 --model small-llama --freeze 2", FROZEN, gpus=2),
-    train("hsdp", "--parallel hsdp --micro-batches 2", EXACT, layout("DP 2 × FSDP 2", replicate=2, shard=2), gpus=4),
-]  # fmt: skip
+    train(
+        "hsdp",
+        "--parallel hsdp --micro-batches 2",
+        EXACT,
+        layout("DP 2 × FSDP 2", replicate=2, shard=2),
+        gpus=4,
+    ),
+]
 
 
 def split(name, options, named, size_holds=EXACT, **degrees):
@@ -125,4 +146,21 @@ MODEL_PARALLEL = [
     split("dp-tp-pp", "--dp 2 --tp 2 --pp 2 --tied", "DP 2 × TP 2 × PP 2", replicate=2, tensor=2, pipeline=2),
 ]
 
-CASES = [*MAIN, *ONE_RANK, *DATA_PARALLEL, *MODEL_PARALLEL]
+
+def framework(name, command, needs, *comparisons, gpus=1):
+    return Case(name, command, [*comparisons, tokens], gpus, needs=needs)
+
+
+TRAINER = ("transformers", "accelerate", "peft")
+ZERO = ("transformers", "deepspeed")
+
+FRAMEWORKS = [
+    framework("trainer", "trainer.py full", TRAINER, EXACT),
+    framework("qlora", "trainer.py qlora", (*TRAINER, "bitsandbytes"), FROZEN),
+    framework("zero-1", "deepspeed_zero.py 1 2", ZERO, CLOSE, layout("DP 2", replicate=2), gpus=2),
+    framework("zero-2", "deepspeed_zero.py 2 3", ZERO, CLOSE, layout("DP 3", replicate=3), gpus=3),
+    framework("zero-3", "deepspeed_zero.py 3 3", ZERO, CLOSE, layout("FSDP 3", shard=3), gpus=3),
+    framework("megatron", "megatron_gpt.py 2 2 2", ("megatron",), CLOSE, EVERY_WAY, gpus=8),
+]
+
+CASES = [*MAIN, *ONE_RANK, *DATA_PARALLEL, *MODEL_PARALLEL, *FRAMEWORKS]

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import math
 
+import host_values
 import models
 import ranks
 import torch
@@ -91,6 +92,8 @@ class Job:
         args, model = self.args, self.model
         if args.pp > 1:
             keep_stage(model, self.mesh["pp"])
+            first_and_last = self.mesh.mesh.flatten(1)[[0, -1]].T.tolist()
+            self.ends, _ = dist.new_subgroups_by_enumeration(first_and_last)
         if args.ep > 1:
             layout = (args.pp, args.dp // args.ep, args.ep, args.tp)
             self.experts = init_device_mesh("cuda", layout, mesh_dim_names=("pp", "copies", "ep", "tp"))
@@ -132,8 +135,10 @@ class Job:
             if args.ep > 1:
                 copies = self.experts["copies"].get_group()
                 reduce_gradients((p for name, p in named if "experts" in name), copies)
-        if args.tied and args.pp > 1:
-            reduce_gradients([(model.embedding or model.head).weight], self.mesh["pp"].get_group())
+        if args.tied and args.pp > 1 and (end := model.embedding or model.head):
+            if args.tp > 1:
+                end.weight.grad = end.weight.grad.redistribute(placements=end.weight.placements)
+            reduce_gradients([end.weight], self.ends)
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.witness.end_step()
@@ -143,6 +148,7 @@ def main():
     args = parse_arguments()
     ranks.join(math.prod(getattr(args, axis) for axis in AXES))
     _attention.set_rotate_method("alltoall" if args.ring else "allgather")
+    host_values.supply_object_sizes()
     job = Job(args)
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         for _ in range(args.steps):

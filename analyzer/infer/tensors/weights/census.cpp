@@ -195,6 +195,8 @@ void qualify(RankModel& model, const WeightList& list, const WeightSplit& split,
   using enum Certainty;
   doubt(frozen, totals, kEstimate, "weights that are not updated are told from buffers by their use");
   doubt(list.packed, totals, kEstimate, "quantised weights are counted in the shapes that they unpack to");
+  doubt(list.unshaped, totals, kEstimate,
+        "of some weights only the bytes show, and not how many fit in them");
   doubt(list.padded, all, kUpperBound, "the sharding's padding is included");
   doubt(list.rounded, all, kEstimate, "the sizes of some weights are rounded to the allocator's blocks");
   doubt(list.from_host, all, kEstimate,

@@ -23,6 +23,11 @@ bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts) {
          });
 }
 
+bool multiplies(const Operation& operation) {
+  return operation.kernel != nullptr && operation.kernel->multiplies &&
+         operation.kernel->kind == KernelClass::kMatrix;
+}
+
 // A scalar, such as the factor that clips all gradients, passes on nothing about the tensors that it scales.
 bool is_scalar_beside(const Touch& touch, const Operation& operation) {
   const auto large = [](const Touch& other) { return other.block->bytes > kSmallestBlock; };
@@ -256,6 +261,14 @@ void Dataflow::add(const Operation& operation) {
   }
 
   std::ranges::stable_sort(origins, std::greater{}, &std::pair<int64_t, Origin>::first);
+  if (from_activations && !origins.empty() && multiplies(operation)) {
+    // A GEMM of no library's, as for quantised weights. Its smaller lasting operands are scales.
+    const UseId id = use_as(WeightRole::kMatrix, origins[0].second, value);
+    if (id != kNone)
+      evidence_.uses[id].four_bit = named(operation.kernel, {"4bit", "int4", "fp4", "marlin", "Marlin"});
+    if (phase_ == Phase::kForward) exchanges_.weights_follow();
+    origins.clear();
+  }
   Origin made_from = origins.empty() || from_activations ? Origin{} : origins[0].second;
   for (const auto& [bytes, origin] : origins) {
     if (from_activations || !operation.copies) use_beside(origin, value, operation.kernel);
@@ -358,6 +371,12 @@ void Dataflow::add(const Gemm& gemm) {
     // Without a fused epilogue, the bias was copied into the output beforehand.
     use_beside(d ? copies_.origin_of(d) : Origin{}, value, nullptr);
     use_beside(origin_of(touch(live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
+  }
+  if (one.rows == 0 && weight_is_a) {
+    // The forward pass hid the shape, so this is the product that takes the gradient back.
+    one.rows = gemm.k;
+    one.columns = gemm.m;
+    one.transposed = !transposed;
   }
   // A recomputed forward product runs in the backward pass too, the same way round as before.
   const bool forward = transposed == one.transposed;

@@ -38,6 +38,7 @@ struct Use {
   int64_t row_bytes = 0, table_bytes = 0;    // Of an embedding. 0: not known.
   DataType type = DataType::kUnknown;
   bool transposed = false;
+  bool four_bit = false;                                  // By the name of a kernel that gave no shape.
   uint32_t model = kNone;                                 // A member of Evidence::models.
   UseId after = kNone;                                    // Of a vector: the latest matrix before it.
   uint64_t first_serial = 0;                              // The allocator's position when it was first used.

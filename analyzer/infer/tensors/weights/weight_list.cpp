@@ -158,6 +158,12 @@ class Lister {
         list_.packed = true;
       }
       weight.elements = used;
+    } else if (use != nullptr && use->role == WeightRole::kMatrix && weight.type == DataType::kUnknown &&
+               use->rows == 0) {
+      weight.type = use->four_bit ? DataType::kFp4 : usual_type_;
+      weight.elements = weight.bytes * 8 / bits_of(weight.type);
+      list_.packed |= use->four_bit;
+      list_.unshaped |= !use->four_bit;
     } else if (use != nullptr && use->row_bytes > 0 && weight.shards == 1) {
       weight.elements = weight.bytes / use->row_bytes * use->row_bytes / element_bytes(weight);
     }

@@ -28,6 +28,7 @@ struct WeightList {
   bool padded = false;          // Some lie in flat buffers that are cut up for the ranks.
   bool rounded = false;    // Some trainable ones were sized by their blocks, or typed by their neighbours.
   bool from_host = false;  // Some are updated by copies from the CPU.
+  bool unshaped = false;   // Of some, only the bytes are known.
   bool packed = false;     // Some are stored in fewer bits than they are used in.
 };
 

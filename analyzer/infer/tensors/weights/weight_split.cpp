@@ -27,8 +27,8 @@ class Splitter {
     find_neighbours();
     find_shared();
     split_tensors();
-    split_experts();
     split_vectors();
+    split_experts();
     find_shards();
     return std::move(split_);
   }

@@ -1,0 +1,110 @@
+"""Runs the end-to-end cases and the overhead benchmark on this machine's GPUs, and prints one table.
+
+It needs the prebuilt binaries and a Python with PyTorch, and no network. Cases that need more GPUs or
+other packages than there are, or that the time limit cuts off, are shown as skipped.
+"""
+
+import argparse
+import fnmatch
+import importlib.util
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from end_to_end.cases import CASES
+from end_to_end.running import compare, run_job
+from support.paths import FASTMON, PYTHON, ROOT, SHIM
+
+LONGEST_JOB_S = 120
+SHORTEST_JOB_S = 15
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="scripts/check-gpu", description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="run only these cases; one is 'overhead'")
+    parser.add_argument("--output", type=Path, help="where the traces and logs stay")
+    parser.add_argument("--seconds", type=int, default=450, help="the time limit (default: %(default)s)")
+    return parser.parse_args()
+
+
+def find_gpus():
+    script = (
+        "import torch; print(*map(torch.cuda.get_device_name, range(torch.cuda.device_count())), sep=',')"
+    )
+    found = subprocess.run([PYTHON, "-W", "ignore", "-c", script], capture_output=True, text=True)
+    if found.returncode:
+        sys.exit(f"check-gpu: {PYTHON} cannot import PyTorch. Set FASTMON_PYTHON to one that can.")
+    if not found.stdout.strip():
+        sys.exit("check-gpu: PyTorch sees no GPU. To try this script, run it under scripts/nullgpu.")
+    return found.stdout.strip().split(",")
+
+
+def is_installed(package):
+    return importlib.util.find_spec(package) is not None
+
+
+def check_case(case, folder, gpus, seconds):
+    if case.gpus > gpus:
+        return "skipped", f"needs {case.gpus} GPUs"
+    if missing := [package for package in case.needs if not is_installed(package)]:
+        return "skipped", f"needs {', '.join(missing)}"
+    run_job(
+        case, folder, timeout=seconds, library="transformers" if is_installed("transformers") else "torch"
+    )
+    rows = compare(case, folder)
+    if wrong := [row for row in rows if not row.holds]:
+        return "FAILED", "; ".join(f"{row.figure} is {row.reported}, not {row.expected}" for row in wrong[:3])
+    return "ok", f"{len(rows)} figures agree"
+
+
+def check_overhead(folder, seconds):
+    command = [PYTHON, ROOT / "tests/benchmarks/overhead.py", "--json", "--rounds", "2"]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "job.log").write_text(printed.stdout + printed.stderr)
+    if printed.returncode:
+        raise RuntimeError(f"the benchmark ended with {printed.returncode}")
+    steps = json.loads(printed.stdout)["step_s"]
+    cost = {name: f"{seconds / steps['without'] - 1:+.1%}" for name, seconds in steps.items()}
+    step = f"{steps['without'] * 1e3:.1f} ms a step"
+    return "measured", f"{step}; fastmon {cost['fastmon']}, torch.profiler {cost['torch_profiler']}"
+
+
+def main():
+    args = parse_arguments()
+    deadline = time.monotonic() + args.seconds
+    for binary in FASTMON, SHIM:
+        if not binary.exists():
+            sys.exit(f"check-gpu: {binary} is missing. Build it with scripts/build.")
+    gpus = find_gpus()
+    output = (args.output or Path("fastmon-traces", time.strftime("check-gpu-%Y%m%d-%H%M%S"))).resolve()
+
+    checks = {case.name: lambda f, s, case=case: check_case(case, f, len(gpus), s) for case in CASES}
+    first, *rest = checks.items()
+    print(f"{len(gpus)} × {gpus[0]}\n{'Case':<24}{'Result':<10}Detail")
+    results = []
+    for name, check in [first, ("overhead", check_overhead), *rest]:
+        if not any(fnmatch.fnmatch(name, pattern) for pattern in args.patterns):
+            continue
+        seconds = min(LONGEST_JOB_S, deadline - time.monotonic())
+        try:
+            result, detail = (
+                check(output / name, seconds) if seconds > SHORTEST_JOB_S else ("skipped", "no time left")
+            )
+        except (RuntimeError, OSError, ValueError, subprocess.TimeoutExpired) as error:
+            cut_off = time.monotonic() >= deadline
+            result, detail = (
+                ("skipped", "no time left") if cut_off else ("FAILED", str(error).splitlines()[0])
+            )
+        print(f"{name:<24}{result:<10}{detail}", flush=True)
+        results.append(result)
+    if not results:
+        sys.exit(f"check-gpu: no case matches. The cases are: overhead {' '.join(checks)}")
+    print(f"Traces and logs are in {output}")
+    sys.exit("FAILED" in results)
+
+
+if __name__ == "__main__":
+    main()
