@@ -36,7 +36,9 @@ LIBRARIES = {
     "cublasLt": Library(r"cublasLt\w+", ("cublasLt.h",), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"),
     "cudnn": Library(r"cudnn[A-Z]\w+", ("cudnn.h",), "cudnnStatus_t", "CUDNN_STATUS_NOT_SUPPORTED"),
     "nccl": Library(r"nccl[A-Z]\w+", ("nccl.h",), "ncclResult_t", "ncclInvalidUsage"),
-    "nvidia-ml": Library(r"nvml[A-Z]\w+", ("nullgpu/nvml/entry.h",), "nvmlReturn_t", "NVML_ERROR_NOT_SUPPORTED"),
+    "nvidia-ml": Library(
+        r"nvml[A-Z]\w+", ("nullgpu/nvml/entry.h",), "nvmlReturn_t", "NVML_ERROR_NOT_SUPPORTED"
+    ),
 }
 STATUS_NAMES = {
     "cuda": r"CUDA_SUCCESS|CUDA_ERROR_\w+",
@@ -68,7 +70,9 @@ def preprocess(compiler: list[str], headers: tuple[str, ...], *flags: str) -> st
     command = [*compiler, "-std=c++20", "-E", "-P", "-xc++", *flags, "-"]
     text = subprocess.run(command, input=includes(headers), stdout=subprocess.PIPE, text=True, check=True)
     code = re.sub(r"^#.*", "", text.stdout, flags=re.MULTILINE)
-    return re.sub(r'__attribute__ ?\(\((?:[^()"]|"[^"]*"|\((?:[^()"]|"[^"]*")*\))*\)\)', "", " ".join(code.split()))
+    return re.sub(
+        r'__attribute__ ?\(\((?:[^()"]|"[^"]*"|\((?:[^()"]|"[^"]*")*\))*\)\)', "", " ".join(code.split())
+    )
 
 
 def find_prototypes(code: str, names: str) -> dict[str, Prototype]:
@@ -78,7 +82,9 @@ def find_prototypes(code: str, names: str) -> dict[str, Prototype]:
         match = declaration.fullmatch(re.split(r"[{}]", statement)[-1])
         if match and not re.search(r"\b(return|typedef|static)\b", match[1]):
             parameters = [parameter.split("=")[0].strip() for parameter in match[3].split(",")]
-            found[match[2]] = Prototype(match[1].strip(), tuple(p for p in parameters if p not in ("", "void")))
+            found[match[2]] = Prototype(
+                match[1].strip(), tuple(p for p in parameters if p not in ("", "void"))
+            )
     return found
 
 
@@ -141,7 +147,9 @@ def driver_versions(typedefs: str, symbols: set[str]) -> str:
 def error_names(code: str, pattern: str, status: str) -> str:
     names = dict.fromkeys(re.findall(rf"[{{,] ?({pattern}) ?=", code))
     tests = "".join(f'  if (code == {name}) return "{name}";\n' for name in names)
-    return f"namespace nullgpu {{\nconst char* status_name({status} code) {{\n{tests}  return nullptr;\n}}\n}}\n"
+    return (
+        f"namespace nullgpu {{\nconst char* status_name({status} code) {{\n{tests}  return nullptr;\n}}\n}}\n"
+    )
 
 
 def find_definitions(nm: str, objects: list[str]) -> set[str]:
@@ -160,8 +168,10 @@ def generate(name: str, defined: set[str], compiler: list[str]) -> str:
         headers += ("cupti.h",)
         cupti = preprocess(compiler, ("cupti.h",))
         callback_ids = find_callback_ids(cupti, library.cupti_domain)
-    # CUPTI also lists the older versions of functions, which the headers no longer declare.
-    symbols = {*prototypes, *callback_ids, *UNDECLARED.get(name, ())}
+    symbols = {*prototypes, *UNDECLARED.get(name, ())}
+    if name == "cuda":
+        # The driver keeps the older versions of its functions, which only CUPTI's list still names.
+        symbols |= {symbol for symbol in callback_ids if re.fullmatch(library.names, symbol)}
     if unknown := defined - set(prototypes):
         raise SystemExit(f"NVIDIA's headers do not declare {', '.join(sorted(unknown))}")
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "nullgpu/common/settings.h"
 
@@ -21,7 +22,8 @@ void* driver_library() {
 
 Driver* load_driver() {
   if (driver_library() == nullptr) return nullptr;
-  auto* get_table = reinterpret_cast<decltype(&cuGetExportTable)>(dlsym(driver_library(), "cuGetExportTable"));
+  auto* get_table =
+      reinterpret_cast<decltype(&cuGetExportTable)>(dlsym(driver_library(), "cuGetExportTable"));
   const void* table = nullptr;
   if (get_table == nullptr || get_table(&table, &Driver::kExportTableId) != CUDA_SUCCESS) return nullptr;
   return static_cast<Driver*>(const_cast<void*>(table));
@@ -47,6 +49,12 @@ CUresult ensure_context() {
   CUresult status = DRIVER(cuInit)(0);
   if (status == CUDA_SUCCESS) status = DRIVER(cuDevicePrimaryCtxRetain)(&context, 0);
   return status == CUDA_SUCCESS ? DRIVER(cuCtxSetCurrent)(context) : status;
+}
+
+bool allows_tf32() {
+  static const char* const variable = std::getenv("NVIDIA_TF32_OVERRIDE");
+  static const bool allowed = settings().card->peaks.tf32 > 0 && (variable == nullptr || *variable != '0');
+  return allowed;
 }
 
 double seconds_for_flops(double flops, Precision precision) {
@@ -79,7 +87,8 @@ CUresult launch(const LibraryLaunch& kernel) {
     const CUlaunchConfig config{blocks, 1, 1, kernel.threads, 1, 1, 0, kernel.stream, nullptr, 0};
     return DRIVER(cuLaunchKernelEx)(&config, function, parameters, extra);
   }
-  return DRIVER(cuLaunchKernel)(function, blocks, 1, 1, kernel.threads, 1, 1, 0, kernel.stream, parameters, extra);
+  return DRIVER(cuLaunchKernel)(function, blocks, 1, 1, kernel.threads, 1, 1, 0, kernel.stream, parameters,
+                                extra);
 }
 
 }  // namespace nullgpu

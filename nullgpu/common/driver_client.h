@@ -28,6 +28,9 @@ CUresult ensure_context();
 
 enum class Precision : uint8_t { kFp64, kFp32, kTf32, kFp16, kBf16, kFp8, kInt8, kFp4 };
 
+// Whether the card has TF32, and NVIDIA_TF32_OVERRIDE leaves it on.
+bool allows_tf32();
+
 // The model for matrix work: a fixed share of the card's dense peak.
 double seconds_for_flops(double flops, Precision precision);
 

@@ -1,5 +1,5 @@
-// cuBLAS's handles and matrix products. Like the real library, it hands GEMMs on to cuBLASLt, so that a wrapper
-// of both sees each of them twice.
+// cuBLAS's handles and matrix products. Like the real library, it hands GEMMs on to cuBLASLt, so that a
+// wrapper of both sees each of them twice.
 #include <cublas_v2.h>
 
 #include <cstring>
@@ -50,44 +50,61 @@ cublasStatus_t assign(Value* destination, Value value) {
   return answer(destination, value, CUBLAS_STATUS_INVALID_VALUE);
 }
 
-cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix, Operation operation, int64_t rows, int64_t columns,
-                                       int64_t batch) {
+cublasLtMatrixLayoutOpaque_t layout_of(const Matrix& matrix, Operation operation, int64_t rows,
+                                       int64_t columns, int64_t batch) {
   if (operation != CUBLAS_OP_N) std::swap(rows, columns);
   require_valid(rows >= 0 && columns >= 0 && batch >= 0 && matrix.leading >= std::max<int64_t>(rows, 1));
   cublasLtMatrixLayoutOpaque_t layout{};
-  new (&layout) MatrixLayout{matrix.type, CUBLASLT_ORDER_COL, static_cast<uint64_t>(rows), static_cast<uint64_t>(columns),
-                             matrix.leading, static_cast<int32_t>(batch), 0, matrix.stride};
+  new (&layout) MatrixLayout{matrix.type,
+                             CUBLASLT_ORDER_COL,
+                             static_cast<uint64_t>(rows),
+                             static_cast<uint64_t>(columns),
+                             matrix.leading,
+                             static_cast<int32_t>(batch),
+                             0,
+                             matrix.stride};
   return layout;
 }
 
-cublasStatus_t gemm(cublasHandle_t handle, const Product& product, const Matrix& a, const Matrix& b, const Matrix& c,
-                    cublasComputeType_t compute) {
+cudaDataType scale_type(cublasComputeType_t compute, cudaDataType output) {
+  if (compute == CUBLAS_COMPUTE_16F || compute == CUBLAS_COMPUTE_16F_PEDANTIC) return CUDA_R_16F;
+  return output == CUDA_R_16F || output == CUDA_R_16BF ? CUDA_R_32F : output;
+}
+
+cublasStatus_t gemm(cublasHandle_t handle, const Product& product, const Matrix& a, const Matrix& b,
+                    const Matrix& c, cublasComputeType_t compute) {
   const cublasContext& context = context_of(handle);
-  if (compute == CUBLAS_COMPUTE_32F && a.type == CUDA_R_32F && (context.math_mode & 0xf) == CUBLAS_TF32_TENSOR_OP_MATH) {
+  if (compute == CUBLAS_COMPUTE_32F && a.type == CUDA_R_32F &&
+      (context.math_mode & 0xf) == CUBLAS_TF32_TENSOR_OP_MATH) {
     compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   }
   cublasLtMatmulDescOpaque_t descriptor{};
-  new (&descriptor) MatmulDescription{compute, compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F,
-                                      context.pointer_mode, product.transpose_a, product.transpose_b};
+  new (&descriptor) MatmulDescription{compute, scale_type(compute, c.type), context.pointer_mode,
+                                      product.transpose_a, product.transpose_b};
+  from_classic_api(descriptor) = 1;
   auto a_layout = layout_of(a, product.transpose_a, product.m, product.k, product.batch);
   auto b_layout = layout_of(b, product.transpose_b, product.k, product.n, product.batch);
   auto c_layout = layout_of(c, CUBLAS_OP_N, product.m, product.n, product.batch);
-  return ::cublasLtMatmul(reinterpret_cast<cublasLtHandle_t>(handle), &descriptor, product.alpha, a.data, &a_layout,
-                          b.data, &b_layout, product.beta, c.data, &c_layout, const_cast<void*>(c.data), &c_layout,
-                          nullptr, nullptr, 0, context.stream);
+  return ::cublasLtMatmul(reinterpret_cast<cublasLtHandle_t>(handle), &descriptor, product.alpha, a.data,
+                          &a_layout, b.data, &b_layout, product.beta, c.data, &c_layout,
+                          const_cast<void*>(c.data), &c_layout, nullptr, nullptr, 0, context.stream);
 }
 
-cublasStatus_t gemm(cublasHandle_t handle, const Product& product, const Matrix& a, const Matrix& b, const Matrix& c) {
+cublasStatus_t gemm(cublasHandle_t handle, const Product& product, const Matrix& a, const Matrix& b,
+                    const Matrix& c) {
   const bool wide = c.type == CUDA_R_64F || c.type == CUDA_C_64F;
-  return gemm(handle, product, a, b, c, wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F);
+  const cublasComputeType_t narrow = c.type == CUDA_R_16F ? CUBLAS_COMPUTE_16F : CUBLAS_COMPUTE_32F;
+  return gemm(handle, product, a, b, c, wide ? CUBLAS_COMPUTE_64F : narrow);
 }
 
-cublasStatus_t stream_through(cublasHandle_t handle, const char* kernel, int64_t rows, int64_t columns, size_t bytes) {
+cublasStatus_t stream_through(cublasHandle_t handle, const char* kernel, int64_t rows, int64_t columns,
+                              size_t bytes) {
   require_valid(rows >= 0 && columns >= 0);
   if (rows * columns == 0) return CUBLAS_STATUS_SUCCESS;
   const double seconds = seconds_for_bytes(static_cast<double>(rows * columns * bytes));
-  return launch({kernel, context_of(handle).stream, seconds}) == CUDA_SUCCESS ? CUBLAS_STATUS_SUCCESS
-                                                                              : CUBLAS_STATUS_EXECUTION_FAILED;
+  return launch({kernel, context_of(handle).stream, seconds}) == CUDA_SUCCESS
+             ? CUBLAS_STATUS_SUCCESS
+             : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 cublasStatus_t dot(cublasHandle_t handle, int count, void* result, size_t element_bytes) {
@@ -113,36 +130,60 @@ cublasStatus_t cublasGetVersion_v2(cublasHandle_t, int* version) { return assign
 const char* cublasGetStatusName(cublasStatus_t status) { return ::cublasLtGetStatusName(status); }
 const char* cublasGetStatusString(cublasStatus_t status) { return ::cublasLtGetStatusString(status); }
 
-cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) { return assign(&context_of(handle).stream, stream); }
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+  return assign(&context_of(handle).stream, stream);
+}
 
-cublasStatus_t cublasGetStream_v2(cublasHandle_t handle, cudaStream_t* stream) { return assign(stream, context_of(handle).stream); }
+cublasStatus_t cublasGetStream_v2(cublasHandle_t handle, cudaStream_t* stream) {
+  return assign(stream, context_of(handle).stream);
+}
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) { return assign(&context_of(handle).math_mode, mode); }
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return assign(&context_of(handle).math_mode, mode);
+}
 
-cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t* mode) { return assign(mode, context_of(handle).math_mode); }
+cublasStatus_t cublasGetMathMode(cublasHandle_t handle, cublasMath_t* mode) {
+  return assign(mode, context_of(handle).math_mode);
+}
 
-cublasStatus_t cublasSetPointerMode_v2(cublasHandle_t handle, cublasPointerMode_t mode) { return assign(&context_of(handle).pointer_mode, mode); }
+cublasStatus_t cublasSetPointerMode_v2(cublasHandle_t handle, cublasPointerMode_t mode) {
+  return assign(&context_of(handle).pointer_mode, mode);
+}
 
-cublasStatus_t cublasGetPointerMode_v2(cublasHandle_t handle, cublasPointerMode_t* mode) { return assign(mode, context_of(handle).pointer_mode); }
+cublasStatus_t cublasGetPointerMode_v2(cublasHandle_t handle, cublasPointerMode_t* mode) {
+  return assign(mode, context_of(handle).pointer_mode);
+}
 
 cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t) {
   context_of(handle);
   return to_address(workspace) % 256 == 0 ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
-cublasStatus_t cublasSgemmEx(cublasHandle_t handle, Operation op_a, Operation op_b, int m, int n, int k, const float* alpha, const void* a, cudaDataType a_type, int lda, const void* b, cudaDataType b_type, int ldb, const float* beta, void* c, cudaDataType c_type, int ldc) {
-  return gemm(handle, {op_a, op_b, m, n, k, alpha, beta}, {a, a_type, lda}, {b, b_type, ldb}, {c, c_type, ldc});
+cublasStatus_t cublasSgemmEx(cublasHandle_t handle, Operation op_a, Operation op_b, int m, int n, int k,
+                             const float* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
+                             cudaDataType b_type, int ldb, const float* beta, void* c, cudaDataType c_type,
+                             int ldc) {
+  return gemm(handle, {op_a, op_b, m, n, k, alpha, beta}, {a, a_type, lda}, {b, b_type, ldb},
+              {c, c_type, ldc}, CUBLAS_COMPUTE_32F);
 }
 
-cublasStatus_t cublasGemmGroupedBatchedEx(cublasHandle_t handle, const Operation op_a[], const Operation op_b[], const int m[], const int n[], const int k[], const void* alpha, const void* const a[], cudaDataType a_type, const int lda[], const void* const b[], cudaDataType b_type, const int ldb[], const void* beta, void* const c[], cudaDataType c_type, const int ldc[], int groups, const int group_size[], cublasComputeType_t compute) {
+cublasStatus_t cublasGemmGroupedBatchedEx(cublasHandle_t handle, const Operation op_a[],
+                                          const Operation op_b[], const int m[], const int n[], const int k[],
+                                          const void* alpha, const void* const a[], cudaDataType a_type,
+                                          const int lda[], const void* const b[], cudaDataType b_type,
+                                          const int ldb[], const void* beta, void* const c[],
+                                          cudaDataType c_type, const int ldc[], int groups,
+                                          const int group_size[], cublasComputeType_t compute) {
   cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
   for (int i = 0; i < groups && status == CUBLAS_STATUS_SUCCESS; ++i) {
-    status = gemm(handle, {op_a[i], op_b[i], m[i], n[i], k[i], alpha, beta, group_size[i]}, {a, a_type, lda[i]}, {b, b_type, ldb[i]}, {c, c_type, ldc[i]}, compute);
+    status = gemm(handle, {op_a[i], op_b[i], m[i], n[i], k[i], alpha, beta, group_size[i]},
+                  {a, a_type, lda[i]}, {b, b_type, ldb[i]}, {c, c_type, ldc[i]}, compute);
   }
   return status;
 }
 
-cublasStatus_t cublasDotEx(cublasHandle_t handle, int n, const void*, cudaDataType, int, const void*, cudaDataType, int, void* result, cudaDataType type, cudaDataType) {
+cublasStatus_t cublasDotEx(cublasHandle_t handle, int n, const void*, cudaDataType, int, const void*,
+                           cudaDataType, int, void* result, cudaDataType type, cudaDataType) {
   return dot(handle, n, result, type == CUDA_R_16F || type == CUDA_R_16BF ? 2 : 4);
 }
 

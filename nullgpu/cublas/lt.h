@@ -44,8 +44,21 @@ const Contents& contents_of(const Opaque* descriptor) {
   return *reinterpret_cast<const Contents*>(descriptor);
 }
 
-// Writes the trace line of cuBLASLt's log, if that is on. The layouts are A's, B's, C's and D's.
-void log_matmul(cublasLtMatmulDesc_t descriptor, const std::array<cublasLtMatrixLayout_t, 4>& layouts,
-                size_t workspace_bytes);
+// Set in the last word of a descriptor that cuBLAS made, whose products the log names differently.
+inline uint64_t& from_classic_api(cublasLtMatmulDescOpaque_t& descriptor) {
+  return std::end(descriptor.data)[-1];
+}
+
+struct LoggedMatmul {
+  cublasLtMatmulDesc_t descriptor;
+  std::array<std::pair<const void*, cublasLtMatrixLayout_t>, 4> matrices;  // A, B, C and D.
+  const void* beta;
+  const void* workspace;
+  size_t workspace_bytes;
+  cudaStream_t stream;
+};
+
+// Writes the trace line of cuBLASLt's log, if that is on.
+void log_matmul(const LoggedMatmul& call);
 
 }  // namespace nullgpu

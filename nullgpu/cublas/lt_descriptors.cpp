@@ -12,6 +12,7 @@ namespace {
 struct Attribute {
   int id;
   size_t bytes;
+  int64_t initial = 0;
 };
 
 // Each table is in the order of the descriptor's fields, which are naturally aligned.
@@ -50,9 +51,10 @@ constexpr auto kMatmulAttributes = std::to_array<Attribute>({
     {CUBLASLT_MATMUL_DESC_AMAX_D_POINTER, 8},
     {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_SCALE_POINTER, 8},
     {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_AMAX_POINTER, 8},
+    {CUBLASLT_MATMUL_DESC_EMULATION_DESCRIPTOR, 8},
     {CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, 4},
-    {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE, 4},
-    {CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, 4},
+    {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE, 4, -1},
+    {CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, 4, -1},
     {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, 4},
     {CUBLASLT_MATMUL_DESC_B_SCALE_MODE, 4},
     {CUBLASLT_MATMUL_DESC_C_SCALE_MODE, 4},
@@ -64,13 +66,13 @@ constexpr auto kMatmulAttributes = std::to_array<Attribute>({
 
 constexpr auto kPreferenceAttributes = std::to_array<Attribute>({
     {CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8},
-    {CUBLASLT_MATMUL_PREF_IMPL_MASK, 8},
+    {CUBLASLT_MATMUL_PREF_IMPL_MASK, 8, -1},
     {CUBLASLT_MATMUL_PREF_SEARCH_MODE, 4},
-    {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4},
-    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4},
-    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 4},
-    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 4},
-    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 4},
+    {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4, CUBLASLT_REDUCTION_SCHEME_MASK},
+    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4, 256},
+    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 4, 256},
+    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 4, 256},
+    {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 4, 256},
     {CUBLASLT_MATMUL_PREF_MAX_WAVES_COUNT, 4},
 });
 
@@ -98,18 +100,27 @@ cublasStatus_t get(std::span<char> field, void* value, size_t bytes, size_t* wri
   return CUBLAS_STATUS_SUCCESS;
 }
 
-template <class Opaque, class Contents>
-cublasStatus_t initialize(Opaque* descriptor, size_t bytes, const Contents& contents) {
+std::span<const Attribute> attributes_of(cublasLtMatrixLayout_t) { return kLayoutAttributes; }
+std::span<const Attribute> attributes_of(cublasLtMatmulDesc_t) { return kMatmulAttributes; }
+std::span<const Attribute> attributes_of(cublasLtMatmulPreference_t) { return kPreferenceAttributes; }
+
+template <class Opaque, class... Contents>
+cublasStatus_t initialize(Opaque* descriptor, size_t bytes, const Contents&... contents) {
   require(descriptor != nullptr && bytes >= sizeof(Opaque), CUBLAS_STATUS_ALLOC_FAILED);
   *descriptor = {};
-  new (descriptor) Contents(contents);
+  char* at = reinterpret_cast<char*>(descriptor);
+  for (const Attribute& attribute : attributes_of(descriptor)) {
+    std::memcpy(at, &attribute.initial, attribute.bytes);
+    at += attribute.bytes;
+  }
+  (new (descriptor) Contents(contents), ...);
   return CUBLAS_STATUS_SUCCESS;
 }
 
-template <class Opaque, class Contents>
-cublasStatus_t create(Opaque** descriptor, const Contents& contents) {
+template <class Opaque, class... Contents>
+cublasStatus_t create(Opaque** descriptor, const Contents&... contents) {
   require_valid(descriptor != nullptr);
-  return initialize(*descriptor = new Opaque, sizeof(Opaque), contents);
+  return initialize(*descriptor = new Opaque, sizeof(Opaque), contents...);
 }
 
 template <class Opaque>
@@ -127,29 +138,33 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
   return create(layout, MatrixLayout{type, CUBLASLT_ORDER_COL, rows, columns, leading});
 }
 
-cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t bytes, cudaDataType type,
-                                                 uint64_t rows, uint64_t columns, int64_t leading) {
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t bytes,
+                                                 cudaDataType type, uint64_t rows, uint64_t columns,
+                                                 int64_t leading) {
   return initialize(layout, bytes, MatrixLayout{type, CUBLASLT_ORDER_COL, rows, columns, leading});
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy(layout); }
 
-cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t id,
-                                                const void* value, size_t bytes) {
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t id, const void* value,
+                                                size_t bytes) {
   return set(field(layout, kLayoutAttributes, id), value, bytes);
 }
 
-cublasStatus_t cublasLtMatrixLayoutGetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t id,
-                                                void* value, size_t bytes, size_t* written) {
+cublasStatus_t cublasLtMatrixLayoutGetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t id, void* value, size_t bytes,
+                                                size_t* written) {
   return get(field(layout, kLayoutAttributes, id), value, bytes, written);
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComputeType_t compute, cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
   return create(matmul, MatmulDescription{compute, scale});
 }
 
-cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmul, size_t bytes, cublasComputeType_t compute,
-                                               cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmul, size_t bytes,
+                                               cublasComputeType_t compute, cudaDataType_t scale) {
   return initialize(matmul, bytes, MatmulDescription{compute, scale});
 }
 
@@ -165,17 +180,21 @@ cublasStatus_t cublasLtMatmulDescGetAttribute(cublasLtMatmulDesc_t matmul, cubla
   return get(field(matmul, kMatmulAttributes, id), value, bytes, written);
 }
 
-cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) { return create(preference, 0); }
-
-cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t preference, size_t bytes) {
-  return initialize(preference, bytes, 0);
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  return create(preference);
 }
 
-cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) { return destroy(preference); }
+cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t preference, size_t bytes) {
+  return initialize(preference, bytes);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return destroy(preference);
+}
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
-                                                    cublasLtMatmulPreferenceAttributes_t id, const void* value,
-                                                    size_t bytes) {
+                                                    cublasLtMatmulPreferenceAttributes_t id,
+                                                    const void* value, size_t bytes) {
   return set(field(preference, kPreferenceAttributes, id), value, bytes);
 }
 

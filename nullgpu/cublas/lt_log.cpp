@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
-#include <map>
 
 #include "nullgpu/cublas/lt.h"
 
@@ -25,7 +25,8 @@ struct Log {
     if (const char* bits = std::getenv("CUBLASLT_LOG_MASK")) mask = number(bits);
     if (const char* name = std::getenv("CUBLASLT_LOG_FILE")) {
       std::string path = name;
-      if (const size_t at = path.find("%i"); at != std::string::npos) path.replace(at, 2, std::to_string(getpid()));
+      if (const size_t at = path.find("%i"); at != std::string::npos)
+        path.replace(at, 2, std::to_string(getpid()));
       file = std::fopen(path.c_str(), "we");
     }
   }
@@ -61,7 +62,8 @@ std::string type_name(cudaDataType type) {
 // Attributes at their defaults are left out.
 std::string describe(const MatrixLayout& layout) {
   std::string text = "[type=" + type_name(layout.type) + " rows=" + std::to_string(layout.rows) +
-                     " cols=" + std::to_string(layout.columns) + " ld=" + std::to_string(layout.leading_dimension);
+                     " cols=" + std::to_string(layout.columns) +
+                     " ld=" + std::to_string(layout.leading_dimension);
   if (layout.order == CUBLASLT_ORDER_ROW) text += " order=ORDER_ROW";
   if (layout.batch_count != 1) text += " batchCount=" + std::to_string(layout.batch_count);
   if (layout.batch_stride != 0) text += " stridedBatchOffset=" + std::to_string(layout.batch_stride);
@@ -79,31 +81,76 @@ std::string describe(const MatmulDescription& matmul) {
                                                         {CUBLAS_COMPUTE_32I, "32I"}},
                                                        matmul.compute_type);
   text += " scaleType=" + type_name(matmul.scale_type);
-  if (matmul.transpose_a != CUBLAS_OP_N) text += matmul.transpose_a == CUBLAS_OP_T ? " transa=OP_T" : " transa=OP_C";
-  if (matmul.transpose_b != CUBLAS_OP_N) text += matmul.transpose_b == CUBLAS_OP_T ? " transb=OP_T" : " transb=OP_C";
+  if (matmul.transpose_a != CUBLAS_OP_N)
+    text += matmul.transpose_a == CUBLAS_OP_T ? " transa=OP_T" : " transa=OP_C";
+  if (matmul.transpose_b != CUBLAS_OP_N)
+    text += matmul.transpose_b == CUBLAS_OP_T ? " transb=OP_T" : " transb=OP_C";
   if (matmul.epilogue == CUBLASLT_EPILOGUE_BIAS) text += " epilogue=EPILOGUE_BIAS";
   return text + "]";
 }
 
+std::string hex(const void* pointer) {
+  char text[20];
+  std::snprintf(text, sizeof text, "0X%" PRIXPTR, reinterpret_cast<uintptr_t>(pointer));
+  return text;
+}
+
+// For the classic API, letters for the types of the inputs, the scale and the output: cublasLtTSTMatmul.
+std::string function_name(const LoggedMatmul& call) {
+  if (from_classic_api(*call.descriptor) == 0) return "cublasLtMatmul";
+  const auto letter = [](cudaDataType type) {
+    return name_in({{CUDA_R_32F, "S"},
+                    {CUDA_R_64F, "D"},
+                    {CUDA_R_16F, "H"},
+                    {CUDA_R_16BF, "T"},
+                    {CUDA_R_8I, "B"},
+                    {CUDA_R_32I, "I"},
+                    {CUDA_C_32F, "C"},
+                    {CUDA_C_64F, "Z"}},
+                   type);
+  };
+  return "cublasLt" + letter(contents_of<MatrixLayout>(call.matrices.front().second).type) +
+         letter(contents_of<MatmulDescription>(call.descriptor).scale_type) +
+         letter(contents_of<MatrixLayout>(call.matrices.back().second).type) + "Matmul";
+}
+
+std::string describe(const LoggedMatmul& call) {
+  std::string text;
+  char letter = 'A';
+  for (const auto& [data, layout] : call.matrices) {
+    text += letter + ("=" + hex(data)) + " " + letter + "desc=";
+    text += (layout != nullptr ? describe(contents_of<MatrixLayout>(layout)) : "[]") + " ";
+    ++letter;
+  }
+  const auto& matmul = contents_of<MatmulDescription>(call.descriptor);
+  text += "computeDesc=" + describe(matmul) +
+          " algo=[algoId=6 tile=MATMUL_TILE_128x128 stages=MATMUL_STAGES_32x5]";
+  text +=
+      " workSpace=" + hex(call.workspace) + " workSpaceSizeInBytes=" + std::to_string(call.workspace_bytes);
+  if (matmul.pointer_mode == CUBLASLT_POINTER_MODE_HOST && matmul.scale_type == CUDA_R_32F &&
+      call.beta != nullptr) {
+    char beta[32];
+    std::snprintf(beta, sizeof beta, " beta=%g", *static_cast<const float*>(call.beta));
+    text += beta;
+  }
+  text += call.matrices[2].first != call.matrices[3].first ? " outOfPlace=1" : " outOfPlace=0";
+  return text + " stream=" + hex(call.stream);
+}
+
 }  // namespace
 
-void log_matmul(cublasLtMatmulDesc_t descriptor, const std::array<cublasLtMatrixLayout_t, 4>& layouts,
-                size_t workspace_bytes) {
+void log_matmul(const LoggedMatmul& call) {
   if ((log().mask & kTraceMask) == 0 || log().disabled) return;
-  std::string text;
-  for (size_t index = 0; index < layouts.size(); ++index) {
-    if (layouts[index] == nullptr) continue;
-    text += "ABCD"[index] + ("desc=" + describe(contents_of<MatrixLayout>(layouts[index]))) + " ";
-  }
-  text += "computeDesc=" + describe(contents_of<MatmulDescription>(descriptor));
-  text += " workSpaceSizeInBytes=" + std::to_string(workspace_bytes);
-  if (const cublasLtLoggerCallback_t callback = log().callback) callback(kTraceLevel, "cublasLtMatmul", text.c_str());
+  const std::string function = function_name(call);
+  const std::string text = describe(call);
+  if (const cublasLtLoggerCallback_t callback = log().callback)
+    callback(kTraceLevel, function.c_str(), text.c_str());
   if (FILE* file = log().file) {
     const time_t seconds = time(nullptr);
     tm local{};
     char stamp[32];
     std::strftime(stamp, sizeof stamp, "%F %T", localtime_r(&seconds, &local));
-    std::fprintf(file, "[%s][cublasLt][%d][Trace][cublasLtMatmul] %s\n", stamp, gettid(), text.c_str());
+    std::fprintf(file, "[%s][cublasLt][%d][Trace][%s] %s\n", stamp, gettid(), function.c_str(), text.c_str());
     std::fflush(file);
   }
 }

@@ -22,13 +22,17 @@ const Descriptor& finalized(cudnnBackendDescriptor_t handle) {
 size_t element_bytes(cudnnBackendAttributeType_t type) {
   switch (type) {
     case CUDNN_TYPE_BOOLEAN:
-    case CUDNN_TYPE_CHAR: return 1;
+    case CUDNN_TYPE_CHAR:
+      return 1;
     case CUDNN_TYPE_HANDLE:
     case CUDNN_TYPE_INT64:
     case CUDNN_TYPE_DOUBLE:
-    case CUDNN_TYPE_VOID_PTR: return 8;
-    case CUDNN_TYPE_FRACTION: return sizeof(cudnnFraction_t);
-    default: return 4;
+    case CUDNN_TYPE_VOID_PTR:
+      return 8;
+    case CUDNN_TYPE_FRACTION:
+      return sizeof(cudnnFraction_t);
+    default:
+      return 4;
   }
 }
 
@@ -83,8 +87,8 @@ void complete_heuristics(Descriptor& heuristics) {
   const int64_t engines = count_engines(heuristics.child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
   Attribute results{CUDNN_TYPE_BACKEND_DESCRIPTOR};
   for (int64_t index = 0; index < engines; ++index) {
-    results.nested.push_back(
-        std::make_shared<Descriptor>(configuration(&heuristics.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH), index)));
+    results.nested.push_back(std::make_shared<Descriptor>(
+        configuration(&heuristics.at(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH), index)));
   }
   heuristics.attributes[CUDNN_ATTR_ENGINEHEUR_RESULTS] = std::move(results);
 }
@@ -96,10 +100,12 @@ void complete_plan(Descriptor& plan) {
     plan.kernels = from_json(plan.at(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION).bytes);
     attributes[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG] = nesting(configuration(nullptr, 0));
   } else {
-    const Descriptor& engine = plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).child(CUDNN_ATTR_ENGINECFG_ENGINE);
+    const Descriptor& engine =
+        plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).child(CUDNN_ATTR_ENGINECFG_ENGINE);
     plan.kernels = plan_kernels(engine.child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH),
                                 engine.values<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX).front());
-    attributes[CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION] = {CUDNN_TYPE_CHAR, to_json(plan.kernels) + '\0'};
+    attributes[CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION] = {CUDNN_TYPE_CHAR,
+                                                                 to_json(plan.kernels) + '\0'};
   }
   attributes[CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE] = scalar(CUDNN_TYPE_INT64, int64_t{0});
 }
@@ -114,7 +120,8 @@ void complete(Descriptor& descriptor) {
       attributes.try_emplace(CUDNN_ATTR_TENSOR_IS_BY_VALUE, scalar(CUDNN_TYPE_BOOLEAN, false));
       break;
     case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-      attributes[CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT] = scalar(CUDNN_TYPE_INT64, count_engines(descriptor));
+      attributes[CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT] =
+          scalar(CUDNN_TYPE_INT64, count_engines(descriptor));
       break;
     case CUDNN_BACKEND_ENGINE_DESCRIPTOR:
       attributes[CUDNN_ATTR_ENGINE_KNOB_INFO] = {CUDNN_TYPE_BACKEND_DESCRIPTOR};
@@ -129,9 +136,14 @@ void complete(Descriptor& descriptor) {
       attributes[CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE] = scalar(CUDNN_TYPE_INT64, int64_t{0});
       attributes[CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED] = scalar(CUDNN_TYPE_INT32, int32_t{0});
       break;
-    case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR: complete_heuristics(descriptor); break;
-    case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: complete_plan(descriptor); break;
-    default: break;
+    case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
+      complete_heuristics(descriptor);
+      break;
+    case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:
+      complete_plan(descriptor);
+      break;
+    default:
+      break;
   }
   descriptor.finalized = true;
 }
@@ -140,7 +152,8 @@ void complete(Descriptor& descriptor) {
 
 namespace api {
 
-cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t* handle) {
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t* handle) {
   require_valid(handle != nullptr);
   return answer(handle, new Descriptor{type});
 }
@@ -157,14 +170,16 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
 }
 
 cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t count, const void* elements) {
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void* elements) {
   Descriptor& descriptor = descriptor_of(handle);
   require(!descriptor.finalized, CUDNN_STATUS_NOT_INITIALIZED);
   require_valid(count == 0 || (count > 0 && elements != nullptr));
   Attribute attribute{type};
   if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
     for (int64_t index = 0; index < count; ++index) {
-      attribute.nested.push_back(std::make_shared<Descriptor>(finalized(static_cast<void* const*>(elements)[index])));
+      attribute.nested.push_back(
+          std::make_shared<Descriptor>(finalized(static_cast<void* const*>(elements)[index])));
     }
   } else if (count > 0) {
     attribute.bytes.assign(static_cast<const char*>(elements), count * element_bytes(type));
@@ -197,7 +212,8 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBac
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack) {
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+                                  cudnnBackendDescriptor_t pack) {
   require(finalized(plan).type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
               finalized(pack).type == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
           CUDNN_STATUS_BAD_PARAM_DESCRIPTOR_TYPE);

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "nullgpu/common/driver_client.h"
-#include "nullgpu/common/settings.h"
 #include "nullgpu/cudnn/descriptor.h"
 
 namespace nullgpu {
@@ -21,10 +20,12 @@ struct Convolution {
 };
 
 constexpr std::array<Convolution, 3> kConvolutions{{
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, "fprop", CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, "dgrad", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, "fprop",
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, "dgrad",
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, "wgrad",
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
@@ -37,7 +38,9 @@ const Convolution* as_convolution(const Descriptor& operation) {
   return found != kConvolutions.end() ? found : nullptr;
 }
 
-std::vector<int64_t> shape_of(const Descriptor& tensor) { return tensor.values<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS); }
+std::vector<int64_t> shape_of(const Descriptor& tensor) {
+  return tensor.values<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS);
+}
 
 double elements_of(const Descriptor& tensor) {
   const std::vector<int64_t> shape = shape_of(tensor);
@@ -51,13 +54,19 @@ struct Arithmetic {
 
 Arithmetic arithmetic_of(const Descriptor& tensor) {
   switch (tensor.values<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE).front()) {
-    case CUDNN_DATA_HALF: return {Precision::kFp16, "f16f16_f16f32_f32"};
-    case CUDNN_DATA_BFLOAT16: return {Precision::kBf16, "bf16bf16_bf16f32_f32"};
-    case CUDNN_DATA_DOUBLE: return {Precision::kFp64, "f64f64_f64f64_f64"};
-    case CUDNN_DATA_INT8: return {Precision::kInt8, "i8i8_i8i32_f32"};
+    case CUDNN_DATA_HALF:
+      return {Precision::kFp16, "f16f16_f16f32_f32"};
+    case CUDNN_DATA_BFLOAT16:
+      return {Precision::kBf16, "bf16bf16_bf16f32_f32"};
+    case CUDNN_DATA_DOUBLE:
+      return {Precision::kFp64, "f64f64_f64f64_f64"};
+    case CUDNN_DATA_INT8:
+      return {Precision::kInt8, "i8i8_i8i32_f32"};
     case CUDNN_DATA_FP8_E4M3:
-    case CUDNN_DATA_FP8_E5M2: return {Precision::kFp8, "e4m3e4m3_e4m3f32_f32"};
-    default: return {Precision::kFp32, "f32f32_f32f32_f32"};
+    case CUDNN_DATA_FP8_E5M2:
+      return {Precision::kFp8, "e4m3e4m3_e4m3f32_f32"};
+    default:
+      return {Precision::kFp32, "f32f32_f32f32_f32"};
   }
 }
 
@@ -66,7 +75,8 @@ void add_convolution(const Descriptor& operation, const Convolution& kind, int64
   const Descriptor& input = operation.child(kind.input);
   const Descriptor& filter = operation.child(kind.filter);
   Arithmetic arithmetic = arithmetic_of(filter);
-  if (arithmetic.precision == Precision::kFp32 && settings().card->peaks.tf32 > 0 && uses_tensor_cores(engine)) arithmetic = {Precision::kTf32, "tf32f32_tf32f32_f32"};
+  if (arithmetic.precision == Precision::kFp32 && allows_tf32() && uses_tensor_cores(engine))
+    arithmetic = {Precision::kTf32, "tf32f32_tf32f32_f32"};
   // The tensor cores want channels last.
   const std::vector<int64_t> strides = input.values<int64_t>(CUDNN_ATTR_TENSOR_STRIDES);
   if (strides.size() > 1 && strides[1] != 1 && arithmetic.precision != Precision::kFp32) {
@@ -75,9 +85,10 @@ void add_convolution(const Descriptor& operation, const Convolution& kind, int64
   }
   const double flops = 2 * elements_of(operation.child(kind.output)) * elements_of(filter) /
                        static_cast<double>(shape_of(filter).front());
-  kernels.push_back({architecture_name() + "_xmma_" + kind.pass + "_implicit_gemm_" + arithmetic.name +
-                         "_nhwckrsc_nhwc_tilesize" + std::to_string(256 >> engine) + "x128x32_g1_execute_kernel__5x_cudnn",
-                     seconds_for_flops(flops, arithmetic.precision) * (1 + kEngineSlowdown * static_cast<double>(engine))});
+  kernels.push_back(
+      {architecture_name() + "_xmma_" + kind.pass + "_implicit_gemm_" + arithmetic.name +
+           "_nhwckrsc_nhwc_tilesize" + std::to_string(256 >> engine) + "x128x32_g1_execute_kernel__5x_cudnn",
+       seconds_for_flops(flops, arithmetic.precision) * (1 + kEngineSlowdown * static_cast<double>(engine))});
 }
 
 // The matrix products of a graph, which run as one kernel. Masks are not taken into account.
@@ -86,12 +97,15 @@ struct Products {
     const bool backward = operation.type == CUDNN_BACKEND_OPERATION_SDPA_BWD_DESCRIPTOR;
     if (operation.type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) {
       const Descriptor& left = operation.child(CUDNN_ATTR_OPERATION_MATMUL_ADESC);
-      add(1, elements_of(operation.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC)) * static_cast<double>(shape_of(left).back()),
+      add(1,
+          elements_of(operation.child(CUDNN_ATTR_OPERATION_MATMUL_CDESC)) *
+              static_cast<double>(shape_of(left).back()),
           operation.child(CUDNN_ATTR_OPERATION_MATMUL_BDESC));
     } else if (backward || operation.type == CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR) {
-      const Descriptor& query = operation.child(backward ? CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC : CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC);
-      const std::vector<int64_t> key =
-          shape_of(operation.child(backward ? CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC : CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC));
+      const Descriptor& query = operation.child(backward ? CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC
+                                                         : CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC);
+      const std::vector<int64_t> key = shape_of(operation.child(
+          backward ? CUDNN_ATTR_OPERATION_SDPA_BWD_KDESC : CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC));
       require_valid(key.size() == 4);
       // Callers give the keys either way round.
       const int64_t keys = key[3] == shape_of(query).back() ? key[2] : key[3];
@@ -124,7 +138,8 @@ std::vector<PlannedKernel> plan_kernels(const Descriptor& graph, int64_t engine)
   std::vector<PlannedKernel> kernels;
   Products products;
   for (const auto& operation : operations_of(graph)) {
-    if (const Convolution* kind = as_convolution(*operation)) add_convolution(*operation, *kind, engine, kernels);
+    if (const Convolution* kind = as_convolution(*operation))
+      add_convolution(*operation, *kind, engine, kernels);
     products.add(*operation);
   }
   const std::string generated = "cudnn_generated_fort_native_";
@@ -135,7 +150,8 @@ std::vector<PlannedKernel> plan_kernels(const Descriptor& graph, int64_t engine)
   } else if (products.count == 2) {
     kernels.push_back({attention + "fprop_wgmma_f16_knob_7_64x128x64_4x1x1_cga1x1x1_kernel0_0", seconds});
   } else if (products.count > 2) {
-    kernels.push_back({"_ZN5cudnn6fusion28compute_dot_do_o_specializedILb1ELi64EEEvPKv", seconds_for_bytes(0)});
+    kernels.push_back(
+        {"_ZN5cudnn6fusion28compute_dot_do_o_specializedILb1ELi64EEEvPKv", seconds_for_bytes(0)});
     kernels.push_back({attention + "bprop_wgmma_f16_knob_26_64x64x64_1x4x1_cga1x1x1_kernel0_0", seconds});
     kernels.push_back({"_ZN5cudnn6fusion20convert_dq_to_16bitsILb1EEEvPKv", seconds_for_bytes(0)});
   }

@@ -40,7 +40,9 @@ void run(cudnnHandle_t handle, const PlannedKernel& kernel) {
 
 namespace api {
 
-size_t cudnnGetVersion() { return settings().quirks.cudnn_version != 0 ? settings().quirks.cudnn_version : CUDNN_VERSION; }
+size_t cudnnGetVersion() {
+  return settings().quirks.cudnn_version != 0 ? settings().quirks.cudnn_version : CUDNN_VERSION;
+}
 size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
 size_t cudnnGetMaxDeviceVersion() { return CUDNN_MAX_DEVICE_VERSION; }
 
@@ -66,8 +68,12 @@ cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) { return answer(&context_of(handle).stream, stream); }
-cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) { return answer(stream, context_of(handle).stream); }
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  return answer(&context_of(handle).stream, stream);
+}
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t* stream) {
+  return answer(stream, context_of(handle).stream);
+}
 
 cudnnStatus_t cudnnCreateTensorDescriptor(Tensor* tensor) {
   require_valid(tensor != nullptr);
@@ -85,8 +91,8 @@ cudnnStatus_t cudnnSetTensorNdDescriptor(Tensor tensor, cudnnDataType_t type, in
   return answer(tensor, cudnnTensorStruct{type, {shape, shape + rank}, {strides, strides + rank}});
 }
 
-cudnnStatus_t cudnnGetTensorNdDescriptor(Tensor tensor, int capacity, cudnnDataType_t* type, int* rank, int shape[],
-                                         int strides[]) {
+cudnnStatus_t cudnnGetTensorNdDescriptor(Tensor tensor, int capacity, cudnnDataType_t* type, int* rank,
+                                         int shape[], int strides[]) {
   require_valid(tensor != nullptr && type != nullptr && shape != nullptr && strides != nullptr);
   const int given = std::min(capacity, static_cast<int>(tensor->shape.size()));
   std::copy_n(tensor->shape.begin(), given, shape);
@@ -96,35 +102,47 @@ cudnnStatus_t cudnnGetTensorNdDescriptor(Tensor tensor, int capacity, cudnnDataT
 }
 
 cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
-    cudnnBatchNormOps_t, Tensor, Tensor, Tensor, Tensor, Activation, size_t* bytes) {
+                                                                       cudnnBatchNormOps_t, Tensor, Tensor,
+                                                                       Tensor, Tensor, Activation,
+                                                                       size_t* bytes) {
   return answer(bytes, 0);
 }
 
-cudnnStatus_t cudnnGetBatchNormalizationBackwardExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t, cudnnBatchNormOps_t,
-    Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Activation, size_t* bytes) {
+cudnnStatus_t cudnnGetBatchNormalizationBackwardExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                cudnnBatchNormOps_t, Tensor, Tensor, Tensor,
+                                                                Tensor, Tensor, Tensor, Activation,
+                                                                size_t* bytes) {
   return answer(bytes, 0);
 }
 
 cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
-    cudnnBatchNormOps_t, Activation, Tensor, size_t* bytes) {
+                                                                   cudnnBatchNormOps_t, Activation, Tensor,
+                                                                   size_t* bytes) {
   return answer(bytes, 0);
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardInference(cudnnHandle_t handle, cudnnBatchNormMode_t, const void*, const void*,
-    Tensor input, const void*, Tensor, void*, Tensor, const void*, const void*, const void*, const void*, double) {
+cudnnStatus_t cudnnBatchNormalizationForwardInference(cudnnHandle_t handle, cudnnBatchNormMode_t, const void*,
+                                                      const void*, Tensor input, const void*, Tensor, void*,
+                                                      Tensor, const void*, const void*, const void*,
+                                                      const void*, double) {
   return normalize(handle, "_ZN5cudnn26bn_fw_inf_1C11_kernel_NCHWIffLb1ELi1EEEvT0_", input, 2);
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(cudnnHandle_t handle, cudnnBatchNormMode_t, cudnnBatchNormOps_t,
-    const void*, const void*, Tensor input, const void*, Tensor, const void*, Tensor, void*, Tensor, const void*,
-    const void*, double, void*, void*, double, void*, void*, Activation, void*, size_t, void*, size_t) {
+cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(cudnnHandle_t handle, cudnnBatchNormMode_t,
+                                                       cudnnBatchNormOps_t, const void*, const void*,
+                                                       Tensor input, const void*, Tensor, const void*, Tensor,
+                                                       void*, Tensor, const void*, const void*, double, void*,
+                                                       void*, double, void*, void*, Activation, void*, size_t,
+                                                       void*, size_t) {
   return normalize(handle, "_ZN5cudnn25bn_fw_tr_1C11_kernel_NCHWIffiLi512ELb1ELi1ELb1EEEvT0_", input, 3);
 }
 
-cudnnStatus_t cudnnBatchNormalizationBackwardEx(cudnnHandle_t handle, cudnnBatchNormMode_t, cudnnBatchNormOps_t,
-    const void*, const void*, const void*, const void*, Tensor input, const void*, Tensor, const void*, Tensor,
-    const void*, Tensor, void*, Tensor, void*, Tensor, const void*, const void*, void*, void*, double, const void*,
-    const void*, Activation, void*, size_t, void*, size_t) {
+cudnnStatus_t cudnnBatchNormalizationBackwardEx(cudnnHandle_t handle, cudnnBatchNormMode_t,
+                                                cudnnBatchNormOps_t, const void*, const void*, const void*,
+                                                const void*, Tensor input, const void*, Tensor, const void*,
+                                                Tensor, const void*, Tensor, void*, Tensor, void*, Tensor,
+                                                const void*, const void*, void*, void*, double, const void*,
+                                                const void*, Activation, void*, size_t, void*, size_t) {
   return normalize(handle, "_ZN5cudnn21bn_bw_1C11_kernel_newIff6float2Li512ELb1ELi1EEEvT0_", input, 5);
 }
 

@@ -17,12 +17,14 @@ enum class Choice : uint8_t { kAsItsKind, kOn, kOff };
 
 constinit std::array<std::atomic<bool>, CUPTI_ACTIVITY_KIND_COUNT> enabled_kinds{};
 constinit std::array<std::array<std::atomic<Choice>, Driver::kMaxCallbackIds>, 2> chosen_calls{};
-constinit std::array<std::atomic<size_t>, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE_DEVICE_GRAPHS + 1> attributes{};
+constinit std::array<std::atomic<size_t>, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE_DEVICE_GRAPHS + 1>
+    attributes{};
 constinit std::atomic<int64_t> grids_launched = 0;
 
 std::vector<uint64_t>& external_ids(CUpti_ExternalCorrelationKind kind) {
   static thread_local std::array<std::vector<uint64_t>, CUPTI_EXTERNAL_CORRELATION_KIND_SIZE> stacks;
-  require(kind > CUPTI_EXTERNAL_CORRELATION_KIND_INVALID && kind < stacks.size(), CUPTI_ERROR_INVALID_PARAMETER);
+  require(kind > CUPTI_EXTERNAL_CORRELATION_KIND_INVALID && kind < stacks.size(),
+          CUPTI_ERROR_INVALID_PARAMETER);
   return stacks[kind];
 }
 
@@ -57,13 +59,15 @@ uint8_t memory_kind(Memory memory) {
 
 uint8_t direction(const Activity& copy) {
   const bool to_device = copy.destination >= Memory::kDevice;
-  if (copy.source >= Memory::kDevice) return to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_DTOD : CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
+  if (copy.source >= Memory::kDevice)
+    return to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_DTOD : CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
   return to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_HTOD : CUPTI_ACTIVITY_MEMCPY_KIND_HTOH;
 }
 
 CUpti_ActivityKernel10 kernel_record(const Activity& kernel) {
   const bool concurrent = enabled_kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
-  CUpti_ActivityKernel10 record{concurrent ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL : CUPTI_ACTIVITY_KIND_KERNEL};
+  CUpti_ActivityKernel10 record{concurrent ? CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
+                                           : CUPTI_ACTIVITY_KIND_KERNEL};
   record.registersPerThread = 32;
   record.gridX = static_cast<int32_t>(kernel.grid[0]);
   record.gridY = static_cast<int32_t>(kernel.grid[1]);
@@ -77,8 +81,10 @@ CUpti_ActivityKernel10 kernel_record(const Activity& kernel) {
   return record;
 }
 
-std::atomic<size_t>& attribute_slot(CUpti_ActivityAttribute attribute, const size_t* size, const void* value) {
-  require(attribute < attributes.size() && size != nullptr && value != nullptr, CUPTI_ERROR_INVALID_PARAMETER);
+std::atomic<size_t>& attribute_slot(CUpti_ActivityAttribute attribute, const size_t* size,
+                                    const void* value) {
+  require(attribute < attributes.size() && size != nullptr && value != nullptr,
+          CUPTI_ERROR_INVALID_PARAMETER);
   return attributes[attribute];
 }
 
@@ -86,7 +92,8 @@ std::atomic<size_t>& attribute_slot(CUpti_ActivityAttribute attribute, const siz
 
 bool records_call(Api api, uint32_t id) {
   const Choice choice = chosen_calls[static_cast<size_t>(api)][id].load(std::memory_order_relaxed);
-  return choice == Choice::kAsItsKind ? enabled_kinds[kind_of(api)].load(std::memory_order_relaxed) : choice == Choice::kOn;
+  return choice == Choice::kAsItsKind ? enabled_kinds[kind_of(api)].load(std::memory_order_relaxed)
+                                      : choice == Choice::kOn;
 }
 
 void record_call(const ApiCall& call, uint32_t correlation_id) {
@@ -104,7 +111,8 @@ void record_call(const ApiCall& call, uint32_t correlation_id) {
 
 void record_external_ids(uint32_t correlation_id) {
   if (!enabled_kinds[CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION]) return;
-  for (int index = CUPTI_EXTERNAL_CORRELATION_KIND_UNKNOWN; index < CUPTI_EXTERNAL_CORRELATION_KIND_SIZE; ++index) {
+  for (int index = CUPTI_EXTERNAL_CORRELATION_KIND_UNKNOWN; index < CUPTI_EXTERNAL_CORRELATION_KIND_SIZE;
+       ++index) {
     const auto kind = static_cast<CUpti_ExternalCorrelationKind>(index);
     if (external_ids(kind).empty()) continue;
     const CUpti_ActivityExternalCorrelation record{CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION, kind,
@@ -115,9 +123,13 @@ void record_external_ids(uint32_t correlation_id) {
 
 bool records_work(Activity::Kind kind) {
   switch (kind) {
-    case Activity::Kind::kCopy: return enabled_kinds[CUPTI_ACTIVITY_KIND_MEMCPY];
-    case Activity::Kind::kFill: return enabled_kinds[CUPTI_ACTIVITY_KIND_MEMSET];
-    default: return enabled_kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] || enabled_kinds[CUPTI_ACTIVITY_KIND_KERNEL];
+    case Activity::Kind::kCopy:
+      return enabled_kinds[CUPTI_ACTIVITY_KIND_MEMCPY];
+    case Activity::Kind::kFill:
+      return enabled_kinds[CUPTI_ACTIVITY_KIND_MEMSET];
+    default:
+      return enabled_kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] ||
+             enabled_kinds[CUPTI_ACTIVITY_KIND_KERNEL];
   }
 }
 
@@ -147,7 +159,8 @@ void record_work(const Activity& activity, CUcontext context, CUstream stream, P
                                           .value = activity.fill_value,
                                           .bytes = activity.bytes,
                                           .memoryKind = memory_kind(activity.destination)});
-    default: return append(kernel_record(activity));
+    default:
+      return append(kernel_record(activity));
   }
 }
 
@@ -155,8 +168,12 @@ namespace api {
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return enable_kind(kind, true); }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enable_kind(kind, false); }
-CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) { return choose_call(Api::kDriver, id, enable); }
-CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) { return choose_call(Api::kRuntime, id, enable); }
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
+  return choose_call(Api::kDriver, id, enable);
+}
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
+  return choose_call(Api::kRuntime, id, enable);
+}
 
 // Attributes tune the real CUPTI's memory. Here they are only remembered.
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* value) {

@@ -88,10 +88,13 @@ uint64_t* times_of(uint8_t* record) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
       return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityKernel10, start));
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-    case CUPTI_ACTIVITY_KIND_MEMSET: return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityMemcpy6, start));
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityMemcpy6, start));
     case CUPTI_ACTIVITY_KIND_DRIVER:
-    case CUPTI_ACTIVITY_KIND_RUNTIME: return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityAPI, start));
-    default: return nullptr;
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+      return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityAPI, start));
+    default:
+      return nullptr;
   }
 }
 
@@ -139,7 +142,8 @@ void deliver(Release release) {
   for (auto next = all.outstanding.begin(); next != all.outstanding.end();) {
     const auto buffer = next++;
     if (release == Release::kFullAndEnded && !buffer->full) continue;
-    if (settle(*buffer, time_ns) || release == Release::kAll) ready.splice(ready.end(), all.outstanding, buffer);
+    if (settle(*buffer, time_ns) || release == Release::kAll)
+      ready.splice(ready.end(), all.outstanding, buffer);
   }
   const CUpti_TimestampCallbackFunc clock = all.clock;
   const ClockReading origin = all.origin;
@@ -149,7 +153,8 @@ void deliver(Release release) {
   long double ticks_per_ns = 1;
   if (clock != real_time_ns) {
     const ClockReading latest = read_clock(clock);
-    ticks_per_ns = static_cast<long double>(latest.client - origin.client) / (latest.monotonic_ns - origin.monotonic_ns);
+    ticks_per_ns =
+        static_cast<long double>(latest.client - origin.client) / (latest.monotonic_ns - origin.monotonic_ns);
   }
   for (Buffer& buffer : ready) {
     finalize(buffer, time_ns, origin, ticks_per_ns);
@@ -185,7 +190,8 @@ Buffer* buffer_with_room(size_t bytes, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   request(&fresh.data, &fresh.capacity, &max_records);
   lock.lock();
-  if (fresh.data == nullptr || reinterpret_cast<uintptr_t>(fresh.data) % 8 != 0 || fresh.capacity < bytes) return nullptr;
+  if (fresh.data == nullptr || reinterpret_cast<uintptr_t>(fresh.data) % 8 != 0 || fresh.capacity < bytes)
+    return nullptr;
   if (!std::exchange(all.worker_started, true)) start_worker();
   return &all.outstanding.emplace_back(std::move(fresh));
 }
@@ -195,13 +201,19 @@ Buffer* buffer_with_room(size_t bytes, std::unique_lock<std::mutex>& lock) {
 size_t record_bytes(CUpti_ActivityKind kind) {
   switch (kind) {
     case CUPTI_ACTIVITY_KIND_KERNEL:
-    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: return settings().quirks.kernel_record_bytes;
-    case CUPTI_ACTIVITY_KIND_MEMCPY: return sizeof(CUpti_ActivityMemcpy6);
-    case CUPTI_ACTIVITY_KIND_MEMSET: return sizeof(CUpti_ActivityMemset4);
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return settings().quirks.kernel_record_bytes;
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return sizeof(CUpti_ActivityMemcpy6);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return sizeof(CUpti_ActivityMemset4);
     case CUPTI_ACTIVITY_KIND_DRIVER:
-    case CUPTI_ACTIVITY_KIND_RUNTIME: return sizeof(CUpti_ActivityAPI);
-    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION: return sizeof(CUpti_ActivityExternalCorrelation);
-    default: return kind == kUnknownKind ? kUnknownRecordBytes : 0;
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+      return sizeof(CUpti_ActivityAPI);
+    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION:
+      return sizeof(CUpti_ActivityExternalCorrelation);
+    default:
+      return kind == kUnknownKind ? kUnknownRecordBytes : 0;
   }
 }
 
@@ -211,7 +223,9 @@ void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Sp
   std::unique_lock lock(all.mutex);
   const auto is_due = [number = ++all.appended](uint64_t every) { return every != 0 && number % every == 0; };
   const size_t unknown_bytes = is_due(settings().quirks.unknown_record_every) ? kUnknownRecordBytes : 0;
-  Buffer* buffer = is_due(settings().quirks.drop_record_every) ? nullptr : buffer_with_room(slot_bytes + unknown_bytes, lock);
+  Buffer* buffer = is_due(settings().quirks.drop_record_every)
+                       ? nullptr
+                       : buffer_with_room(slot_bytes + unknown_bytes, lock);
   if (buffer == nullptr) {
     ++all.dropped;
     return;

@@ -1,5 +1,6 @@
-// The client's activity buffers. As in CUDA 13, each thread fills its own. A record enters its buffer when the work
-// is launched, and the buffer goes back to the client, from a worker or a flush, once all its work has ended.
+// The client's activity buffers. As in CUDA 13, each thread fills its own. A record enters its buffer when
+// the work is launched, and the buffer goes back to the client, from a worker or a flush, once all its work
+// has ended.
 #pragma once
 
 #include "nullgpu/cupti/tool.h"

@@ -47,10 +47,14 @@ void call_back(ApiCall& call, CUpti_ApiCallbackSite site) {
   if (listener == nullptr) return;
   CUcontext context = find_driver()->current_context();
   int status = site == CUPTI_API_EXIT ? call.status : CUDA_ERROR_UNKNOWN;
-  const CUpti_CallbackData data{site,    call.name,
-                                call.parameters, &status,
-                                symbol_of(call), context,
-                                context != nullptr ? context->id : 0, &call.correlation_data,
+  const CUpti_CallbackData data{site,
+                                call.name,
+                                call.parameters,
+                                &status,
+                                symbol_of(call),
+                                context,
+                                context != nullptr ? context->id : 0,
+                                &call.correlation_data,
                                 current_correlation_id};
   listener->callback(listener->user_data, domain_of(call.api), call.id, &data);
 }
@@ -80,8 +84,8 @@ class Cupti final : public Tool {
     CUpti_ResourceData data{context, {stream}, nullptr};
     CUpti_GraphData graph_data{};
     if (graph != nullptr) {
-      graph_data = {graph->graph,     graph->original_graph, graph->node,      graph->original_node,
-                    graph->node_type, nullptr,               graph->executable};
+      graph_data = {graph->graph, graph->original_graph, graph->node, graph->original_node, graph->node_type,
+                    nullptr,      graph->executable};
       data.resourceDescriptor = &graph_data;
     }
     listener->callback(listener->user_data, CUPTI_CB_DOMAIN_RESOURCE, id, &data);
@@ -142,8 +146,8 @@ void update_traced_calls() {
       // A replay's kernels share an id, whether or not anyone watches the call.
       const bool replays = api == Api::kDriver && (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ||
                                                    id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz);
-      driver.traced[static_cast<size_t>(api)][id].store(replays || enabled[domain_of(api)][id] || records_call(api, id),
-                                                        std::memory_order_release);
+      driver.traced[static_cast<size_t>(api)][id].store(
+          replays || enabled[domain_of(api)][id] || records_call(api, id), std::memory_order_release);
     }
   }
 }
@@ -175,7 +179,8 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc ca
   attach();
   auto candidate = std::make_unique<CUpti_Subscriber_st>(CUpti_Subscriber_st{callback, user_data});
   CUpti_Subscriber_st* none = nullptr;
-  require(subscriber.compare_exchange_strong(none, candidate.get()), CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
+  require(subscriber.compare_exchange_strong(none, candidate.get()),
+          CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
   return answer(handle, candidate.release());
 }
 
@@ -212,8 +217,8 @@ CUptiResult cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle handle
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
-                                  CUpti_CallbackId id) {
+CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle handle,
+                                  CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   require_subscriber(handle);
   return answer(enable, switch_of(domain, id).load());
 }
@@ -222,7 +227,9 @@ CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) {
   return context != nullptr ? answer(id, context->id) : CUPTI_ERROR_INVALID_CONTEXT;
 }
 
-CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* id) { return answer(id, given_or_current(context)->device); }
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* id) {
+  return answer(id, given_or_current(context)->device);
+}
 
 CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t* id) {
   if (stream == nullptr && per_thread != 0) stream = CU_STREAM_PER_THREAD;

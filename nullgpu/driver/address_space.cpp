@@ -82,7 +82,8 @@ void clear_piece(const Piece& piece) {
   char* data = piece.contents();
   if (data == nullptr) return;
   if (!piece.on_device() || piece.bytes < 16 * page_bytes()) return zero(data, piece.bytes);
-  const size_t head = round_up(reinterpret_cast<uintptr_t>(data), page_bytes()) - reinterpret_cast<uintptr_t>(data);
+  const size_t head =
+      round_up(reinterpret_cast<uintptr_t>(data), page_bytes()) - reinterpret_cast<uintptr_t>(data);
   const size_t whole_pages = (piece.bytes - head) / page_bytes() * page_bytes();
   zero(data, head);
   madvise(data + head, whole_pages, MADV_DONTNEED);
@@ -152,7 +153,8 @@ std::optional<Mapping> find(CUdeviceptr address) {
 
 Activity::Memory classify(CUdeviceptr address, size_t bytes) {
   auto kind = Activity::Memory::kPageable;
-  if (for_each_piece(address, bytes, [&](const Piece& piece) { kind = piece.mapping.block->kind; }) == bytes) {
+  if (for_each_piece(address, bytes, [&](const Piece& piece) { kind = piece.mapping.block->kind; }) ==
+      bytes) {
     return kind;
   }
   require_valid(kind != Activity::Memory::kDevice);

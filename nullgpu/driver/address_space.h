@@ -1,5 +1,6 @@
-// Device memory. Its addresses are reserved and inaccessible, so that touching one from the host crashes as it
-// would on a GPU. The bytes live elsewhere, in pages that exist only once something other than zero is written.
+// Device memory. Its addresses are reserved and inaccessible, so that touching one from the host crashes as
+// it would on a GPU. The bytes live elsewhere, in pages that exist only once something other than zero is
+// written.
 #pragma once
 
 #include <optional>

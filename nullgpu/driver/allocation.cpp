@@ -52,7 +52,8 @@ CUdeviceptr allocate(Kind kind, Origin origin, size_t bytes, size_t charged_byte
   auto block = std::make_shared<Block>(kind, pool != nullptr ? pool->device : current_context().device, bytes,
                                        charged_bytes);
   const bool large = kind == Kind::kDevice && bytes >= memory::kGranularity;
-  const CUdeviceptr base = memory::reserve(bytes, large ? memory::kGranularity : kAlignment, kind != Kind::kDevice);
+  const CUdeviceptr base =
+      memory::reserve(bytes, large ? memory::kGranularity : kAlignment, kind != Kind::kDevice);
   memory::map({base, bytes, origin, std::move(block), pool});
   return base;
 }
@@ -65,24 +66,32 @@ void trim(Pool& pool, uint64_t keep) {
 }
 
 CUresult release(CUdeviceptr base, Origin origin) {
-  if (base == 0) return CUDA_SUCCESS;
-  const Mapping mapping = memory::unmap(base, origin);
-  memory::unreserve(base, mapping.bytes);
-  if (mapping.pool != nullptr) {
-    const std::lock_guard lock(allocators().mutex);
-    mapping.pool->used -= round_up(mapping.bytes, kAlignment);
-  }
+  if (base != 0) memory::unreserve(base, memory::unmap(base, origin).bytes);
   return CUDA_SUCCESS;
+}
+
+void return_to_pool(CUdeviceptr base) {
+  const std::optional<Mapping> mapping = memory::find(base);
+  if (!mapping || mapping->base != base) throw Failure{CUDA_ERROR_INVALID_VALUE};
+  if (mapping->pool == nullptr) return;
+  const std::lock_guard lock(allocators().mutex);
+  mapping->pool->used -= round_up(mapping->bytes, kAlignment);
 }
 
 uint64_t& counter(Pool& pool, CUmemPool_attribute attribute) {
   switch (attribute) {
-    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: return pool.release_threshold;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: return pool.reserved;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: return pool.reserved_high;
-    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: return pool.used;
-    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: return pool.used_high;
-    default: throw Failure{CUDA_ERROR_INVALID_VALUE};
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+      return pool.release_threshold;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+      return pool.reserved;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+      return pool.reserved_high;
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+      return pool.used;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+      return pool.used_high;
+    default:
+      throw Failure{CUDA_ERROR_INVALID_VALUE};
   }
 }
 
@@ -158,13 +167,16 @@ CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation,
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
-  if (address != 0) timeline::wait(current_context());
+  if (address == 0) return CUDA_SUCCESS;
+  timeline::wait(current_context());
+  return_to_pool(address);
   return release(address, Origin::kAllocated);
 }
 
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned) {
   require_valid(pointer != nullptr);
-  *pointer = bytes > 0 ? reinterpret_cast<void*>(allocate(Kind::kPinned, Origin::kHostAllocated, bytes, 0)) : nullptr;
+  *pointer = bytes > 0 ? reinterpret_cast<void*>(allocate(Kind::kPinned, Origin::kHostAllocated, bytes, 0))
+                       : nullptr;
   return CUDA_SUCCESS;
 }
 
@@ -210,14 +222,20 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return answer(number, kind == Kind::kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED: return answer(number, kind == Kind::kManaged);
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return answer(number, mapping.block->device);
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return answer(pointer, address);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      return answer(number, kind == Kind::kManaged);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+      return answer(number, mapping.block->device);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      return answer(pointer, address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
       return kind != Kind::kDevice ? answer(pointer, address) : CUDA_ERROR_INVALID_VALUE;
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer(pointer, mapping.base);
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return answer(pointer, mapping.bytes);
-    default: return static_cast<CUresult>(report_missing("this pointer attribute", CUDA_ERROR_NOT_SUPPORTED));
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      return answer(pointer, mapping.base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      return answer(pointer, mapping.bytes);
+    default:
+      return static_cast<CUresult>(report_missing("this pointer attribute", CUDA_ERROR_NOT_SUPPORTED));
   }
 }
 
@@ -251,7 +269,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
   Allocators& all = allocators();
   const std::lock_guard lock(all.mutex);
   require_valid(handle != all.default_pools[pool.device]);
-  if (handle == all.current_pools[pool.device]) all.current_pools[pool.device] = all.default_pools[pool.device];
+  if (handle == all.current_pools[pool.device])
+    all.current_pools[pool.device] = all.default_pools[pool.device];
   pool.release_threshold = 0;
   trim(pool, 0);
   return CUDA_SUCCESS;
@@ -315,9 +334,10 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
   Stream& stream = resolve(handle);
   if (address == 0) return CUDA_SUCCESS;
-  require_valid(mapping_of(address).base == address);
-  // Copies that still wait in the stream need the memory.
-  timeline::place(stream, {.effect = [address] { status_of([&] { return release(address, Origin::kAllocated); }); }});
+  return_to_pool(address);
+  // Copies that still wait in the stream need the address.
+  timeline::place(stream,
+                  {.effect = [address] { status_of([&] { return release(address, Origin::kAllocated); }); }});
   return CUDA_SUCCESS;
 }
 
@@ -326,7 +346,8 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
   return answer(granularity, memory::kGranularity);
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr* base, size_t bytes, size_t alignment, CUdeviceptr, unsigned long long) {
+CUresult cuMemAddressReserve(CUdeviceptr* base, size_t bytes, size_t alignment, CUdeviceptr,
+                             unsigned long long) {
   require_initialized();
   require_valid(base != nullptr && bytes > 0 && bytes % memory::kGranularity == 0);
   *base = memory::reserve(bytes, std::max(alignment, memory::kGranularity), false);
@@ -344,13 +365,14 @@ CUresult cuMemAddressFree(CUdeviceptr base, size_t bytes) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* properties,
-                     unsigned long long) {
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* properties, unsigned long long) {
   require_valid(handle != nullptr && properties != nullptr && bytes > 0 && bytes % memory::kGranularity == 0);
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   const CUdevice device = on_device ? properties->location.id : 0;
   require_device(device);
-  return answer(handle, add_reference(std::make_shared<Block>(Kind::kDevice, device, bytes, on_device ? bytes : 0)));
+  return answer(handle,
+                add_reference(std::make_shared<Block>(Kind::kDevice, device, bytes, on_device ? bytes : 0)));
 }
 
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {

@@ -49,11 +49,11 @@ CUresult submit_copy(Copy copy, CUstream handle, bool synchronous) {
   if (copy.width == 0 || copy.height == 0) return CUDA_SUCCESS;
   require_valid(copy.destination != 0 && copy.source != 0);
   const size_t source_extent = (copy.height - 1) * copy.source_pitch + copy.width;
-  const Activity activity{
-      .kind = Activity::Kind::kCopy,
-      .source = memory::classify(copy.source, source_extent),
-      .destination = memory::classify(copy.destination, (copy.height - 1) * copy.destination_pitch + copy.width),
-      .bytes = copy.width * copy.height};
+  const Activity activity{.kind = Activity::Kind::kCopy,
+                          .source = memory::classify(copy.source, source_extent),
+                          .destination = memory::classify(
+                              copy.destination, (copy.height - 1) * copy.destination_pitch + copy.width),
+                          .bytes = copy.width * copy.height};
   const bool crosses_bus = on_host(activity.source) || on_host(activity.destination);
   const bool waits = activity.destination == Memory::kPageable || (synchronous && crosses_bus) ||
                      (activity.source == Memory::kPageable && activity.destination != Memory::kDevice);
@@ -88,8 +88,10 @@ CUresult copy_now(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 Copy rows_of(const CUDA_MEMCPY2D* rows) {
   require_valid(rows != nullptr && rows->srcMemoryType != CU_MEMORYTYPE_ARRAY &&
                 rows->dstMemoryType != CU_MEMORYTYPE_ARRAY);
-  const CUdeviceptr to = rows->dstMemoryType == CU_MEMORYTYPE_HOST ? address_of(rows->dstHost) : rows->dstDevice;
-  const CUdeviceptr from = rows->srcMemoryType == CU_MEMORYTYPE_HOST ? address_of(rows->srcHost) : rows->srcDevice;
+  const CUdeviceptr to =
+      rows->dstMemoryType == CU_MEMORYTYPE_HOST ? address_of(rows->dstHost) : rows->dstDevice;
+  const CUdeviceptr from =
+      rows->srcMemoryType == CU_MEMORYTYPE_HOST ? address_of(rows->srcHost) : rows->srcDevice;
   return {to + rows->dstY * rows->dstPitch + rows->dstXInBytes,
           from + rows->srcY * rows->srcPitch + rows->srcXInBytes,
           rows->WidthInBytes,
@@ -105,7 +107,8 @@ CUresult fill(CUdeviceptr destination, Element value, size_t count, CUstream han
   const size_t bytes = count * sizeof value;
   const Memory kind = memory::classify(destination, bytes);
   require_valid(kind != Memory::kPageable);
-  const Activity activity{.kind = Activity::Kind::kFill, .destination = kind, .bytes = bytes, .fill_value = value};
+  const Activity activity{
+      .kind = Activity::Kind::kFill, .destination = kind, .bytes = bytes, .fill_value = value};
   const double seconds = kLatencySeconds + static_cast<double>(bytes) / (2 * kDeviceBytesPerSecond);
   submit(stream, {activity, modelled_ns(seconds), [=] {
                     if (value == 0 || (kind == Memory::kDevice && bytes > kMaxPayloadBytes)) {
@@ -128,7 +131,9 @@ CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void* from, size_t bytes) {
   return copy_now(to, address_of(from), bytes);
 }
 
-CUresult cuMemcpyDtoH_v2(void* to, CUdeviceptr from, size_t bytes) { return copy_now(address_of(to), from, bytes); }
+CUresult cuMemcpyDtoH_v2(void* to, CUdeviceptr from, size_t bytes) {
+  return copy_now(address_of(to), from, bytes);
+}
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return copy_async(to, from, bytes, stream);
@@ -146,7 +151,8 @@ CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream
   return copy_async(address_of(to), from, bytes, stream);
 }
 
-CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes, CUstream stream) {
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes,
+                           CUstream stream) {
   return copy_async(to, from, bytes, stream);
 }
 
@@ -156,8 +162,12 @@ CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* rows, CUstream stream) {
   return submit_copy(rows_of(rows), stream, false);
 }
 
-CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) { return fill(to, value, count, nullptr); }
-CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count) { return fill(to, value, count, nullptr); }
+CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {
+  return fill(to, value, count, nullptr);
+}
+CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count) {
+  return fill(to, value, count, nullptr);
+}
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
   return fill(to, value, count, stream);

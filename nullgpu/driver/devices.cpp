@@ -32,7 +32,8 @@ constinit thread_local ContextStack context_stack{};
 // An index, or the beginning of a UUID. Returns -1 for anything else.
 int parse_device(std::string_view text) {
   for (int index = 0; index < kDeviceCount; ++index) {
-    if (text == std::to_string(index) || (text.size() > 4 && device_uuid_text(index).starts_with(text))) return index;
+    if (text == std::to_string(index) || (text.size() > 4 && device_uuid_text(index).starts_with(text)))
+      return index;
   }
   return -1;
 }
@@ -72,13 +73,19 @@ struct Multiprocessor {
 // From the table of compute capabilities in NVIDIA's programming guide.
 Multiprocessor multiprocessor_of(const fastmon::GpuSpec& card) {
   switch (card.compute_major * 10 + card.compute_minor) {
-    case 70: return {2048, 32, 96, 0};
-    case 75: return {1024, 16, 64, 0};
-    case 80: return {2048, 32, 164, 1};
-    case 86: return {1536, 16, 100, 1};
+    case 70:
+      return {2048, 32, 96, 0};
+    case 75:
+      return {1024, 16, 64, 0};
+    case 80:
+      return {2048, 32, 164, 1};
+    case 86:
+      return {1536, 16, 100, 1};
     case 89:
-    case 120: return {1536, 24, 100, 1};
-    default: return {2048, 32, 228, 1};
+    case 120:
+      return {1536, 24, 100, 1};
+    default:
+      return {2048, 32, 228, 1};
   }
 }
 
@@ -120,36 +127,57 @@ int device_attribute(CUdevice_attribute attribute, CUdevice device) {
   const fastmon::GpuSpec& card = *settings().card;
   const Multiprocessor unit = multiprocessor_of(card);
   switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return card.compute_major;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return card.compute_minor;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return card.multiprocessors;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return device_pci_bus(index);
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return unit.threads;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return unit.blocks;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return unit.shared_kib << 10;
-    case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return unit.reserved_shared_kib << 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return card.compute_major;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return card.compute_minor;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return card.multiprocessors;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+      return device_pci_bus(index);
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+      return unit.threads;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
+      return unit.blocks;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+      return unit.shared_kib << 10;
+    case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK:
+      return unit.reserved_shared_kib << 10;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
       return (unit.shared_kib - unit.reserved_shared_kib) << 10;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return 48 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+      return 48 << 10;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return 1024;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+      return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+      return 64;
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH:
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+      return INT32_MAX;
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+      return 65535;
     case CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY:
     case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
-    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: return 65536;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
-    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: return 512;
-    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: return card.compute_major >= 9 ? 1 : 0;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
+      return 65536;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
+      return 512;
+    case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
+      return card.compute_major >= 9 ? 1 : 0;
     // These four are an A100's on every card.
-    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 1'410'000;
-    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1'593'000;
-    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 5120;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 40 << 20;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      return 1'410'000;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+      return 1'593'000;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+      return 5120;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      return 40 << 20;
     case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
@@ -161,7 +189,8 @@ int device_attribute(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
-    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return 1;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      return 1;
     default:  // A feature that the null GPU lacks.
       require_valid(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
       return 0;
@@ -286,7 +315,9 @@ CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
   return answer(device, given_or_current(context).device);
 }
 
-CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return answer(id, given_or_current(context).id); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  return answer(id, given_or_current(context).id);
+}
 
 CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   if (least != nullptr) *least = 0;

@@ -69,7 +69,8 @@ Object& from_handle(Handle* handle) {
 
 // startup.cpp
 void require_initialized();
-void announce(uint32_t resource_id, CUcontext context, CUstream stream = nullptr, const GraphEvent* graph = nullptr);
+void announce(uint32_t resource_id, CUcontext context, CUstream stream = nullptr,
+              const GraphEvent* graph = nullptr);
 
 // devices.cpp
 CUresult find_visible_devices();

@@ -12,7 +12,8 @@ Driver& driver();
 template <class Parameters, class Body>
 CUresult enter(uint32_t id, const char* name, CUfunction kernel, Parameters parameters, const Body& body) {
   if (!is_traced(driver(), Api::kDriver, id)) return body();
-  return trace(driver(), {Api::kDriver, id, name, kernel != nullptr ? kernel->name : nullptr}, parameters, body);
+  return trace(driver(), {Api::kDriver, id, name, kernel != nullptr ? kernel->name : nullptr}, parameters,
+               body);
 }
 
 inline const CUlaunchConfig* per_thread(const CUlaunchConfig* config, CUlaunchConfig&& copy = {}) {

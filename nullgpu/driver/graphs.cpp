@@ -44,10 +44,14 @@ Graphs& graphs() { return immortal<Graphs>(); }
 
 CUgraphNodeType type_of(const Node& node) {
   switch (node.work.activity.kind) {
-    case Activity::Kind::kKernel: return CU_GRAPH_NODE_TYPE_KERNEL;
-    case Activity::Kind::kCopy: return CU_GRAPH_NODE_TYPE_MEMCPY;
-    case Activity::Kind::kFill: return CU_GRAPH_NODE_TYPE_MEMSET;
-    default: return CU_GRAPH_NODE_TYPE_HOST;
+    case Activity::Kind::kKernel:
+      return CU_GRAPH_NODE_TYPE_KERNEL;
+    case Activity::Kind::kCopy:
+      return CU_GRAPH_NODE_TYPE_MEMCPY;
+    case Activity::Kind::kFill:
+      return CU_GRAPH_NODE_TYPE_MEMSET;
+    default:
+      return CU_GRAPH_NODE_TYPE_HOST;
   }
 }
 
@@ -97,7 +101,8 @@ void capture_work(Stream& stream, Work&& work) {
   Node& node = add_node(graph, std::move(work), std::move(stream.capture_tail));
   stream.capture_tail = {&node};
   lock.unlock();
-  announce_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, {.graph = &graph, .node = &node, .node_type = type_of(node)});
+  announce_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+                 {.graph = &graph, .node = &node, .node_type = type_of(node)});
 }
 
 CapturePoint capture_point(Stream& stream) {
@@ -166,8 +171,9 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
   return status;
 }
 
-CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
-                                   const CUgraphNode** dependencies, const CUgraphEdgeData** edges, size_t* count) {
+CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** dependencies,
+                                   const CUgraphEdgeData** edges, size_t* count) {
   Stream& stream = resolve(handle);
   if (stream.capture == nullptr) return answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
   const std::lock_guard lock(graphs().mutex);
@@ -178,7 +184,8 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* statu
   if (dependencies != nullptr) *dependencies = stream.capture_tail.data();
   if (edges != nullptr) *edges = nullptr;
   if (count != nullptr) *count = stream.capture_tail.size();
-  return answer(status, capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  return answer(
+      status, capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
@@ -202,7 +209,8 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   return answer(type, type_of(from_handle<Node>(node)));
 }
 
-CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* out, CUgraphEdgeData* edges, size_t* count) {
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* out, CUgraphEdgeData* edges,
+                                       size_t* count) {
   const CUresult status = list_nodes(from_handle<Node>(node).dependencies, out, count);
   if (edges != nullptr) std::fill_n(edges, *count, CUgraphEdgeData{});
   return status;
@@ -219,7 +227,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph handle, unsign
     Node& node = add_node(clone, original.work, {});
     node.work.activity.graph_id = id;
     node.work.activity.graph_node_id = node.id;
-    announce_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, {.graph = &clone, .node = &node, .node_type = type_of(node)});
+    announce_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED,
+                   {.graph = &clone, .node = &node, .node_type = type_of(node)});
     announce_graph(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, {&clone, &graph, &node, &original, type_of(node)});
   }
   announce_graph(CUPTI_CBID_RESOURCE_GRAPH_CLONED, {.graph = &clone, .original_graph = &graph});
@@ -229,7 +238,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph handle, unsign
 
 CUresult cuGraphExecDestroy(CUgraphExec handle) {
   auto& executable = from_handle<Executable>(handle);
-  announce_graph(CUPTI_CBID_RESOURCE_GRAPHEXEC_DESTROY_STARTING, {.graph = &executable.clone, .executable = handle});
+  announce_graph(CUPTI_CBID_RESOURCE_GRAPHEXEC_DESTROY_STARTING,
+                 {.graph = &executable.clone, .executable = handle});
   announce_destruction(executable.clone);
   delete &executable;
   return CUDA_SUCCESS;

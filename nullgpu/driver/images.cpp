@@ -74,8 +74,9 @@ std::vector<Parameter> read_parameters(const char* info, size_t bytes) {
     if (attribute.id == kParameterInfo || attribute.id == kLargeParameterInfo) {
       const auto parameter = load<ParameterInfo>(info + at);
       parameters.resize(std::max<size_t>(parameters.size(), parameter.ordinal + 1));
-      parameters[parameter.ordinal] = {
-          parameter.offset, attribute.id == kParameterInfo ? parameter.packed >> 18 : parameter.packed & 0xffff};
+      parameters[parameter.ordinal] = {parameter.offset, attribute.id == kParameterInfo
+                                                             ? parameter.packed >> 18
+                                                             : parameter.packed & 0xffff};
     }
     at += attribute.bytes;
   }
@@ -86,33 +87,41 @@ void read_cubin(const char* cubin, Image& image) {
   constexpr std::string_view kPrefix = ".nv.info.";
   require_intact(std::memcmp(cubin, ELFMAG, SELFMAG) == 0);
   const auto header = load<Elf64_Ehdr>(cubin);
-  const auto section = [&](size_t index) { return load<Elf64_Shdr>(cubin + header.e_shoff + index * header.e_shentsize); };
+  const auto section = [&](size_t index) {
+    return load<Elf64_Shdr>(cubin + header.e_shoff + index * header.e_shentsize);
+  };
   // Counts too large for the file's header are kept in the first section's.
   const size_t count = header.e_shnum != 0 ? header.e_shnum : section(0).sh_size;
-  const char* names = cubin + section(header.e_shstrndx != SHN_XINDEX ? header.e_shstrndx : section(0).sh_link).sh_offset;
+  const char* names =
+      cubin + section(header.e_shstrndx != SHN_XINDEX ? header.e_shstrndx : section(0).sh_link).sh_offset;
   for (size_t index = 0; index < count; ++index) {
     const Elf64_Shdr info = section(index);
     const std::string_view name = names + info.sh_name;
     if (name.starts_with(kPrefix)) {
-      image.kernels.emplace(name.substr(kPrefix.size()), read_parameters(cubin + info.sh_offset, info.sh_size));
+      image.kernels.emplace(name.substr(kPrefix.size()),
+                            read_parameters(cubin + info.sh_offset, info.sh_size));
     }
   }
 }
 
 uint32_t number_after(std::string_view text, std::string_view marker, uint32_t otherwise) {
   const size_t at = text.find(marker);
-  return at != std::string_view::npos ? std::strtoul(text.data() + at + marker.size(), nullptr, 10) : otherwise;
+  return at != std::string_view::npos ? std::strtoul(text.data() + at + marker.size(), nullptr, 10)
+                                      : otherwise;
 }
 
 // Such as ".param .u64 .ptr .align 1 a" or ".param .align 8 .b8 b[24]".
 Parameter read_ptx_parameter(std::string_view declaration, uint32_t first_free_offset) {
   uint32_t bits = 0;
-  for (const std::string_view type : {".b", ".u", ".s", ".f"}) bits = std::max(bits, number_after(declaration, type, 0));
+  for (const std::string_view type : {".b", ".u", ".s", ".f"})
+    bits = std::max(bits, number_after(declaration, type, 0));
   require_intact(bits >= 8);
   // After .ptr, the alignment is that of the memory pointed to.
-  const uint32_t alignment = number_after(declaration.substr(0, declaration.find(".ptr")), ".align", bits / 8);
+  const uint32_t alignment =
+      number_after(declaration.substr(0, declaration.find(".ptr")), ".align", bits / 8);
   require_intact(alignment > 0);
-  return {static_cast<uint32_t>(round_up(first_free_offset, alignment)), bits / 8 * number_after(declaration, "[", 1)};
+  return {static_cast<uint32_t>(round_up(first_free_offset, alignment)),
+          bits / 8 * number_after(declaration, "[", 1)};
 }
 
 void read_ptx(std::string_view text, Image& image) {
@@ -123,7 +132,8 @@ void read_ptx(std::string_view text, Image& image) {
     at = text.find_first_not_of(kSpace, at + kEntry.size());
     require_intact(at != std::string_view::npos);
     std::string_view head = text.substr(at, text.find_first_of("){", at) - at);
-    std::vector<Parameter>& parameters = image.kernels[std::string(head.substr(0, head.find_first_of("( \t\r\n")))];
+    std::vector<Parameter>& parameters =
+        image.kernels[std::string(head.substr(0, head.find_first_of("( \t\r\n")))];
     for (uint32_t end = 0; head.find(".param") != std::string_view::npos;) {
       head.remove_prefix(head.find(".param") + 1);
       parameters.push_back(read_ptx_parameter(head.substr(0, head.find(',')), end));
@@ -136,7 +146,8 @@ std::string unpack(const EntryHeader& entry, const char* body) {
   if ((entry.flags & (kLz4Flag | kZstdFlag)) == 0) return {body, entry.body_bytes};
   std::string plain(entry.uncompressed_bytes, '\0');
   if ((entry.flags & kZstdFlag) != 0) {
-    require_intact(ZSTD_isError(ZSTD_decompress(plain.data(), plain.size(), body, entry.compressed_bytes)) == 0);
+    require_intact(ZSTD_isError(ZSTD_decompress(plain.data(), plain.size(), body, entry.compressed_bytes)) ==
+                   0);
   } else {
     require_intact(LZ4_decompress_safe(body, plain.data(), static_cast<int>(entry.compressed_bytes),
                                        static_cast<int>(plain.size())) > 0);
@@ -157,7 +168,8 @@ void read_fat_binary(const char* data, int architecture, Image& image) {
     const char* start = data + header.header_bytes + at;
     const auto entry = load<EntryHeader>(start);
     require_intact(entry.header_bytes >= sizeof entry);
-    if (entry.kind == kPtxEntry || entry.kind == kCubinEntry) entries.emplace(distance(entry, architecture), start);
+    if (entry.kind == kPtxEntry || entry.kind == kCubinEntry)
+      entries.emplace(distance(entry, architecture), start);
     at += entry.header_bytes + entry.body_bytes;
   }
   for (const auto& [rank, start] : entries) {
@@ -165,7 +177,8 @@ void read_fat_binary(const char* data, int architecture, Image& image) {
     const auto entry = load<EntryHeader>(start);
     const std::string code = unpack(entry, start + entry.header_bytes);
     entry.kind == kCubinEntry ? read_cubin(code.data(), image) : read_ptx(code, image);
-    if (entry.kind == kCubinEntry) image.architecture = std::min(architecture, static_cast<int>(entry.architecture));
+    if (entry.kind == kCubinEntry)
+      image.architecture = std::min(architecture, static_cast<int>(entry.architecture));
   }
 }
 

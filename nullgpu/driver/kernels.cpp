@@ -101,13 +101,18 @@ int get_attribute(Kernel& kernel, CUfunction_attribute attribute) {
   const std::lock_guard lock(kernels().mutex);
   if (const auto set = kernel.attributes.find(attribute); set != kernel.attributes.end()) return set->second;
   switch (attribute) {
-    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return 1024;
-    case CU_FUNC_ATTRIBUTE_NUM_REGS: return kRegistersPerThread;
-    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: return 48 << 10;
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return 1024;
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return kRegistersPerThread;
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return 48 << 10;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
       return kernel.module != nullptr ? image_of(*kernel.module).architecture : card_architecture();
-    default: require_valid(attribute < CU_FUNC_ATTRIBUTE_MAX); return 0;
+    default:
+      require_valid(attribute < CU_FUNC_ATTRIBUTE_MAX);
+      return 0;
   }
 }
 
@@ -155,7 +160,8 @@ CUresult cuModuleLoad(CUmodule* module, const char* path) {
 
 CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*, void**, unsigned,
                            CUlibraryOption* options, void**, unsigned option_count) {
-  return load(library, image, std::count(options, options + option_count, CU_LIBRARY_BINARY_IS_PRESERVED) > 0);
+  return load(library, image,
+              std::count(options, options + option_count, CU_LIBRARY_BINARY_IS_PRESERVED) > 0);
 }
 
 CUresult cuModuleUnload(CUmodule module) { return unload(module); }
@@ -179,7 +185,9 @@ CUresult cuFuncGetName(const char** name, CUfunction function) {
   return answer(name, as(Handle::kFunction, function).name);
 }
 
-CUresult cuKernelGetName(const char** name, CUkernel kernel) { return answer(name, as(Handle::kKernel, kernel).name); }
+CUresult cuKernelGetName(const char** name, CUkernel kernel) {
+  return answer(name, as(Handle::kKernel, kernel).name);
+}
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* bytes) {
   return get_parameter(as(Handle::kFunction, function), index, offset, bytes);
@@ -212,20 +220,23 @@ CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache) {
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,
                                                      size_t shared_bytes) {
   require_valid(function != nullptr && threads > 0);
-  const auto limit = [](CUdevice_attribute attribute) { return static_cast<size_t>(device_attribute(attribute, 0)); };
+  const auto limit = [](CUdevice_attribute attribute) {
+    return static_cast<size_t>(device_attribute(attribute, 0));
+  };
   return answer(blocks, std::min({limit(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
                                   limit(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / threads,
                                   limit(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) /
                                       std::max<size_t>(shared_bytes, 1)}));
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters,
+                          void** extra) {
   require_valid(config != nullptr && (parameters == nullptr || extra == nullptr));
   const auto& kernel = from_handle<Kernel>(function);
   Stream& stream = resolve(config->hStream);
   const uint64_t threads = uint64_t{config->blockDimX} * config->blockDimY * config->blockDimZ;
-  require_valid(threads > 0 && threads <= 1024 && config->gridDimX - 1 < INT32_MAX && config->gridDimY - 1 < 65535 &&
-                config->gridDimZ - 1 < 65535);
+  require_valid(threads > 0 && threads <= 1024 && config->gridDimX - 1 < INT32_MAX &&
+                config->gridDimY - 1 < 65535 && config->gridDimZ - 1 < 65535);
   Work work{{.kind = Activity::Kind::kKernel,
              .shared_bytes = config->sharedMemBytes,
              .name = kernel.name,
@@ -242,24 +253,25 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                        void** parameters, void** extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void** extra) {
   const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream};
   return api::cuLaunchKernelEx(&config, function, parameters, extra);
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                                   CUstream stream, void** parameters) {
-  return api::cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
-                             parameters, nullptr);
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned shared_bytes, CUstream stream, void** parameters) {
+  return api::cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                             stream, parameters, nullptr);
 }
 
 // Only kernels read a tensor map, so its contents do not matter.
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void*, const cuuint64_t*,
-                                const cuuint64_t*, const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
-                                CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t rank, void*,
+                                const cuuint64_t*, const cuuint64_t*, const cuuint32_t*, const cuuint32_t*,
+                                CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill) {
   require_valid(map != nullptr && rank >= 1 && rank <= 5);
   std::memset(static_cast<void*>(map), 0, sizeof *map);
   return CUDA_SUCCESS;

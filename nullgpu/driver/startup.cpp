@@ -28,7 +28,9 @@ class PrivateApi final : public Driver {
     return nullptr;
   }
   CUfunction library_kernel(const char* name) override { return nullgpu::library_kernel(name); }
-  void finish(CUstream stream, int64_t end_ns) override { timeline::finish(*static_cast<Stream*>(stream), end_ns); }
+  void finish(CUstream stream, int64_t end_ns) override {
+    timeline::finish(*static_cast<Stream*>(stream), end_ns);
+  }
   CUdeviceptr allocate_global(size_t bytes) override try {
     return allocate_device_memory(bytes);
   } catch (const Failure&) {
@@ -83,7 +85,9 @@ void* find_own_symbol(const char* symbol) {
 
 Driver& driver() { return private_api; }
 
-void require_initialized() { require(initialized.load(std::memory_order_acquire), CUDA_ERROR_NOT_INITIALIZED); }
+void require_initialized() {
+  require(initialized.load(std::memory_order_acquire), CUDA_ERROR_NOT_INITIALIZED);
+}
 
 void announce(uint32_t resource_id, CUcontext context, CUstream stream, const GraphEvent* graph) {
   if (Tool* tool = private_api.tool) tool->resource(resource_id, context, stream, graph);
@@ -136,10 +140,12 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int release, cuu
 CUresult cuGetExportTable(const void** table, const CUuuid* id) {
   require_valid(id != nullptr);
   if (std::memcmp(id, &Driver::kExportTableId, sizeof *id) == 0) return answer(table, &driver());
-  // NVIDIA's runtime asks for this table first, and cannot do without. Others, such as NVRTC, only try.
-  if (std::memcmp(id, "\xf8\xcf\xf9\x51", 4) == 0) {
-    warn_once("cuGetExportTable is not implemented, so code with NVIDIA's static CUDA runtime in it cannot run. "
-              "That includes cuFFT, cuRAND, cuSOLVER and cuSPARSE. Build your own with nvcc -cudart shared");
+  // NVIDIA's tables are not documented. NVRTC asks for one and does without it; the other libraries cannot.
+  constexpr std::string_view kNvrtcTable = "\xda\x91\x51\xd3";
+  if (!std::string_view(id->bytes, sizeof id->bytes).starts_with(kNvrtcTable)) {
+    warn_once(
+        "cuGetExportTable is not implemented, so NVIDIA's static CUDA runtime cannot start. cuFFT, cuRAND, "
+        "cuSOLVER and cuSPARSE contain it. Build your own code with nvcc -cudart shared");
   }
   return CUDA_ERROR_NOT_SUPPORTED;
 }

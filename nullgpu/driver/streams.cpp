@@ -101,7 +101,9 @@ CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priori
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream* handle, unsigned flags) { return api::cuStreamCreateWithPriority(handle, flags, 0); }
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
+  return api::cuStreamCreateWithPriority(handle, flags, 0);
+}
 
 CUresult cuStreamDestroy_v2(CUstream handle) {
   Stream& stream = resolve(handle);
@@ -111,10 +113,14 @@ CUresult cuStreamDestroy_v2(CUstream handle) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetPriority(CUstream stream, int* priority) { return answer(priority, resolve(stream).priority); }
+CUresult cuStreamGetPriority(CUstream stream, int* priority) {
+  return answer(priority, resolve(stream).priority);
+}
 CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) { return answer(flags, resolve(stream).flags); }
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return answer(id, resolve(stream).id); }
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) { return answer(context, resolve(stream).context); }
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return answer(context, resolve(stream).context);
+}
 
 CUresult cuStreamGetDevice(CUstream stream, CUdevice* device) {
   return answer(device, resolve(stream).context->device);
@@ -199,7 +205,8 @@ CUresult cuEventSynchronize(CUevent event) {
 CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
   const auto first = span_of(start);
   const auto last = span_of(end);
-  require(first && last && ((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING) == 0, CUDA_ERROR_INVALID_HANDLE);
+  require(first && last && ((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING) == 0,
+          CUDA_ERROR_INVALID_HANDLE);
   if (!timeline::has_passed(*first) || !timeline::has_passed(*last)) return CUDA_ERROR_NOT_READY;
   return answer(milliseconds, static_cast<double>(last->end_ns - first->end_ns) / 1e6);
 }

@@ -127,7 +127,8 @@ Stream& create_stream(Context& context, unsigned flags, int priority) {
   stream.priority = priority;
   stream.destroyed = false;
   stream.recent_ends_ns.resize(kQueueDepth);
-  if (context.legacy_stream != nullptr && (flags & CU_STREAM_NON_BLOCKING) == 0) context.has_blocking_streams = true;
+  if (context.legacy_stream != nullptr && (flags & CU_STREAM_NON_BLOCKING) == 0)
+    context.has_blocking_streams = true;
   return stream;
 }
 

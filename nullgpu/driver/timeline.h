@@ -1,5 +1,5 @@
-// Places work in time. No thread plays the GPU: work gets its start and end, usually in the future, as soon as
-// all that precedes it has them, and whoever waits for it sleeps until then.
+// Places work in time. No thread plays the GPU: work gets its start and end, usually in the future, as soon
+// as all that precedes it has them, and whoever waits for it sleeps until then.
 #pragma once
 
 #include "nullgpu/driver/driver.h"

@@ -20,7 +20,8 @@ bool is_blocking(const ncclConfig_t* config, bool otherwise) {
 }
 
 std::string name_in(const ncclConfig_t* config) {
-  const bool has_name = config != nullptr && config->size >= offsetof(ncclConfig_t, commName) + sizeof config->commName;
+  const bool has_name =
+      config != nullptr && config->size >= offsetof(ncclConfig_t, commName) + sizeof config->commName;
   return has_name && config->commName != nullptr ? config->commName : "";
 }
 
@@ -39,7 +40,8 @@ ncclComm* split(ncclComm& parent, int color, int key, bool blocking, const std::
   }
   std::ranges::stable_sort(members, {}, [&](int rank) { return choices[rank][1]; });
   const bool leads = !members.empty() && members.front() == fabric.rank;
-  const auto ids = fabric.all_gather(leads ? std::bit_cast<Fabric::Message>(create_segment()) : Fabric::Message{});
+  const auto ids =
+      fabric.all_gather(leads ? std::bit_cast<Fabric::Message>(create_segment()) : Fabric::Message{});
   if (members.empty()) return nullptr;
   const auto rank = static_cast<int>(std::ranges::find(members, fabric.rank) - members.begin());
   auto proxy = std::make_shared<Proxy>(std::bit_cast<SegmentId>(ids[members.front()]), rank, members.size());
@@ -70,8 +72,9 @@ namespace api {
 ncclResult_t ncclGetVersion(int* version) { return give(version, NCCL_VERSION_CODE); }
 
 const char* ncclGetErrorString(ncclResult_t result) {
-  constexpr std::array kTexts{"no error",         "unhandled cuda error", "unhandled system error", "internal error",
-                              "invalid argument", "invalid usage",        "remote process exited",  "NCCL operation in progress"};
+  constexpr std::array kTexts{
+      "no error",         "unhandled cuda error", "unhandled system error", "internal error",
+      "invalid argument", "invalid usage",        "remote process exited",  "NCCL operation in progress"};
   return result < kTexts.size() ? kTexts[result] : "unknown result code";
 }
 
@@ -85,13 +88,15 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
   require_argument(result != nullptr && rank >= 0 && rank < size);
   check(ensure_context());
   SegmentId segment{};
   std::memcpy(&segment, id.internal, sizeof segment);
   auto proxy = std::make_shared<Proxy>(segment, rank, size);
-  auto* comm = *result = new ncclComm{find_driver()->current_context(), is_blocking(config, true), std::move(proxy)};
+  auto* comm = *result =
+      new ncclComm{find_driver()->current_context(), is_blocking(config, true), std::move(proxy)};
   return defer(*comm, [comm, name = name_in(config)] { join(*comm, name); });
 }
 
@@ -109,7 +114,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t* results, int size, const int* devices) 
   check(ensure_context());
   std::vector<CUcontext> contexts(std::max(size, 0));
   for (int rank = 0; rank < size; ++rank) {
-    require_argument(DRIVER(cuDevicePrimaryCtxRetain)(&contexts[rank], devices != nullptr ? devices[rank] : rank) == CUDA_SUCCESS);
+    require_argument(DRIVER(cuDevicePrimaryCtxRetain)(
+                         &contexts[rank], devices != nullptr ? devices[rank] : rank) == CUDA_SUCCESS);
   }
   const SegmentId segment = create_segment();
   for (int rank = 0; rank < size; ++rank) {
@@ -158,22 +164,28 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) { return give(size, ready(comm).fabric().size); }
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) { return give(rank, ready(comm).fabric().rank); }
-ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) { return give(device, ready(comm).context->device); }
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
+  return give(device, ready(comm).context->device);
+}
 
 // Registering a buffer only makes the real transfers faster.
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buffer, size_t, void** handle) {
   return comm != nullptr ? give(handle, buffer) : ncclInvalidArgument;
 }
 
-ncclResult_t ncclCommDeregister(ncclComm_t comm, void*) { return comm != nullptr ? ncclSuccess : ncclInvalidArgument; }
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void*) {
+  return comm != nullptr ? ncclSuccess : ncclInvalidArgument;
+}
 
 // Through virtual memory management, as in NCCL.
 ncclResult_t ncclMemAlloc(void** pointer, size_t bytes) {
   check(ensure_context());
-  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, find_driver()->current_context()->device}};
+  const CUmemAllocationProp properties{
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location = {CU_MEM_LOCATION_TYPE_DEVICE, find_driver()->current_context()->device}};
   size_t granularity = 0;
-  check(DRIVER(cuMemGetAllocationGranularity)(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+  check(
+      DRIVER(cuMemGetAllocationGranularity)(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
   bytes = round_up(bytes, granularity);
   CUmemGenericAllocationHandle handle = 0;
   CUdeviceptr address = 0;

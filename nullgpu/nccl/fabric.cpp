@@ -84,10 +84,13 @@ Segment* attach(int64_t id) {
 double bus_bytes(const Operation& operation, int size) {
   const auto bytes = static_cast<double>(operation.bytes());
   switch (operation.function) {
-    case Function::kAllReduce: return 2 * bytes * (size - 1) / size;
+    case Function::kAllReduce:
+      return 2 * bytes * (size - 1) / size;
     case Function::kAllGather:
-    case Function::kReduceScatter: return bytes * (size - 1);
-    default: return bytes;
+    case Function::kReduceScatter:
+      return bytes * (size - 1);
+    default:
+      return bytes;
   }
 }
 
@@ -161,7 +164,9 @@ std::vector<Fabric::Message> Fabric::all_gather(Message message) {
   const uint64_t round = ++messages_;
   ranks[rank].message[round % 2] = message;
   ranks[rank].messages = round;
-  const auto all_arrived = [&] { return std::ranges::all_of(ranks, [&](auto& peer) { return peer.messages >= round; }); };
+  const auto all_arrived = [&] {
+    return std::ranges::all_of(ranks, [&](auto& peer) { return peer.messages >= round; });
+  };
   if (all_arrived()) wake_all();
   require(wait_until(all_arrived), ncclInternalError);
   std::vector<Message> messages;
@@ -179,7 +184,8 @@ void Fabric::join() {
 void Fabric::take_result(const Operation& operation, size_t slot) {
   const size_t bytes = operation.bytes();
   const auto data_of = [&](int peer, size_t offset = 0) -> const char* {
-    return segment_->ranks[peer].post[slot].has_data ? &segment_->collective_payloads[peer][slot][offset] : nullptr;
+    return segment_->ranks[peer].post[slot].has_data ? &segment_->collective_payloads[peer][slot][offset]
+                                                     : nullptr;
   };
   if (operation.function == Function::kBroadcast) {
     if (rank != operation.peer || operation.send != operation.receive) {
@@ -192,7 +198,8 @@ void Fabric::take_result(const Operation& operation, size_t slot) {
   } else if (operation.function != Function::kReduce || rank == operation.peer) {
     std::vector<ReductionInput> inputs;
     const size_t offset = operation.function == Function::kReduceScatter ? rank * bytes : 0;
-    for (int peer = 0; peer < size; ++peer) inputs.push_back({data_of(peer, offset), segment_->ranks[peer].post[slot].scale});
+    for (int peer = 0; peer < size; ++peer)
+      inputs.push_back({data_of(peer, offset), segment_->ranks[peer].post[slot].scale});
     std::vector<char> result;
     if (std::ranges::any_of(inputs, [](const ReductionInput& input) { return input.data != nullptr; })) {
       result.resize(bytes);
@@ -209,19 +216,24 @@ int64_t Fabric::run_collective(const Operation& operation, int64_t arrival_ns) {
   const size_t slot = round % 2;
   const bool sends = operation.function != Function::kBroadcast || rank == operation.peer;
   const size_t send_bytes = operation.bytes() * (operation.function == Function::kReduceScatter ? size : 1);
-  const uint64_t signature = operation.bytes() << 16 | operation.peer << 8 | static_cast<int>(operation.function);
-  ranks[rank].post[slot] = {arrival_ns, signature, operation.scale,
-                            sends && carry(segment_->collective_payloads[rank][slot], operation.send, send_bytes)};
+  const uint64_t signature =
+      operation.bytes() << 16 | operation.peer << 8 | static_cast<int>(operation.function);
+  ranks[rank].post[slot] = {
+      arrival_ns, signature, operation.scale,
+      sends && carry(segment_->collective_payloads[rank][slot], operation.send, send_bytes)};
   ranks[rank].collectives = round;
 
-  const auto all_arrived = [&] { return std::ranges::all_of(ranks, [&](auto& peer) { return peer.collectives >= round; }); };
+  const auto all_arrived = [&] {
+    return std::ranges::all_of(ranks, [&](auto& peer) { return peer.collectives >= round; });
+  };
   if (all_arrived()) wake_all();
   if (!wait_until(all_arrived)) return now_ns();
   for (const Segment::Rank& peer : ranks) {
     arrival_ns = std::max(arrival_ns, peer.post[slot].arrival_ns);
     if (peer.post[slot].signature == signature) continue;
-    warn_once("ranks disagree on a collective's kind, size or root, so it hangs; rank " + std::to_string(rank) +
-              " is in " + function_name(operation.function) + " of " + std::to_string(operation.bytes()) + " bytes");
+    warn_once("ranks disagree on a collective's kind, size or root, so it hangs; rank " +
+              std::to_string(rank) + " is in " + function_name(operation.function) + " of " +
+              std::to_string(operation.bytes()) + " bytes");
     wait_until([] { return false; });
     return now_ns();
   }
@@ -246,8 +258,9 @@ int64_t Fabric::try_receive(const Operation& operation, int64_t arrival_ns) {
   Segment::Channel& channel = segment_->channels[operation.peer][rank];
   if (channel.sent == channel.received) return 0;
   if (channel.bytes != operation.bytes()) {
-    warn_once("rank " + std::to_string(rank) + " receives " + std::to_string(operation.bytes()) + " bytes where rank " +
-              std::to_string(operation.peer) + " sends " + std::to_string(channel.bytes) + ", so both hang");
+    warn_once("rank " + std::to_string(rank) + " receives " + std::to_string(operation.bytes()) +
+              " bytes where rank " + std::to_string(operation.peer) + " sends " +
+              std::to_string(channel.bytes) + ", so both hang");
     return 0;
   }
   const char* data = channel.has_data ? segment_->channel_payloads[operation.peer][rank].data() : nullptr;
@@ -276,7 +289,8 @@ int64_t Fabric::run_transfers(const std::vector<Operation>& operations, int64_t 
         ended_ns = try_receive(operation, arrival_ns);
       } else if (stage == Stage::kWaiting) {
         if (try_send(operation, arrival_ns)) stage = Stage::kSent;
-      } else if (const auto& channel = segment_->channels[rank][operation.peer]; channel.sent == channel.received) {
+      } else if (const auto& channel = segment_->channels[rank][operation.peer];
+                 channel.sent == channel.received) {
         ended_ns = channel.end_ns;
       }
       if (ended_ns != 0) stage = Stage::kDone;

@@ -1,5 +1,5 @@
-// One rank's link to the others of its communicator, through a System V shared memory segment. The segment is marked
-// for removal when it is made, so the kernel frees it with its last user, however the processes end.
+// One rank's link to the others of its communicator, through a System V shared memory segment. The segment is
+// marked for removal when it is made, so the kernel frees it with its last user, however the processes end.
 #pragma once
 
 #include <array>

@@ -55,10 +55,11 @@ void make_wait(CUstream waiting, CUstream awaited) {
   check(DRIVER(cuEventDestroy)(event));
 }
 
-// As in NCCL, a name says Sum and RING_LL whatever runs, has unsigned integers only, and tells only of the first
-// operation.
+// As in NCCL, a name says Sum and RING_LL whatever runs, has unsigned integers only, and tells only of the
+// first operation.
 std::string kernel_name(const Operation& operation) {
-  constexpr std::array kTypes{"u8", "u8", "u32", "u32", "u64", "u64", "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
+  constexpr std::array kTypes{"u8",  "u8",  "u32", "u32",  "u64",    "u64",
+                              "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
   std::string name = "ncclDevKernel_";
   if (operation.is_point_to_point()) {
     name += "SendRecv";
@@ -70,13 +71,15 @@ std::string kernel_name(const Operation& operation) {
   return "_Z" + std::to_string(name.size()) + name + "24ncclDevKernelArgsStorageILm4096EE";
 }
 
-// The plugin's events for a kernel's operations, which the proxy may need before the launching thread has them.
+// The plugin's events for a kernel's operations, which the proxy may need before the launching thread has
+// them.
 struct ProfilerEvents {
   std::mutex mutex;
   std::vector<void*> events;
 };
 
-void launch_kernel(const Batch& batch, const std::vector<Operation>& operations, void* group_event, bool captured) {
+void launch_kernel(const Batch& batch, const std::vector<Operation>& operations, void* group_event,
+                   bool captured) {
   if (operations.empty()) return;
   const std::shared_ptr<Profiler>& profiler = batch.comm->profiler;
   CUstream stream = batch.streams.front();
@@ -126,7 +129,8 @@ ncclResult_t run(const Group& group) {
       const Batch& batch = group.batches[index];
       if (batch.deferred.empty()) continue;
       threads.emplace_back([&batch, &result = results[index]] {
-        result = in_context(batch, [&] { std::ranges::for_each(batch.deferred, [](const auto& work) { work(); }); });
+        result = in_context(batch,
+                            [&] { std::ranges::for_each(batch.deferred, [](const auto& work) { work(); }); });
       });
     }
   }
@@ -145,7 +149,8 @@ void run_alone(ncclComm& comm, CUstream stream, const Operation& operation) {
     check(launch({"_ZN12_GLOBAL__N_113oneRankReduceI13FuncPreMulSumIfEEEvPvS3_mmb", stream, 0, 1, 512,
                   comm.proxy->make_kernel({operation}, nullptr)}));
   } else if (operation.send != operation.receive) {
-    check(DRIVER(cuMemcpyDtoDAsync)(to_address(operation.receive), to_address(operation.send), operation.bytes(), stream));
+    check(DRIVER(cuMemcpyDtoDAsync)(to_address(operation.receive), to_address(operation.send),
+                                    operation.bytes(), stream));
   }
 }
 
@@ -157,7 +162,8 @@ ncclResult_t close_group() {
   if (open().depth == 0) return ncclInvalidUsage;
   if (--open().depth > 0) return ncclSuccess;
   Group group = std::exchange(open(), {});
-  if (std::ranges::all_of(group.batches, [](const Batch& batch) { return batch.comm->blocking; })) return run(group);
+  if (std::ranges::all_of(group.batches, [](const Batch& batch) { return batch.comm->blocking; }))
+    return run(group);
   for (const Batch& batch : group.batches) batch.comm->state = ncclInProgress;
   std::thread([group = std::move(group)]() mutable {
     const ncclResult_t result = run(group);
@@ -209,7 +215,8 @@ ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simulation) {
   if (group.profiler) group.profiler->stop(group.profiler_event);
   int64_t total_ns = 0;
   for (const Batch& batch : group.batches) {
-    for (const Operation& operation : batch.collectives) total_ns += batch.comm->fabric().duration_ns(operation);
+    for (const Operation& operation : batch.collectives)
+      total_ns += batch.comm->fabric().duration_ns(operation);
   }
   if (simulation != nullptr) simulation->estimatedTime = static_cast<float>(total_ns) / 1000;
   return ncclSuccess;

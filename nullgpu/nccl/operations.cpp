@@ -20,8 +20,10 @@ void expand(ncclComm& comm, CUstream stream, const Operation& whole) {
     Operation part = whole;
     part.function = function;
     part.peer = peer;
-    part.send = function == Function::kSend ? static_cast<const char*>(whole.send) + block * whole.bytes() : nullptr;
-    part.receive = function == Function::kRecv ? static_cast<char*>(whole.receive) + block * whole.bytes() : nullptr;
+    part.send =
+        function == Function::kSend ? static_cast<const char*>(whole.send) + block * whole.bytes() : nullptr;
+    part.receive =
+        function == Function::kRecv ? static_cast<char*>(whole.receive) + block * whole.bytes() : nullptr;
     enqueue(comm, stream, part);
   };
   if (whole.count == 0) return;
@@ -38,11 +40,12 @@ void expand(ncclComm& comm, CUstream stream, const Operation& whole) {
 ncclResult_t submit(ncclComm_t handle, CUstream stream, Operation operation) {
   ncclComm& comm = ready(handle);
   require_argument(operation.type >= 0 && operation.type < ncclNumTypes && operation.peer >= 0 &&
-                operation.peer < comm.fabric().size);
+                   operation.peer < comm.fabric().size);
   resolve_reduction(comm, operation);
   open_group();
   const ncclResult_t added = status_of([&] {
-    operation.function >= Function::kAlltoAll ? expand(comm, stream, operation) : enqueue(comm, stream, operation);
+    operation.function >= Function::kAlltoAll ? expand(comm, stream, operation)
+                                              : enqueue(comm, stream, operation);
     return ncclSuccess;
   });
   const ncclResult_t launched = close_group();
@@ -53,8 +56,8 @@ ncclResult_t submit(ncclComm_t handle, CUstream stream, Operation operation) {
 
 namespace api {
 
-ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
-                           ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
+                           ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
   return submit(comm, stream, {Function::kAllReduce, send, receive, count, type, 0, reduction});
 }
 
@@ -63,13 +66,13 @@ ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, nc
   return submit(comm, stream, {Function::kReduceScatter, send, receive, count, type, 0, reduction});
 }
 
-ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
-                        int root, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
+                        ncclRedOp_t reduction, int root, ncclComm_t comm, cudaStream_t stream) {
   return submit(comm, stream, {Function::kReduce, send, receive, count, type, root, reduction});
 }
 
-ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, ncclComm_t comm,
-                           cudaStream_t stream) {
+ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
   return submit(comm, stream, {Function::kAllGather, send, receive, count, type});
 }
 
@@ -79,7 +82,8 @@ ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDa
 }
 
 // Through the exported symbol, as in NCCL, so that a wrapper of both sees the call twice.
-ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                       cudaStream_t stream) {
   return ::ncclBroadcast(buffer, buffer, count, type, root, comm, stream);
 }
 
@@ -88,21 +92,23 @@ ncclResult_t ncclAlltoAll(const void* send, void* receive, size_t count, ncclDat
   return submit(comm, stream, {Function::kAlltoAll, send, receive, count, type});
 }
 
-ncclResult_t ncclGather(const void* send, void* receive, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                        cudaStream_t stream) {
+ncclResult_t ncclGather(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
   return submit(comm, stream, {Function::kGather, send, receive, count, type, root});
 }
 
-ncclResult_t ncclScatter(const void* send, void* receive, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
-                         cudaStream_t stream) {
+ncclResult_t ncclScatter(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
+                         ncclComm_t comm, cudaStream_t stream) {
   return submit(comm, stream, {Function::kScatter, send, receive, count, type, root});
 }
 
-ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
   return submit(comm, stream, {Function::kSend, send, nullptr, count, type, peer});
 }
 
-ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
   return submit(comm, stream, {Function::kRecv, nullptr, receive, count, type, peer});
 }
 
@@ -112,7 +118,8 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* reduction, void* scalar, nccl
   std::vector<double>& scales = ready(comm).sum_scales;
   require_argument(reduction != nullptr && scalar != nullptr && type < ncclNumTypes);
   std::array<char, sizeof(double)> copy{};
-  if (residence == ncclScalarDevice) find_driver()->read(copy.data(), std::exchange(scalar, copy.data()), element_bytes(type));
+  if (residence == ncclScalarDevice)
+    find_driver()->read(copy.data(), std::exchange(scalar, copy.data()), element_bytes(type));
   const double scale = load_element(type, static_cast<const char*>(scalar));
   const auto index = std::ranges::find(scales, scale) - scales.begin();
   if (index == std::ssize(scales)) scales.push_back(scale);

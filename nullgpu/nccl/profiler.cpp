@@ -30,7 +30,9 @@ struct Plugin {
 struct Profiler::Descriptor {
   template <class... Fields>
   Descriptor& add(Fields... fields) {
-    ((size = round_up(size, sizeof fields), std::memcpy(&bytes[size], &fields, sizeof fields), size += sizeof fields), ...);
+    ((size = round_up(size, sizeof fields), std::memcpy(&bytes[size], &fields, sizeof fields),
+      size += sizeof fields),
+     ...);
     return *this;
   }
 
@@ -81,7 +83,8 @@ std::shared_ptr<Plugin> load_plugin() {
   if (auto plugin = loaded.plugin.lock()) return plugin;
   auto plugin = std::make_shared<Plugin>(Plugin{{open_library(), dlclose}});
   if (!plugin->library) return nullptr;
-  for (plugin->version = static_cast<int>(settings().quirks.nccl_plugin_version); plugin->version >= 2; --plugin->version) {
+  for (plugin->version = static_cast<int>(settings().quirks.nccl_plugin_version); plugin->version >= 2;
+       --plugin->version) {
     const std::string symbol = "ncclProfiler_v" + std::to_string(plugin->version);
     plugin->table = static_cast<const Plugin::Table*>(dlsym(plugin->library.get(), symbol.c_str()));
     if (plugin->table != nullptr) return (loaded.plugin = plugin).lock();
@@ -109,18 +112,26 @@ std::shared_ptr<Profiler> Profiler::open(const char* name, const Fabric& fabric)
   int* mask = &activation_mask;
   const uint64_t hash = fabric.id.hash;
   const bool accepted =
-      plugin->version == 5   ? initialize(*plugin, &context, hash, mask, name, 1, fabric.size, fabric.rank, ignore_log)
-      : plugin->version == 4 ? initialize(*plugin, &context, mask, name, hash, 1, fabric.size, fabric.rank, ignore_log)
-                             : initialize(*plugin, &context, mask);
+      plugin->version == 5
+          ? initialize(*plugin, &context, hash, mask, name, 1, fabric.size, fabric.rank, ignore_log)
+      : plugin->version == 4
+          ? initialize(*plugin, &context, mask, name, hash, 1, fabric.size, fabric.rank, ignore_log)
+          : initialize(*plugin, &context, mask);
   return accepted ? std::make_shared<Profiler>(std::move(plugin), context, name, fabric) : nullptr;
 }
 
 Profiler::Profiler(std::shared_ptr<Plugin> plugin, void* context, const char* name, const Fabric& fabric)
-    : plugin_(std::move(plugin)), context_(context), name_(name != nullptr ? name : ""), hash_(fabric.id.hash), rank_(fabric.rank) {}
+    : plugin_(std::move(plugin)),
+      context_(context),
+      name_(name != nullptr ? name : ""),
+      hash_(fabric.id.hash),
+      rank_(fabric.rank) {}
 
 Profiler::~Profiler() { plugin_->table->finalize(context_); }
 
-bool Profiler::wants(int events) const { return (__atomic_load_n(&activation_mask, __ATOMIC_RELAXED) & events) != 0; }
+bool Profiler::wants(int events) const {
+  return (__atomic_load_n(&activation_mask, __ATOMIC_RELAXED) & events) != 0;
+}
 
 Profiler::Descriptor Profiler::describe(uint64_t type, void* parent) const {
   Descriptor descriptor;
@@ -141,13 +152,15 @@ void Profiler::stop(void* event) {
 }
 
 void* Profiler::start_group_call(int depth, bool captured) {
-  return plugin_->version >= 5 && wants(~0) ? start(describe(kGroupCall, nullptr).add(captured, depth)) : nullptr;
+  return plugin_->version >= 5 && wants(~0) ? start(describe(kGroupCall, nullptr).add(captured, depth))
+                                            : nullptr;
 }
 
 void* Profiler::report_call(const Operation& operation, void* group_call, CUstream stream, bool captured) {
   const bool transfer = operation.is_point_to_point();
   const int type = transfer ? kTransferCall : kCollectiveCall;
-  if (plugin_->version < 5 || !wants(type | (transfer ? kTransfer : kCollective) | kBelowOperations)) return nullptr;
+  if (plugin_->version < 5 || !wants(type | (transfer ? kTransfer : kCollective) | kBelowOperations))
+    return nullptr;
   Descriptor descriptor = describe(type, group_call);
   descriptor.add(function_name(operation.called_as), operation.count, type_name(operation.type));
   if (!transfer) descriptor.add(operation.peer);
@@ -171,10 +184,12 @@ void* Profiler::start_operation(const Operation& operation, void* group, bool ca
   }
   if (!wants((transfer ? kTransfer : kCollective) | kBelowOperations)) return nullptr;
 
-  Descriptor descriptor = describe(transfer ? kTransfer : kCollective, version >= 5 ? operation.profiler_event : group);
+  Descriptor descriptor =
+      describe(transfer ? kTransfer : kCollective, version >= 5 ? operation.profiler_event : group);
   if (version < 4) descriptor.add(name_.c_str(), hash_);
   if (transfer) {
-    descriptor.add(function_name(operation.function), operation.function == Function::kSend ? operation.send : operation.receive,
+    descriptor.add(function_name(operation.function),
+                   operation.function == Function::kSend ? operation.send : operation.receive,
                    type_name(operation.type), operation.count, operation.peer);
     if (version >= 4) descriptor.add(kChannels);
   } else {
@@ -190,7 +205,8 @@ void* Profiler::start_operation(const Operation& operation, void* group, bool ca
 }
 
 std::vector<void*> Profiler::report_operations(const std::vector<Operation>& operations, bool captured) {
-  void* group = wants(kGroup | kCollective | kTransfer | kBelowOperations) ? start(describe(kGroup, nullptr)) : nullptr;
+  void* group =
+      wants(kGroup | kCollective | kTransfer | kBelowOperations) ? start(describe(kGroup, nullptr)) : nullptr;
   std::vector<void*> events;
   events.reserve(operations.size());
   for (const Operation& operation : operations) events.push_back(start_operation(operation, group, captured));

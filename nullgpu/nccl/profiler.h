@@ -27,7 +27,8 @@ class Profiler {
   void* start_launch(void* group_call, CUstream stream);
   void stop(void* event);
 
-  // Reports a kernel's operations after its launch. Returns their handles if the plugin also wants their times.
+  // Reports a kernel's operations after its launch. Returns their handles if the plugin also wants their
+  // times.
   std::vector<void*> report_operations(const std::vector<Operation>& operations, bool captured);
   void report_times(const std::vector<void*>& operation_events, int64_t start_ns, int64_t end_ns);
 

@@ -11,14 +11,17 @@ class Proxy::Kernel final : public Rendezvous, public std::enable_shared_from_th
   Kernel(std::shared_ptr<Proxy> proxy, std::vector<Operation> operations, Observer observer)
       : proxy_(std::move(proxy)), operations_(std::move(operations)), observer_(std::move(observer)) {}
 
-  void begin(CUstream stream, int64_t start_ns) override { proxy_->enqueue({shared_from_this(), stream, start_ns}); }
+  void begin(CUstream stream, int64_t start_ns) override {
+    proxy_->enqueue({shared_from_this(), stream, start_ns});
+  }
 
   int64_t run(int64_t start_ns) const {
     int64_t end_ns = start_ns;
     if (operations_.front().is_point_to_point()) {
       end_ns = proxy_->fabric.run_transfers(operations_, start_ns);
     } else {
-      for (const Operation& operation : operations_) end_ns = proxy_->fabric.run_collective(operation, end_ns);
+      for (const Operation& operation : operations_)
+        end_ns = proxy_->fabric.run_collective(operation, end_ns);
     }
     if (observer_) observer_(start_ns, end_ns);
     return end_ns;

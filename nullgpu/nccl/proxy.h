@@ -1,5 +1,5 @@
-// A communicator's thread, which plays its kernels: when a stream reaches one, the thread meets the peers and then
-// tells the driver when the kernel ends. So a collective stalls its stream, and never its caller.
+// A communicator's thread, which plays its kernels: when a stream reaches one, the thread meets the peers and
+// then tells the driver when the kernel ends. So a collective stalls its stream, and never its caller.
 #pragma once
 
 #include <condition_variable>

@@ -1,7 +1,6 @@
 // The little of NVML that frameworks ask for. It sees the whole machine, whatever CUDA_VISIBLE_DEVICES says.
 #include <cuda.h>
 
-
 #include <cstdio>
 #include <cstring>
 
@@ -59,7 +58,9 @@ const char* nvmlErrorString(nvmlReturn_t status) {
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return give(version, CUDA_VERSION); }
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) { return give(version, CUDA_VERSION); }
-nvmlReturn_t nvmlSystemGetDriverVersion(char* text, unsigned capacity) { return give_text(text, capacity, "580.00"); }
+nvmlReturn_t nvmlSystemGetDriverVersion(char* text, unsigned capacity) {
+  return give_text(text, capacity, "580.00");
+}
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return give(count, kDeviceCount); }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
@@ -73,10 +74,13 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, nvmlDevice_t* device) {
   const char* after_domain = std::strchr(bus_id, ':');
   require(after_domain != nullptr, NVML_ERROR_INVALID_ARGUMENT);
-  return find_device(device, [&](int index) { return std::strtol(after_domain + 1, nullptr, 16) == device_pci_bus(index); });
+  return find_device(
+      device, [&](int index) { return std::strtol(after_domain + 1, nullptr, 16) == device_pci_bus(index); });
 }
 
-nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) { return give(index, index_of(device)); }
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return give(index, index_of(device));
+}
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* text, unsigned capacity) {
   return give_text(text, capacity, device_uuid_text(index_of(device)));
@@ -100,19 +104,22 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) 
   return give(memory, nvmlMemory_t{card_memory_bytes(), card_memory_bytes(), 0});
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_t*) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t*) {
   index_of(device);
   return give(count, 0);
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count, nvmlProcessInfo_v1_t*) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
+                                                  nvmlProcessInfo_v1_t*) {
   return api::nvmlDeviceGetComputeRunningProcesses_v3(device, count, nullptr);
 }
 
 // The cards are in no multi-node fabric.
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t* fabric) {
   index_of(device);
-  return fabric != nullptr ? give(&fabric->state, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED) : NVML_ERROR_INVALID_ARGUMENT;
+  return fabric != nullptr ? give(&fabric->state, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED)
+                           : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 }  // namespace api

@@ -41,20 +41,27 @@ const char* cudaGetErrorName(cudaError_t error) {
 
 const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
-    case cudaSuccess: return "no error";
-    case cudaErrorMemoryAllocation: return "out of memory";
-    default: return api::cudaGetErrorName(error);
+    case cudaSuccess:
+      return "no error";
+    case cudaErrorMemoryAllocation:
+      return "out of memory";
+    default:
+      return api::cudaGetErrorName(error);
   }
 }
 
 cudaError_t cudaRuntimeGetVersion(int* version) { return answer(version, CUDART_VERSION); }
-cudaError_t cudaDriverGetVersion(int* version) { return answer(version, find_driver() != nullptr ? CUDA_VERSION : 0); }
+cudaError_t cudaDriverGetVersion(int* version) {
+  return answer(version, find_driver() != nullptr ? CUDA_VERSION : 0);
+}
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned release,
-                                             unsigned long long flags, cudaDriverEntryPointQueryResult* found) {
+                                             unsigned long long flags,
+                                             cudaDriverEntryPointQueryResult* found) {
   start_driver();
-  return static_cast<cudaError_t>(DRIVER(cuGetProcAddress)(name, function, static_cast<int>(release), flags,
-                                                           reinterpret_cast<CUdriverProcAddressQueryResult*>(found)));
+  return static_cast<cudaError_t>(
+      DRIVER(cuGetProcAddress)(name, function, static_cast<int>(release), flags,
+                               reinterpret_cast<CUdriverProcAddressQueryResult*>(found)));
 }
 
 cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long flags,

@@ -89,7 +89,8 @@ const char* kernel_name(const void* function) {
   if (function == nullptr) return nullptr;
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().by_host_address.find(function);
-  return found != registry().by_host_address.end() ? found->second.name : static_cast<const CUfunc_st*>(function)->name;
+  return found != registry().by_host_address.end() ? found->second.name
+                                                   : static_cast<const CUfunc_st*>(function)->name;
 }
 
 Symbol find_symbol(const void* host_shadow) {
@@ -119,12 +120,13 @@ void __cudaUnregisterFatBinary(void** module) {
   }
 }
 
-void __cudaRegisterFunction(void** module, const char* host_stub, char*, const char* name, int, uint3*, uint3*,
-                            dim3*, dim3*, int*) {
+void __cudaRegisterFunction(void** module, const char* host_stub, char*, const char* name, int, uint3*,
+                            uint3*, dim3*, dim3*, int*) {
   add(module, host_stub, name, 0);
 }
 
-void __cudaRegisterVar(void** module, char* host_shadow, char*, const char* name, int, size_t bytes, int, int) {
+void __cudaRegisterVar(void** module, char* host_shadow, char*, const char* name, int, size_t bytes, int,
+                       int) {
   add(module, host_shadow, name, bytes);
 }
 
@@ -149,31 +151,38 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
   return answer(static_cast<cudaStream_t*>(stream), config.hStream);
 }
 
-cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* host_stub) { return answer(kernel, find_kernel(host_stub)); }
-cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* host_stub) { return api::cudaGetKernel(kernel, host_stub); }
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* host_stub) {
+  return answer(kernel, find_kernel(host_stub));
+}
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* host_stub) {
+  return api::cudaGetKernel(kernel, host_stub);
+}
 
-cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                             cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
   check(ensure_context());
   const bool own_stream = stream == cudaStreamPerThread;
   auto* launch = own_stream ? DRIVER(cuLaunchKernel_ptsz) : DRIVER(cuLaunchKernel);
-  return static_cast<cudaError_t>(launch(as_function(function), grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                                         shared_bytes, own_stream ? nullptr : stream, arguments, nullptr));
+  return static_cast<cudaError_t>(launch(as_function(function), grid.x, grid.y, grid.z, block.x, block.y,
+                                         block.z, shared_bytes, own_stream ? nullptr : stream, arguments,
+                                         nullptr));
 }
 
 // Profilers see this as cudaLaunchKernel.
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
-                               cudaStream_t stream) {
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t shared_bytes, cudaStream_t stream) {
   return enter(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, "cudaLaunchKernel", kernel,
                cudaLaunchKernel_v7000_params{kernel, grid, block, arguments, shared_bytes, stream}, [&] {
-                 return status_of(
-                     [&] { return api::cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream); });
+                 return status_of([&] {
+                   return api::cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
+                 });
                });
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** arguments) {
   require(config != nullptr, cudaErrorInvalidValue);
-  CUlaunchConfig launch = configure(config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream);
+  CUlaunchConfig launch =
+      configure(config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream);
   launch.attrs = reinterpret_cast<CUlaunchAttribute*>(config->attrs);
   launch.numAttrs = config->numAttrs;
   return FORWARD(cuLaunchKernelEx, &launch, as_function(function), arguments, nullptr);
@@ -181,8 +190,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
 
 cudaError_t cudaLaunchCooperativeKernel(const void* function, dim3 grid, dim3 block, void** arguments,
                                         size_t shared_bytes, cudaStream_t stream) {
-  return FORWARD(cuLaunchCooperativeKernel, as_function(function), grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                 shared_bytes, stream, arguments);
+  return FORWARD(cuLaunchCooperativeKernel, as_function(function), grid.x, grid.y, grid.z, block.x, block.y,
+                 block.z, shared_bytes, stream, arguments);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
@@ -201,7 +210,8 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
 }
 
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
-  return FORWARD(cuKernelSetAttribute, static_cast<CUfunction_attribute>(attribute), value, find_kernel(function), 0);
+  return FORWARD(cuKernelSetAttribute, static_cast<CUfunction_attribute>(attribute), value,
+                 find_kernel(function), 0);
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache preference) {
@@ -210,11 +220,13 @@ cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache preferenc
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function, int threads,
                                                           size_t shared_bytes) {
-  return FORWARD(cuOccupancyMaxActiveBlocksPerMultiprocessor, blocks, as_function(function), threads, shared_bytes);
+  return FORWARD(cuOccupancyMaxActiveBlocksPerMultiprocessor, blocks, as_function(function), threads,
+                 shared_bytes);
 }
 
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* function, int threads,
-                                                                   size_t shared_bytes, unsigned) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* function,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned) {
   return api::cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes);
 }
 

@@ -12,7 +12,8 @@ char* within_symbol(const void* symbol, size_t offset, size_t bytes) {
   return found.address + offset;
 }
 
-CUDA_MEMCPY2D rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height) {
+CUDA_MEMCPY2D rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                   size_t height) {
   require(width <= to_pitch && width <= from_pitch, cudaErrorInvalidPitchValue);
   return {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
           .srcDevice = to_address(from),
@@ -32,7 +33,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return FORWARD(cuMemGe
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   check(answer(pointer, nullptr));
-  return bytes > 0 ? FORWARD(cuMemAlloc, as_address(pointer), bytes) : static_cast<cudaError_t>(ensure_context());
+  return bytes > 0 ? FORWARD(cuMemAlloc, as_address(pointer), bytes)
+                   : static_cast<cudaError_t>(ensure_context());
 }
 
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
@@ -45,11 +47,13 @@ cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned flags) {
 
 cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes, cudaMemLocation location, unsigned flags,
                                  cudaStream_t stream) {
-  return FORWARD(cuMemPrefetchAsync, to_address(pointer), bytes, std::bit_cast<CUmemLocation>(location), flags, stream);
+  return FORWARD(cuMemPrefetchAsync, to_address(pointer), bytes, std::bit_cast<CUmemLocation>(location),
+                 flags, stream);
 }
 
 cudaError_t cudaFree(void* pointer) {
-  return pointer != nullptr ? FORWARD(cuMemFree, to_address(pointer)) : static_cast<cudaError_t>(ensure_context());
+  return pointer != nullptr ? FORWARD(cuMemFree, to_address(pointer))
+                            : static_cast<cudaError_t>(ensure_context());
 }
 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
@@ -73,7 +77,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   const auto get = [&](void* value, CUpointer_attribute attribute) {
     return DRIVER(cuPointerGetAttribute)(value, attribute, to_address(pointer)) == CUDA_SUCCESS;
   };
-  cudaPointerAttributes found{cudaMemoryTypeUnregistered, cudaInvalidDeviceId, nullptr, const_cast<void*>(pointer)};
+  cudaPointerAttributes found{cudaMemoryTypeUnregistered, cudaInvalidDeviceId, nullptr,
+                              const_cast<void*>(pointer)};
   if (get(&found.type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)) {
     unsigned managed = 0;
     if (get(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED) && managed != 0) found.type = cudaMemoryTypeManaged;
@@ -100,10 +105,16 @@ cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
   return FORWARD(cuDeviceGetDefaultMemPool, pool, device);
 }
 
-cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int device) { return FORWARD(cuDeviceGetMemPool, pool, device); }
-cudaError_t cudaDeviceSetMemPool(int device, cudaMemPool_t pool) { return FORWARD(cuDeviceSetMemPool, device, pool); }
+cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int device) {
+  return FORWARD(cuDeviceGetMemPool, pool, device);
+}
+cudaError_t cudaDeviceSetMemPool(int device, cudaMemPool_t pool) {
+  return FORWARD(cuDeviceSetMemPool, device, pool);
+}
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) { return FORWARD(cuMemPoolDestroy, pool); }
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t keep) { return FORWARD(cuMemPoolTrimTo, pool, keep); }
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t keep) {
+  return FORWARD(cuMemPoolTrimTo, pool, keep);
+}
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   return FORWARD(cuMemPoolCreate, pool, reinterpret_cast<const CUmemPoolProps*>(properties));
@@ -123,19 +134,28 @@ cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* ac
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   switch (kind) {
-    case cudaMemcpyHostToDevice: return FORWARD(cuMemcpyHtoD, to_address(to), from, bytes);
-    case cudaMemcpyDeviceToHost: return FORWARD(cuMemcpyDtoH, to, to_address(from), bytes);
-    case cudaMemcpyDeviceToDevice: return FORWARD(cuMemcpyDtoD, to_address(to), to_address(from), bytes);
-    default: return FORWARD(cuMemcpy, to_address(to), to_address(from), bytes);
+    case cudaMemcpyHostToDevice:
+      return FORWARD(cuMemcpyHtoD, to_address(to), from, bytes);
+    case cudaMemcpyDeviceToHost:
+      return FORWARD(cuMemcpyDtoH, to, to_address(from), bytes);
+    case cudaMemcpyDeviceToDevice:
+      return FORWARD(cuMemcpyDtoD, to_address(to), to_address(from), bytes);
+    default:
+      return FORWARD(cuMemcpy, to_address(to), to_address(from), bytes);
   }
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
   switch (kind) {
-    case cudaMemcpyHostToDevice: return FORWARD(cuMemcpyHtoDAsync, to_address(to), from, bytes, stream);
-    case cudaMemcpyDeviceToHost: return FORWARD(cuMemcpyDtoHAsync, to, to_address(from), bytes, stream);
-    case cudaMemcpyDeviceToDevice: return FORWARD(cuMemcpyDtoDAsync, to_address(to), to_address(from), bytes, stream);
-    default: return FORWARD(cuMemcpyAsync, to_address(to), to_address(from), bytes, stream);
+    case cudaMemcpyHostToDevice:
+      return FORWARD(cuMemcpyHtoDAsync, to_address(to), from, bytes, stream);
+    case cudaMemcpyDeviceToHost:
+      return FORWARD(cuMemcpyDtoHAsync, to, to_address(from), bytes, stream);
+    case cudaMemcpyDeviceToDevice:
+      return FORWARD(cuMemcpyDtoDAsync, to_address(to), to_address(from), bytes, stream);
+    default:
+      return FORWARD(cuMemcpyAsync, to_address(to), to_address(from), bytes, stream);
   }
 }
 
@@ -143,8 +163,8 @@ cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t byt
   return api::cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
 }
 
-cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height,
-                         cudaMemcpyKind) {
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                         size_t height, cudaMemcpyKind) {
   const CUDA_MEMCPY2D copy = rows(to, to_pitch, from, from_pitch, width, height);
   return FORWARD(cuMemcpy2D, &copy);
 }
@@ -159,11 +179,13 @@ cudaError_t cudaGetSymbolAddress(void** pointer, const void* symbol) {
   return answer(pointer, find_symbol(symbol).address);
 }
 
-cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset,
+                               cudaMemcpyKind kind) {
   return api::cudaMemcpy(within_symbol(symbol, offset, bytes), from, bytes, kind);
 }
 
-cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset,
+                                 cudaMemcpyKind kind) {
   return api::cudaMemcpy(to, within_symbol(symbol, offset, bytes), bytes, kind);
 }
 

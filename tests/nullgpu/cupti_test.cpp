@@ -23,7 +23,9 @@ class Subscription {
   Subscription(const Subscription&) = delete;
   ~Subscription() { cuptiUnsubscribe(handle_); }
 
-  void enable(CUpti_CallbackDomain domain, CUpti_CallbackId id) { cuptiEnableCallback(1, handle_, domain, id); }
+  void enable(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    cuptiEnableCallback(1, handle_, domain, id);
+  }
 
   CUptiResult status;
 
@@ -113,7 +115,9 @@ TEST(Activity, UnfinishedWorkWithholdsItsBufferUnlessTheFlushIsForced) {
   EXPECT_TRUE(records.flush().empty());
   const auto forced = records.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   ASSERT_EQ(forced.size(), 2U);
-  EXPECT_EQ(std::ranges::count_if(forced, [](const auto& record) { return record.start == 0 && record.end == 0; }), 1);
+  EXPECT_EQ(
+      std::ranges::count_if(forced, [](const auto& record) { return record.start == 0 && record.end == 0; }),
+      1);
 }
 
 TEST(Activity, FullBuffersComeBackUnaskedFromAnotherThread) {
@@ -121,7 +125,9 @@ TEST(Activity, FullBuffersComeBackUnaskedFromAnotherThread) {
     static std::atomic<bool> came_back = false;
     static const std::thread::id launcher = std::this_thread::get_id();
     ASSERT_OK(cuptiActivityRegisterCallbacks(
-        [](uint8_t** buffer, size_t* size, size_t*) { *buffer = static_cast<uint8_t*>(std::malloc(*size = 1024)); },
+        [](uint8_t** buffer, size_t* size, size_t*) {
+          *buffer = static_cast<uint8_t*>(std::malloc(*size = 1024));
+        },
         [](CUcontext, uint32_t, uint8_t*, size_t, size_t) {
           EXPECT_NE(std::this_thread::get_id(), launcher);
           came_back = true;
@@ -149,7 +155,8 @@ TEST(Activity, TimesAreOnTheClientsClock) {
 }
 
 TEST(Activity, QuirksWrapIdsAndGrowDropAndAddRecords) {
-  const char* quirks = "first_correlation_id=4294967295,kernel_record_bytes=224,drop_record_every=4,unknown_record_every=3";
+  const char* quirks =
+      "first_correlation_id=4294967295,kernel_record_bytes=224,drop_record_every=4,unknown_record_every=3";
   in_new_process({{"NULLGPU_QUIRKS", quirks}}, [] {
     KernelRecords records;
     CUfunction kernel = load_kernel("k");
@@ -171,11 +178,13 @@ TEST(Graphs, AReplayHasOneIdAndTheNodesOfTheClone) {
   std::vector<uint64_t> created;
   std::map<uint64_t, uint64_t> original_of;
   Subscription subscription([&](CUpti_CallbackId id, const void* data) {
-    const auto& graph = *static_cast<CUpti_GraphData*>(static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
+    const auto& graph =
+        *static_cast<CUpti_GraphData*>(static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
     uint64_t node = 0;
     cuptiGetGraphNodeId(graph.node, &node);
     if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) created.push_back(node);
-    if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED) cuptiGetGraphNodeId(graph.originalNode, &original_of[node]);
+    if (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED)
+      cuptiGetGraphNodeId(graph.originalNode, &original_of[node]);
   });
   subscription.enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
   subscription.enable(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);

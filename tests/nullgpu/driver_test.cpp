@@ -114,7 +114,8 @@ TEST(Memory, TheHostCannotTouchDeviceMemory) {
 
 TEST(Memory, MappedMemoryLivesUntilItIsReleasedAndUnmapped) {
   const size_t before = free_bytes();
-  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
   CUdeviceptr base = 0;
   ASSERT_OK(cuMemAddressReserve(&base, size_t{1} << 38, 0, 0, 0));
   EXPECT_EQ(free_bytes(), before);
@@ -216,9 +217,11 @@ TEST(Streams, KernelsCanBeInstantaneous) {
 }
 
 TEST(Kernels, ParametersAreLaidOutAsPtxSays) {
-  CUfunction function = load_kernel("k", ".param .u8 a, .param .u64 .ptr .align 1 b, .param .align 16 .b8 c[20], .param .f32 d");
+  CUfunction function = load_kernel(
+      "k", ".param .u8 a, .param .u64 .ptr .align 1 b, .param .align 16 .b8 c[20], .param .f32 d");
   std::vector<std::pair<size_t, size_t>> found;
-  for (size_t offset = 0, size = 0; cuFuncGetParamInfo(function, found.size(), &offset, &size) == CUDA_SUCCESS;) {
+  for (size_t offset = 0, size = 0;
+       cuFuncGetParamInfo(function, found.size(), &offset, &size) == CUDA_SUCCESS;) {
     found.emplace_back(offset, size);
   }
   EXPECT_EQ(found, (decltype(found){{0, 1}, {8, 8}, {16, 20}, {36, 4}}));
@@ -229,8 +232,10 @@ TEST(Kernels, ParametersAreLaidOutAsPtxSays) {
 TEST(Kernels, BadImagesNamesAndGridsAreRefused) {
   CUmodule module = nullptr;
   CUfunction function = load_kernel("k");
-  EXPECT_EQ(cuLaunchKernel(function, 0, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr), CUDA_ERROR_INVALID_VALUE);
-  EXPECT_EQ(cuLaunchKernel(function, 1, 1, 1, 2048, 1, 1, 0, nullptr, nullptr, nullptr), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(cuLaunchKernel(function, 0, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr),
+            CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(cuLaunchKernel(function, 1, 1, 1, 2048, 1, 1, 0, nullptr, nullptr, nullptr),
+            CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(cuModuleLoadData(&module, "not an image"), CUDA_ERROR_INVALID_IMAGE);
   ASSERT_OK(cuModuleLoadData(&module, ".version 8.0"));
   EXPECT_EQ(cuModuleGetFunction(&function, module, "absent"), CUDA_ERROR_NOT_FOUND);

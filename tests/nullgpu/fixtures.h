@@ -40,7 +40,8 @@ inline CUfunction load_kernel(const std::string& name, const std::string& parame
   cudaFree(nullptr);
   CUmodule module = nullptr;
   CUfunction function = nullptr;
-  cuModuleLoadData(&module, (".version 8.0\n.visible .entry " + name + "(" + parameters + ") { ret; }").c_str());
+  cuModuleLoadData(&module,
+                   (".version 8.0\n.visible .entry " + name + "(" + parameters + ") { ret; }").c_str());
   cuModuleGetFunction(&function, module, name.c_str());
   return function;
 }
@@ -74,7 +75,8 @@ std::vector<Element> download(const Element* memory, size_t count) {
 class Gate {
  public:
   explicit Gate(cudaStream_t stream) : stream_(stream) {
-    cudaLaunchHostFunc(stream, [](void* gate) { static_cast<Gate*>(gate)->open_.wait(false); }, this);
+    cudaLaunchHostFunc(
+        stream, [](void* gate) { static_cast<Gate*>(gate)->open_.wait(false); }, this);
   }
   Gate(const Gate&) = delete;
   ~Gate() { open(); }
@@ -100,7 +102,8 @@ class KernelRecords {
           *max_records = 0;
         },
         [](CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid) {
-          for (CUpti_Activity* record = nullptr; cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS;) {
+          for (CUpti_Activity* record = nullptr;
+               cuptiActivityGetNextRecord(buffer, valid, &record) == CUPTI_SUCCESS;) {
             if (record->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
               ++others;
             } else {

@@ -15,8 +15,8 @@ constexpr double kFp32FlopsPerSecond = 0.7 * 19.5e12;
 
 cublasStatus_t gemm(cublasHandle_t handle, int m, int n, int k, cudaDataType type, int lda) {
   const float one = 1;
-  return cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, nullptr, type, lda, nullptr, type, k, &one,
-                      nullptr, type, std::max(m, 1), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  return cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, n, k, &one, nullptr, type, lda, nullptr, type, k,
+                      &one, nullptr, type, std::max(m, 1), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
 TEST(Blas, AGemmTakesItsFlopsOverThePeakOfItsPrecision) {
@@ -60,7 +60,8 @@ TEST(BlasLt, DescriptorsLiveOnTheStackChangeAndDemandExactSizes) {
             CUBLAS_STATUS_INVALID_VALUE);
   ASSERT_OK(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &narrow, 4));
   narrow = 0;
-  ASSERT_OK(cublasLtMatrixLayoutGetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &narrow, 4, &written));
+  ASSERT_OK(
+      cublasLtMatrixLayoutGetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &narrow, 4, &written));
   EXPECT_EQ(narrow, 7);
 }
 
@@ -68,12 +69,14 @@ TEST(BlasLt, TheLogsCallbackSeesClassicGemmsAndStillEchoes) {
   cublasHandle_t handle = nullptr;
   ASSERT_OK(cublasCreate(&handle));
   static std::string logged;
-  ASSERT_OK(cublasLtLoggerSetCallback([](int, const char*, const char* text) { logged = text; }));
+  ASSERT_OK(cublasLtLoggerSetCallback(
+      [](int, const char* function, const char* text) { logged = function + std::string("] ") + text; }));
   ASSERT_OK(cublasLtLoggerSetMask(2));
   testing::internal::CaptureStdout();
   gemm(handle, 8, 16, 32, CUDA_R_16BF, 8);
   cublasLtLoggerSetMask(0);
   EXPECT_NE(testing::internal::GetCapturedStdout().find(logged), std::string::npos);
+  EXPECT_TRUE(logged.starts_with("cublasLtTSTMatmul] A=0X0 Adesc="));
   EXPECT_NE(logged.find("Bdesc=[type=R_16BF rows=32 cols=16 ld=32]"), std::string::npos);
 }
 
@@ -85,8 +88,10 @@ class Backend {
   ~Backend() { cudnnBackendDestroyDescriptor(handle); }
 
   template <class Element>
-  Backend&& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const std::vector<Element>& values) {
-    EXPECT_EQ(cudnnBackendSetAttribute(handle, name, type, std::ssize(values), values.data()), CUDNN_STATUS_SUCCESS);
+  Backend&& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                const std::vector<Element>& values) {
+    EXPECT_EQ(cudnnBackendSetAttribute(handle, name, type, std::ssize(values), values.data()),
+              CUDNN_STATUS_SUCCESS);
     return std::move(*this);
   }
 
@@ -115,28 +120,31 @@ Backend channels_last(const std::vector<int64_t>& shape) {
 Backend plan_convolution() {
   const Backend heuristics =
       Backend(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-          .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
-               Backend(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                   .set(CUDNN_ATTR_OPERATIONGRAPH_OPS,
-                        Backend(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, channels_last({256, 64, 56, 56}))
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, channels_last({128, 64, 3, 3}))
-                            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, channels_last({256, 128, 54, 54}))
-                            .finalize())
-                   .finalize())
+          .set(
+              CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
+              Backend(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+                  .set(CUDNN_ATTR_OPERATIONGRAPH_OPS,
+                       Backend(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+                           .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, channels_last({256, 64, 56, 56}))
+                           .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, channels_last({128, 64, 3, 3}))
+                           .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, channels_last({256, 128, 54, 54}))
+                           .finalize())
+                  .finalize())
           .finalize();
   Backend config(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-  EXPECT_EQ(cudnnBackendGetAttribute(heuristics.handle, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                                     nullptr, &config.handle),
+  EXPECT_EQ(cudnnBackendGetAttribute(heuristics.handle, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                     CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, nullptr, &config.handle),
             CUDNN_STATUS_SUCCESS);
-  return Backend(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config).finalize();
+  return Backend(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
+      .finalize();
 }
 
 TEST(Cudnn, APlanOutlivesItsGraphAndSurvivesJson) {
   const Backend plan = plan_convolution();
   std::vector<char> json(4096);
-  ASSERT_OK(cudnnBackendGetAttribute(plan.handle, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, 4096,
-                                     nullptr, json.data()));
+  ASSERT_OK(cudnnBackendGetAttribute(plan.handle, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION,
+                                     CUDNN_TYPE_CHAR, 4096, nullptr, json.data()));
   const Backend restored = Backend(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
                                .set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json)
                                .finalize();
@@ -146,22 +154,24 @@ TEST(Cudnn, APlanOutlivesItsGraphAndSurvivesJson) {
   KernelRecords records;
   for (const Backend* executed : {&plan, &restored}) {
     ASSERT_OK(cudnnBackendExecute(handle, executed->handle, pack.handle));
-    EXPECT_NEAR(seconds_of(records.finished().at(0)), 2.0 * 256 * 128 * 54 * 54 * 64 * 3 * 3 / kBf16FlopsPerSecond, 3e-6);
+    EXPECT_NEAR(seconds_of(records.finished().at(0)),
+                2.0 * 256 * 128 * 54 * 54 * 64 * 3 * 3 / kBf16FlopsPerSecond, 3e-6);
   }
 }
 
 TEST(Cudnn, ReadingBackIsRestricted) {
   int64_t count = 0;
   void* destination = nullptr;
-  const auto get = [&](const Backend& descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type) {
+  const auto get = [&](const Backend& descriptor, cudnnBackendAttributeName_t name,
+                       cudnnBackendAttributeType_t type) {
     return cudnnBackendGetAttribute(descriptor.handle, name, type, 1, &count, &destination);
   };
   EXPECT_EQ(get(Backend(CUDNN_BACKEND_TENSOR_DESCRIPTOR), CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64),
             CUDNN_STATUS_NOT_INITIALIZED);
   EXPECT_EQ(get(plan_convolution(), CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_TYPE_BACKEND_DESCRIPTOR),
             CUDNN_STATUS_BAD_PARAM);
-  EXPECT_EQ(get(Backend(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR).finalize(), CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
-                CUDNN_TYPE_VOID_PTR),
+  EXPECT_EQ(get(Backend(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR).finalize(),
+                CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR),
             CUDNN_STATUS_NOT_SUPPORTED);
 }
 

@@ -46,13 +46,16 @@ class Nccl : public testing::Test {
   }
 
   ncclResult_t all_reduce(int rank, ncclRedOp_t reduction = ncclSum, size_t count = kRanks) {
-    return ncclAllReduce(inputs_[rank], outputs_[rank], count, ncclFloat, reduction, comms_[rank], streams_[rank]);
+    return ncclAllReduce(inputs_[rank], outputs_[rank], count, ncclFloat, reduction, comms_[rank],
+                         streams_[rank]);
   }
 
   // Calls a function that takes (send, receive, count, type, ..., comm, stream) for one float.
   template <class Function, class... Extra>
   std::vector<Values> run_for_one(Function* function, Extra... extra) {
-    return run([&](int rank) { return function(inputs_[rank], outputs_[rank], 1, ncclFloat, extra..., comms_[rank], streams_[rank]); });
+    return run([&](int rank) {
+      return function(inputs_[rank], outputs_[rank], 1, ncclFloat, extra..., comms_[rank], streams_[rank]);
+    });
   }
 
   std::array<ncclComm_t, kRanks> comms_{};
@@ -79,8 +82,10 @@ TEST_F(Nccl, CollectivesMoveAndReduceTheirData) {
 TEST_F(Nccl, AGroupOfTransfersKeepsItsOrderAndIsOneKernel) {
   KernelRecords records;
   const auto outputs = run([&](int rank) {
-    for (const int index : {2, 0}) ncclSend(inputs_[rank] + index, 1, ncclFloat, (rank + 1) % kRanks, comms_[rank], streams_[rank]);
-    for (const int index : {0, 1}) ncclRecv(outputs_[rank] + index, 1, ncclFloat, (rank + 2) % kRanks, comms_[rank], streams_[rank]);
+    for (const int index : {2, 0})
+      ncclSend(inputs_[rank] + index, 1, ncclFloat, (rank + 1) % kRanks, comms_[rank], streams_[rank]);
+    for (const int index : {0, 1})
+      ncclRecv(outputs_[rank] + index, 1, ncclFloat, (rank + 2) % kRanks, comms_[rank], streams_[rank]);
     return ncclSuccess;
   });
   EXPECT_EQ(outputs, (std::vector<Values>{{22, 20, 0}, {2, 0, 0}, {12, 10, 0}}));
@@ -110,7 +115,9 @@ TEST_F(Nccl, RanksThatDisagreeHangUntilTheyAreAborted) {
 
 TEST_F(Nccl, SplitOrdersByKeyAndOneRankNeedsNoKernel) {
   std::array<ncclComm_t, kRanks> parts{};
-  run([&](int rank) { return ncclCommSplit(comms_[rank], rank == 1 ? NCCL_SPLIT_NOCOLOR : 0, -rank, &parts[rank], nullptr); });
+  run([&](int rank) {
+    return ncclCommSplit(comms_[rank], rank == 1 ? NCCL_SPLIT_NOCOLOR : 0, -rank, &parts[rank], nullptr);
+  });
   int new_rank = -1;
   EXPECT_EQ(parts[1], nullptr);
   ASSERT_OK(ncclCommUserRank(parts[0], &new_rank));
@@ -178,7 +185,8 @@ ncclResult_t start_event(void*, void** handle, Event* event) {
   plugin_log.push_back(std::to_string(event->type));
   if (event->type == kCollectiveEvent) {
     const CollectiveEvent& collective = event->collective;
-    plugin_log.back() = collective.function + (" " + std::to_string(collective.count) + " ") + collective.type;
+    plugin_log.back() =
+        collective.function + (" " + std::to_string(collective.count) + " ") + collective.type;
   }
   return ncclSuccess;
 }
@@ -228,8 +236,10 @@ TEST(NcclPlugin, GetsAnOlderInterfaceFromAnOlderNccl) {
 }  // namespace
 
 extern "C" {
-__attribute__((visibility("default"))) auto ncclProfiler_v3 = plugin_table(init_v3, start_event<EventV3>, stop_event, stop_event, finalize);
-__attribute__((visibility("default"))) auto ncclProfiler_v5 = plugin_table(init_v5, start_event<EventV5>, stop_event, stop_event, finalize);
+__attribute__((visibility("default"))) auto ncclProfiler_v3 =
+    plugin_table(init_v3, start_event<EventV3>, stop_event, stop_event, finalize);
+__attribute__((visibility("default"))) auto ncclProfiler_v5 =
+    plugin_table(init_v5, start_event<EventV5>, stop_event, stop_event, finalize);
 }
 
 }  // namespace nullgpu_test

@@ -12,7 +12,8 @@ int main() {
   ncclComm_t comm = nullptr;
   int status = cublasCreate(&blas);
   if (status == 0) {
-    status = cublasSgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 16, 32, 64, &one, matrix, 64, matrix, 64, &one, matrix, 16);
+    status = cublasSgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 16, 32, 64, &one, matrix, 64, matrix, 64, &one,
+                         matrix, 16);
   }
   if (status == 0) status = ncclCommInitAll(&comm, 1, nullptr);
   if (status == 0) status = ncclAllReduce(matrix, matrix + 8, 8, ncclFloat, ncclSum, comm, nullptr);
