@@ -39,7 +39,7 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
     }
   }
   std::vector<SliceId> slices;
-  Unpacking unpacking{whole.block->address};
+  Unpacking unpacking{whole.block->address, whole.type};
   for (Copy& part : parts) {
     if (!part.origin.unchanged) return {};
     part.origin.gathered = true;
@@ -73,6 +73,7 @@ void WeightCopies::allocated(Block& block) {
     if (targets.size() < unpacking->parts.size()) continue;
     for (size_t i = 0; i < targets.size(); ++i) {
       targets[i]->written = true;
+      if (is_floating(unpacking->type)) targets[i]->type = unpacking->type;
       record({targets[i], targets[i]->address}, std::move(unpacking->parts[i].origin));
     }
     unpackings_.erase(unpacking);

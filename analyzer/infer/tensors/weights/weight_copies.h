@@ -48,6 +48,7 @@ class WeightCopies {
 
   struct Unpacking {
     Address buffer = 0;
+    DataType type = DataType::kUnknown;
     std::vector<Part> parts;
     std::vector<Block*> targets;
   };
