@@ -138,6 +138,9 @@ TEST(Ops, Convolutions) {
              {"", "", "", "[0]", "[1]", "[0]", "[1]", "False", "[0]", "1", "[True, False, True]"}));
   EXPECT_TRUE(frozen.data);
   EXPECT_FALSE(frozen.filter);
+
+  const auto reversed = decode("aten::convolution_backward", "[[2, 4, 61], [2, 8, 30], [8, 4, 3]]");
+  EXPECT_EQ(std::get<ConvolutionOp>(reversed).shape.pass, ConvolutionPass::kForward);
 }
 
 TEST(Ops, AttentionBackEnds) {
@@ -220,6 +223,38 @@ TEST(TorchTrace, MarksPhasesEvenInsideAnOptimizersClosure) {
   EXPECT_EQ(launch_phases(read_torch(text)), expected);
   EXPECT_EQ(launch_phases(read_torch(replaced(text, R"(0600, "dur": 100)", R"(0008, "dur": 700)"))),
             expected);
+}
+
+// The sample with more ops, each given as its name, thread, start within the step, duration and arguments.
+std::string with_ops(std::initializer_list<std::tuple<const char*, int, int, int, const char*>> ops) {
+  std::stringstream text;
+  text << R"("traceEvents": [)";
+  for (const auto& [name, thread, start, duration, arguments] : ops) {
+    text << R"({"ph": "X", "cat": "cpu_op", "name": ")" << name << R"(", "tid": )" << thread << R"(, "ts": )"
+         << 1700000000000000 + start << R"(, "dur": )" << duration << R"(, "args": {)" << arguments << "}},";
+  }
+  return replaced(sample("torch.json"), R"("traceEvents": [)", text.str());
+}
+
+TEST(TorchTrace, ACheckpointsInputIsNoParameter) {
+  const char* input = R"("Input Dims": [[4, 3, 32, 32]], "Input type": ["float"])";
+  const Collected trace = read_torch(with_ops({{"CheckpointFunction", 9, 190, 60, input},
+                                               {"CheckpointFunctionBackward", 10, 305, 90, ""},
+                                               {"torch::autograd::AccumulateGrad", 10, 360, 5, input}}));
+  EXPECT_EQ(trace.only<Gradient>().shape, (Shape{16, 3, 3, 3}));
+}
+
+TEST(TorchTrace, AProductsGradientIsKnownWithoutStrides) {
+  const auto product_within = [](const char* node, const char* arguments) {
+    return read_torch(with_ops({{node, 10, 312, 20, ""}, {"aten::mm", 10, 315, 15, arguments}}))
+        .all<Gemm>()
+        .at(1);
+  };
+  const char* square = R"("Input Dims": [[8, 8], [8, 8]])";
+  EXPECT_TRUE(product_within("AddmmBackward0", square).gradient);
+  EXPECT_TRUE(product_within("CustomBackward", square).transposes_unknown);
+  EXPECT_FALSE(
+      product_within("MmBackward0", R"("Sequence number": 3, "Input Dims": [[8, 8], [8, 8]])").gradient);
 }
 
 TEST(TorchTrace, ASparseProductHasNoDenseFlops) {

@@ -9,8 +9,6 @@
 namespace fastmon {
 namespace {
 
-constexpr std::string_view kAccumulateGrad = "torch::autograd::AccumulateGrad";
-
 bool is_column_major(const OpInputs& inputs, size_t argument) {
   if (argument >= inputs.strides.size() || inputs.strides[argument].size() < 2) return false;
   const Shape& strides = inputs.strides[argument];
@@ -108,6 +106,11 @@ Op forward_convolution(const OpInputs& inputs) {
   return convolution(output, filter, inputs.type(0), {.output_known = recorded});
 }
 
+ConvolutionOp gradients_of(bool transposed) {
+  return {.shape = {.pass = transposed ? ConvolutionPass::kForward : ConvolutionPass::kBackwardData},
+          .backward = true};
+}
+
 Op backward_convolution(const OpInputs& inputs) {
   constexpr size_t kTransposed = 7, kOutputMask = 10;
   const Shape &gradient = inputs.shape(0), &input = inputs.shape(1), &filter = inputs.shape(2);
@@ -116,7 +119,7 @@ Op backward_convolution(const OpInputs& inputs) {
   if (inputs.value(kTransposed).empty()) {
     transposed = filter[0] != gradient[1] || (filter[0] == input[1] && gradient.back() / 2 >= input.back());
   }
-  ConvolutionOp op{.backward = true};
+  ConvolutionOp op = gradients_of(transposed);
   if (const std::string_view mask = inputs.value(kOutputMask); !mask.empty()) {
     op.data = mask.starts_with("[True");
     op.filter = mask.find("True", mask.find(',')) < mask.rfind(',');
@@ -126,9 +129,10 @@ Op backward_convolution(const OpInputs& inputs) {
 }
 
 // Before PyTorch 1.11: input, gradient, weights.
-template <size_t kOutput>
+template <bool kTransposed>
 Op cudnn_backward_convolution(const OpInputs& inputs) {
-  return convolution(inputs.shape(kOutput), inputs.shape(2), inputs.type(0), {.backward = true});
+  return convolution(inputs.shape(kTransposed ? 0 : 1), inputs.shape(2), inputs.type(0),
+                     gradients_of(kTransposed));
 }
 
 Op gradient(const OpInputs& inputs) {
@@ -137,6 +141,8 @@ Op gradient(const OpInputs& inputs) {
   if (inputs.shapes.empty() || undefined || !count_elements(inputs.shapes[0])) return {};
   return Gradient{inputs.type(0), inputs.shapes[0]};
 }
+
+Op checkpoint(const OpInputs& inputs) { return CheckpointOp{inputs.shapes}; }
 
 using Decoder = Op (*)(const OpInputs&);
 
@@ -170,9 +176,10 @@ Decoder find_decoder(std::string_view name) {
       {"aten::slow_conv_transpose2d", transposed_convolution},
       {"aten::slow_conv_transpose3d", transposed_convolution},
       {"aten::convolution_backward", backward_convolution},
-      {"aten::cudnn_convolution_backward", cudnn_backward_convolution<1>},
-      {"aten::cudnn_convolution_transpose_backward", cudnn_backward_convolution<0>},
-      {kAccumulateGrad, gradient},
+      {"aten::cudnn_convolution_backward", cudnn_backward_convolution<false>},
+      {"aten::cudnn_convolution_transpose_backward", cudnn_backward_convolution<true>},
+      {"torch::autograd::AccumulateGrad", gradient},
+      {"CheckpointFunction", checkpoint},
   };
   const auto found = kDecoders.find(name);
   return found == kDecoders.end() ? nullptr : found->second;
@@ -241,7 +248,8 @@ Op decode_op(std::string_view name, const OpInputs& inputs) {
     return convolves && inputs.shapes.empty() ? ConvolutionOp{.output_known = false} : decoder(inputs);
   }
   if (is_backward_node(name))
-    return BackwardOp{name.find("mmBackward") != name.npos || name.starts_with("MmBackward")};
+    return BackwardOp{name.find("mmBackward") != name.npos || name.starts_with("MmBackward"),
+                      name == "CheckpointFunctionBackward"};
   if (is_attention_op(name)) return decode_attention(name, inputs);
   if (const auto kind = annotation_kind(name)) return Annotation{.kind = *kind, .name = std::string(name)};
   if (name.starts_with("nccl:")) return collective_label(name, inputs);

@@ -25,7 +25,7 @@ struct OpInputs {
 };
 
 struct ConvolutionOp {
-  Convolution shape;
+  Convolution shape;  // With the pass that gives the output, or else the gradient of the data.
   bool backward = false;
   bool data = false, filter = false;  // The gradients asked for; neither where that is not recorded.
   bool output_known = true;           // False: the strides are not recorded, so at most N and C are right.
@@ -40,10 +40,16 @@ struct CollectiveOp {
 // A node of autograd's graph.
 struct BackwardOp {
   bool of_product = false;  // PyTorch's own derivative of a matrix product.
+  bool of_checkpoint = false;
 };
 
-using Op = std::variant<std::monostate, Gemm, ConvolutionOp, Attention, CollectiveOp, BackwardOp, Annotation,
-                        Gradient, Synchronize>;
+// Reentrant checkpointing makes leaves of its inputs, so they get gradients as parameters do.
+struct CheckpointOp {
+  std::vector<Shape> inputs;
+};
+
+using Op = std::variant<std::monostate, Gemm, ConvolutionOp, Attention, CollectiveOp, BackwardOp,
+                        CheckpointOp, Annotation, Gradient, Synchronize>;
 
 // False for the many ops whose inputs need not be parsed, as they mean nothing here.
 bool op_matters(std::string_view name);

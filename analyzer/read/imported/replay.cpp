@@ -43,6 +43,32 @@ struct SpanWork {
   bool sparse = false;
 };
 
+// Tells the gradients of a checkpoint's inputs from those of its parameters.
+class Checkpoints {
+ public:
+  void forward(const CheckpointOp& checkpoint) { waiting_.push_back(&checkpoint); }
+
+  void backward(int64_t end_ns) {
+    end_ns_ = end_ns;
+    if (waiting_.empty()) return;
+    inputs_ = waiting_.back()->inputs;
+    waiting_.pop_back();
+  }
+
+  bool take_input(const Gradient& gradient, int64_t time_ns) {
+    const auto input = std::ranges::find(inputs_, gradient.shape);
+    // An argument that is no tensor has the empty shape too.
+    if (time_ns > end_ns_ || input == inputs_.end() || input->empty()) return false;
+    inputs_.erase(input);
+    return true;
+  }
+
+ private:
+  std::vector<const CheckpointOp*> waiting_;
+  std::vector<Shape> inputs_;
+  int64_t end_ns_ = 0;
+};
+
 class Replayer {
  public:
   Replayer(Recording& recording, EventSink& sink)
@@ -184,7 +210,11 @@ class Replayer {
     if (const auto* annotation = std::get_if<Annotation>(&op)) {
       send(span.thread, -1, Annotation{annotation->kind, span.end_ns, annotation->name});
     } else if (const auto* gradient = std::get_if<Gradient>(&op)) {
-      send(span.thread, device_of(span.thread), *gradient);
+      if (!checkpoints_.take_input(*gradient, now_ns_)) send(span.thread, device_of(span.thread), *gradient);
+    } else if (const auto* checkpoint = std::get_if<CheckpointOp>(&op)) {
+      checkpoints_.forward(*checkpoint);
+    } else if (const auto* node = std::get_if<BackwardOp>(&op)) {
+      if (node->of_checkpoint) checkpoints_.backward(span.end_ns);
     } else if (std::holds_alternative<Synchronize>(op)) {
       send(span.thread, device_of(span.thread), Synchronize{span.end_ns});
     } else if (const auto* collective = std::get_if<CollectiveOp>(&op)) {
@@ -250,7 +280,7 @@ class Replayer {
       op.filter = !last.data_gradient;
       inferred_convolutions_ = true;
     }
-    if (op.data) send_pass(ConvolutionPass::kBackwardData, work.first);
+    if (op.data) send_pass(op.shape.pass, work.first);
     if (op.filter) send_pass(ConvolutionPass::kBackwardFilter, work.last);
   }
 
@@ -325,6 +355,7 @@ class Replayer {
   EventSink& sink_;
   Submissions submissions_;
   Phases phases_;
+  Checkpoints checkpoints_;
   std::vector<SpanWork> work_;        // By span.
   std::vector<KernelHints> kernels_;  // By KernelId, as are the names.
   std::vector<KernelName> names_;

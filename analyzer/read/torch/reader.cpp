@@ -56,6 +56,7 @@ class TorchImporter {
       const auto value = scanner_.value();
       if (!value) return false;
       rocm_ |= key->starts_with("hip_") || key->starts_with("roctracer");
+      shapes_requested_ |= *key == "record_shapes" && *value != "0";
       parser_.header(*key, *value, recording_);
     }
     return scanner_.take('}');
@@ -91,6 +92,7 @@ class TorchImporter {
 
   bool add_op(const TraceEvent& event) {
     if (recording_.process.pid == 0) recording_.process.pid = event.process;
+    has_ops_ = true;
     const bool communicates = event.name == "record_param_comms";
     const bool matters = communicates || op_matters(event.name);
     if (!matters && open_convolutions_.empty() && has_shapes_) return true;
@@ -266,6 +268,10 @@ class TorchImporter {
       note("cut_off", "The trace is cut off" + cause +
                           " before its GPU events, which come last, so this report "
                           "is partial: it has no GPU times or FLOPs.");
+    } else if (recording_.gpu.empty() && !has_ops_ && !rocm_) {
+      throw InputError(
+          "it has no GPU events and no ops. If the profiler has a schedule, export from on_trace_ready or "
+          "set repeat=1, or the next, empty cycle is what gets exported");
     } else if (recording_.gpu.empty()) {
       throw InputError(
           std::string(rocm_ ? "it comes from a ROCm machine and" : "it") +
@@ -285,9 +291,12 @@ class TorchImporter {
       note("malformed_events", "Malformed events left out: " + std::to_string(malformed_) + ".");
     }
     if (!has_shapes_) {
-      note("no_shapes",
-           "The trace has no tensor shapes, so it gives no FLOPs or MFU. Record with "
-           "torch.profiler.profile(record_shapes=True).");
+      const std::string remedy =
+          !has_ops_ ? "Record with ProfilerActivity.CPU as well, and record_shapes=True."
+          : shapes_requested_
+              ? "Replays of CUDA graphs have none even with record_shapes=True; record without graphs."
+              : "Record with torch.profiler.profile(record_shapes=True).";
+      note("no_shapes", "The trace has no tensor shapes, so it gives no FLOPs or MFU. " + remedy);
     }
   }
 
@@ -298,7 +307,7 @@ class TorchImporter {
   std::vector<OpenConvolution> open_convolutions_;
   std::unordered_map<uint64_t, Group> groups_;
   int64_t malformed_ = 0;
-  bool has_shapes_ = false, rocm_ = false;
+  bool has_ops_ = false, shapes_requested_ = false, has_shapes_ = false, rocm_ = false;
 };
 
 }  // namespace
