@@ -62,8 +62,8 @@ MaybeFinding host_stalls(const Facts& facts) {
 MaybeFinding straggler(const Facts& facts) {
   if (!facts.report.stragglers || facts.report.stragglers->empty()) return {};
   constexpr std::array<std::pair<const char*, const char*>, 4> kByCause = {{
-      {"its kernels run slower", "Check that GPU's clocks, power and temperature with nvidia-smi -q."},
-      {"it has more FLOPs to do", "Balance the batches or the layers across ranks."},
+      {"its kernels take {} longer", "Check that GPU's clocks, power and temperature with nvidia-smi -q."},
+      {"it has more FLOPs to do, which take {} longer", "Balance the batches or the layers across ranks."},
       {"its input arrives later", "Check that rank's data loader, storage and CPU load."},
       {"its host launches work later",
        "Check that rank's CPU load and affinity, and work that only it does."},
@@ -75,27 +75,30 @@ MaybeFinding straggler(const Facts& facts) {
   const auto& [cause, next_step] = kByCause[static_cast<size_t>(worst.cause)];
   return Finding{"straggler",
                  (ranks.size() == 1 ? "Straggler: " : "Stragglers: ") + format_ranks(ranks),
-                 fmt::format("The others wait for rank {}{} in {} of {} steps: {}.", worst.rank,
+                 fmt::format("Rank {}{} lags in {} of {} steps: {}.", worst.rank,
                              worst.host.empty() ? "" : " on " + worst.host, worst.late_steps,
-                             worst.compared_steps, cause),
+                             worst.compared_steps, fmt::format(fmt::runtime(cause), format_percent(worst.compute_excess))),
                  next_step,
                  worst.cost_s,
                  ranks};
 }
 
 MaybeFinding exposed_communication(const Facts& facts) {
-  const double exposed_s = facts.time.exposed_communication_s - facts.straggler_s();
+  // Hosts that all lag their GPUs drift apart, and the waiting that follows is no fault of the collectives.
+  const bool host_bound = facts.exceeds(facts.time.idle_launching_s, 0.3);
+  double wait_s = 0;
+  for (const CollectiveRow& row : facts.report.collective_families) wait_s += row.wait_s.value_or(0);
+  const double exposed_s = facts.time.exposed_communication_s - (host_bound ? wait_s : facts.straggler_s());
   if (!facts.exceeds(exposed_s, 0.05)) return {};
-  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.",
-                                     facts.share(exposed_s), facts.span);
+  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.", facts.share(facts.time.exposed_communication_s), facts.span);
   const char* next_step = "Overlap them with compute, or do more work per collective.";
   if (!facts.report.collective_families.empty()) {
     const CollectiveRow& longest = facts.report.collective_families.front();
-    if (longest.wait_s > longest.transfer_s) {
+    if (longest.kind == CollectiveKind::kSend || longest.kind == CollectiveKind::kReceive) {
+ next_step = "In a pipeline, use more micro-batches and balance the stages.";
+} else if (!host_bound && longest.wait_s > longest.transfer_s) {
       evidence += fmt::format(" Most of {}'s time is waiting for peers.", name_of(longest.kind));
       next_step = "Even out the ranks' work, and look for hosts that stall.";
-    } else if (longest.kind == CollectiveKind::kSend || longest.kind == CollectiveKind::kReceive) {
-      next_step = "In a pipeline, use more micro-batches and balance the stages.";
     } else if (longest.kind == CollectiveKind::kAllReduce && longest.type == DataType::kF32) {
       next_step = "Reduce gradients in bf16, or accumulate more micro-batches per step.";
     }

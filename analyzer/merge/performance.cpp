@@ -23,6 +23,13 @@ struct DoubtfulCount {
 
 constexpr auto kDoubtfulCounts = std::to_array<DoubtfulCount>({
     {"inferred_convolutions", "some convolutions' shapes are inferred"},
+    {"dropped_records", "records were dropped"},
+    {"damaged_lines", "damaged lines were skipped"},
+    {"damaged", "the trace is damaged"},
+    {"malformed_events", "malformed events were left out"},
+    {"whole_graphs", "the kernels of CUDA graphs are unknown"},
+    {"no_cupti", "kernels were not seen, so attention is not counted"},
+    {"other_profiler", "kernels were not seen, so attention is not counted"},
 });
 
 void add_scaled(TimeSplit& sum, const TimeSplit& part, double weight) {

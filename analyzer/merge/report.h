@@ -104,6 +104,7 @@ struct Straggler {
   StragglerCause cause = StragglerCause::kSlowKernels;
   double cost_s = 0;  // What its peers wait for it in a typical step.
   int64_t late_steps = 0, compared_steps = 0;
+  double compute_excess = 0;  // Its compute time over its peers', less 1.
 };
 
 struct KernelRow {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_map>
 
 #include "analyzer/merge/performance.h"
 
@@ -18,14 +19,18 @@ constexpr size_t kFewestSteps = 3;
 constexpr double kLeastKernelCost = 0.015;
 constexpr double kLeastHostCost = 0.025;
 
+// Healthy cards of one kind differ by less.
+constexpr double kLeastDeviceSlowdown = 0.03;
+
 constexpr double kMostChance = 0.02;
 
-// A peer that idles more than this is held up by its own host, too.
-constexpr double kHostBoundIdle = 0.2;
+// A job is bound by its hosts where even the peers idle this much, or the suspect this much between launches.
+constexpr double kHostBoundPeers = 0.2, kHostBoundSuspect = 0.35;
 
 // A rank's step, or the typical one among its peers.
 struct Profile {
   double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
+ double launching_s = 0;
 };
 
 // One step of a group of ranks.
@@ -51,7 +56,7 @@ Profile profile_of(const Step& step) {
           seconds(step.timeline.idle_ns),
           seconds(step.host_wait_ns),
           static_cast<double>(flops.gemm) + static_cast<double>(flops.conv) +
-              static_cast<double>(flops.attention)};
+              static_cast<double>(flops.attention), seconds(step.idle_launching_ns)};
 }
 
 double quantile(std::vector<double> values, double fraction) {
@@ -115,7 +120,9 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
 // What the peers lose to this rank in one step.
 double cost_of(const Comparison& step, double step_s) {
   const double cost_s = std::min(step.late_s, step.peers.typical.exposed_s - step.own.exposed_s);
-  if (step.peers.typical.idle_s < kHostBoundIdle * step_s) return cost_s;
+  if (step.peers.typical.idle_s < kHostBoundPeers * step_s && step.own.launching_s < kHostBoundSuspect * step_s) {
+ return cost_s;
+}
   // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
   // wait for it, but their hosts do not.
   return std::min(cost_s, std::max(step.peers.typical.host_wait_s - step.own.host_wait_s,
@@ -141,44 +148,81 @@ double chance_of_trailing(const std::vector<Comparison>& steps, double margin_s)
   return chance * ranks;
 }
 
-std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps) {
+template <typename Measure>
+double over_steps(const std::vector<Comparison>& steps, double fraction, Measure measure) {
+  std::vector<double> values;
+  values.reserve(steps.size());
+  for (const Comparison& step : steps) values.push_back(measure(step));
+  return quantile(std::move(values), fraction);
+}
+
+// Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which
+// several ranks can meet at once, or else that this one trails alone too often.
+bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps, double least_cost_s) {
+  const auto count = static_cast<double>(steps.size()), late = static_cast<double>(suspect.late_steps);
+  // In so few steps luck could make it late in all, but not equally late.
+  const bool enough = count >= 5 || least_cost_s >= 0.8 * suspect.cost_s;
+  return (enough && late >= std::min(count, count / 2 + 1.5 * std::sqrt(count))) ||
+         (late >= 0.75 * count && chance_of_trailing(steps, suspect.cost_s / 2) <= kMostChance);
+}
+
+std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps, bool slow_device) {
   const double step_s = rank.performance.span_s;
-  const auto over_steps = [&](auto measure, double fraction) {
-    std::vector<double> values;
-    values.reserve(steps.size());
-    for (const Comparison& step : steps) values.push_back(measure(step));
-    return quantile(std::move(values), fraction);
+  const auto excess = [&](double Profile::*part, double fraction) {
+    return over_steps(steps, fraction, [&](const Comparison& step) { return step.own.*part - step.peers.typical.*part; });
   };
-  const auto excess = [&](double Profile::*field, double fraction) {
-    return over_steps([&](const Comparison& step) { return step.own.*field - step.peers.typical.*field; },
-                      fraction);
+  const auto typical = [&](double Profile::*part) {
+    return over_steps(steps, 0.5, [&](const Comparison& step) { return step.peers.typical.*part; });
   };
-  const auto cost = [&](const Comparison& step) { return cost_of(step, step_s); };
+  const double longer_s = excess(&Profile::compute_s, 0.25), compute_s = typical(&Profile::compute_s);
+  // A GPU that is slow at everything is named even while slow hosts hide what it costs.
+  slow_device = slow_device && longer_s >= kLeastDeviceSlowdown * compute_s;
+  const auto cost = [&](const Comparison& step) {
+    return slow_device ? step.own.compute_s - step.peers.typical.compute_s : cost_of(step, step_s);
+  };
 
-  Straggler straggler{rank.rank, rank.result.process.host};
-  straggler.cost_s = over_steps(cost, 0.5);
-  if (straggler.cost_s < kLeastKernelCost * step_s) return std::nullopt;
-  straggler.compared_steps = std::ssize(steps);
-  straggler.late_steps = std::ranges::count_if(
-      steps, [&](const Comparison& step) { return cost(step) >= straggler.cost_s / 2; });
+  Straggler suspect{rank.rank, rank.result.process.host};
+  suspect.cost_s = over_steps(steps, 0.5, cost);
+  suspect.compared_steps = std::ssize(steps);
+  suspect.late_steps = std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
+  suspect.compute_excess = compute_s > 0 ? excess(&Profile::compute_s, 0.5) / compute_s : 0;
 
-  if (excess(&Profile::compute_s, 0.25) >= std::max(kLeastKernelCost * step_s, straggler.cost_s / 3)) {
-    const double flops = over_steps([](const Comparison& step) { return step.peers.typical.flops; }, 0.5);
-    straggler.cause = excess(&Profile::flops, 0.5) > 0.01 * flops ? StragglerCause::kMoreWork
-                                                                  : StragglerCause::kSlowKernels;
-    return straggler;
+  const double least_s = kLeastKernelCost * step_s;
+  if (slow_device || (suspect.cost_s >= least_s && longer_s >= std::max(least_s, suspect.cost_s / 3))) {
+    const bool more_work = excess(&Profile::flops, 0.5) > 0.01 * typical(&Profile::flops);
+    suspect.cause = more_work ? StragglerCause::kMoreWork : StragglerCause::kSlowKernels;
+    return suspect;
   }
-  // Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which
-  // several ranks can meet at once, or else that this one trails alone too often.
-  const auto count = static_cast<double>(steps.size());
-  const auto late = static_cast<double>(straggler.late_steps);
-  const bool steady =
-      late >= std::min(count, count / 2 + 1.5 * std::sqrt(count)) ||
-      (late >= 0.75 * count && chance_of_trailing(steps, straggler.cost_s / 2) <= kMostChance);
-  if (!steady || straggler.cost_s < kLeastHostCost * step_s) return std::nullopt;
-  straggler.cause = excess(&Profile::loading_s, 0.5) >= straggler.cost_s / 2 ? StragglerCause::kInput
-                                                                             : StragglerCause::kSlowHost;
-  return straggler;
+  if (suspect.cost_s < kLeastHostCost * step_s || !beyond_luck(suspect, steps, over_steps(steps, 0, cost))) return std::nullopt;
+  suspect.cause = excess(&Profile::loading_s, 0.5) >= suspect.cost_s / 2 ? StragglerCause::kInput : StragglerCause::kSlowHost;
+  return suspect;
+}
+
+// For each rank, whether nearly every one of its kernels takes longer than on its peers. Sharing the GPU
+// with collectives, as a rank that waits does, slows only some.
+std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
+  const auto call_s = [](const KernelTotal& total) { return seconds(total.time_ns) / static_cast<double>(std::max<int64_t>(total.calls, 1)); };
+  std::unordered_map<std::string_view, std::vector<double>> times;
+  for (const RankReport& rank : ranks) {
+    for (const KernelTotal& total : rank.result.kernels) {
+      if (total.kernel.kind != KernelClass::kCommunication) times[total.kernel.name].push_back(-call_s(total));
+    }
+  }
+  std::unordered_map<std::string_view, double> usual_s;
+  for (auto& [name, values] : times) usual_s[name] = -quantile(std::move(values), 0.5);
+
+  std::vector<bool> slow;
+  for (const RankReport& rank : ranks) {
+    size_t compared = 0, slower = 0;
+    for (const KernelTotal& total : rank.result.kernels) {
+      const auto usual = usual_s.find(total.kernel.name);
+      if (usual == usual_s.end()) continue;
+      ++compared;
+      slower += call_s(total) > (1 + kLeastDeviceSlowdown / 2) * usual->second ? 1 : 0;
+    }
+    slow.push_back(slower > 0 && slower * 10 >= compared * 9);
+  }
+  return slow;
 }
 
 }  // namespace
@@ -186,6 +230,7 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
 std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>& meetings,
                                                       const std::vector<RankReport>& ranks) {
   const std::vector<std::vector<Comparison>> comparisons = compare_steps(meetings, ranks);
+  const std::vector<bool> slow_devices = slow_at_everything(ranks);
   std::vector<Straggler> stragglers;
   bool compared = false;
   for (size_t i = 0; i < ranks.size(); ++i) {
@@ -196,8 +241,9 @@ std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>
     }
     if (steps.size() < kFewestSteps) continue;
     compared = true;
-    if (std::optional<Straggler> straggler = judge(ranks[i], steps))
+    if (std::optional<Straggler> straggler = judge(ranks[i], steps, slow_devices[i])) {
       stragglers.push_back(std::move(*straggler));
+    }
   }
   if (!compared) return std::nullopt;
   std::ranges::stable_sort(stragglers, std::greater{}, &Straggler::cost_s);

@@ -106,6 +106,22 @@ TEST(Stragglers, SlowedByFivePercentAreNamedWithTheirCause) {
   }
 }
 
+TEST(Stragglers, AreNamedByTheirKernelsWhileSlowHostsHideTheCost) {
+  LoadedRun run = MadeUpJob{.ranks = 2, .idle_ns = noise(3, 900 * kMs), .compute_ns = slower_on(1, 100 * kMs, 5 * kMs)}.run();
+  run.ranks[1].kernels[0].time_ns += run.ranks[1].kernels[0].time_ns / 15;
+  EXPECT_THAT(named_in(merge_run(run)), IsEmpty()) << "one slow kernel may only be sharing the GPU";
+  run.ranks[1].kernels[1].time_ns += run.ranks[1].kernels[1].time_ns / 20;
+  EXPECT_THAT(named_in(merge_run(run)), ElementsAre(Pair(1, StragglerCause::kSlowKernels)));
+}
+
+TEST(Stragglers, AreNotHostsThatTrailWithoutBeingSlower) {
+  LoadedRun run = MadeUpJob{.ranks = 2, .idle_ns = slower_on(1, kMs, 400 * kMs)}.run();
+  for (Step& step : run.ranks[1].steps) step.idle_launching_ns = 400 * kMs;
+  EXPECT_THAT(named_in(merge_run(run)), IsEmpty());
+  for (Step& step : run.ranks[0].steps) step.host_wait_ns = 25 * kMs;
+  EXPECT_THAT(named_in(merge_run(run)), ElementsAre(Pair(1, StragglerCause::kSlowHost)));
+}
+
 TEST(Stragglers, WithMoreWorkAreToldFromSlowOnes) {
   LoadedRun run = MadeUpJob{.ranks = 4, .compute_ns = slower_on(3, 96 * kMs, 10 * kMs)}.run();
   for (Step& step : run.ranks[3].steps) step.flops.gemm += step.flops.gemm / 10;

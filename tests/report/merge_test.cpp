@@ -163,6 +163,21 @@ TEST(Findings, AreTheThreeCostliest) {
   EXPECT_NEAR(report.findings[0].cost_s.value_or(0), 0.170, 1e-9);
 }
 
+TEST(Findings, LeadWithALeakAndWithRetriesThatRecur) {
+  LoadedRun run = MadeUpJob{.ranks = 2, .transfer_ns = [](int, int) { return 90 * kMs; }}.run();
+  TensorResult& tensors = run.ranks[1].tensors;
+  tensors.steps.resize(10);
+  tensors.steps[0].allocator_retries = tensors.steps[4].allocator_retries = 1;
+  EXPECT_THAT(codes_of(merge_run(run).findings), ElementsAre("exposed_communication"));
+
+  tensors.steps[7].allocator_retries = 1;
+  tensors.memory.leak = Leak{1 << 20, 4999};
+  const Report report = merge_run(run);
+  ASSERT_THAT(codes_of(report.findings), ElementsAre("memory_leak", "allocator_retries", "exposed_communication"));
+  EXPECT_THAT(report.findings[0].evidence, HasSubstr("1.00 MiB a step, and will fill the card at step 5,000"));
+  EXPECT_THAT(report.findings[1].ranks, ElementsAre(1));
+}
+
 TEST(Findings, NameFp32OnlyWhereTheCardHasSomethingFaster) {
   const auto in_fp32 = [](Step& step) {
     step.flops.executed = {};

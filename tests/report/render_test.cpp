@@ -59,6 +59,46 @@ TEST(Terminal, FitsOneScreenAndNamesTheOutlierAmongThousandsOfRanks) {
   expect_one_screen(text);
 }
 
+// Eight ranks in two stages, with all that tensors can show.
+Report report_with_a_model() {
+  LoadedRun run = MadeUpJob{.ranks = 8}.run();
+  for (RankResult& rank : run.ranks) {
+    rank.tensors.model.local = {31'000'000};
+    RankMemory& memory = rank.tensors.memory;
+    memory.peak_allocated_bytes = {int64_t{7} << 30};
+    memory.headroom_bytes = {int64_t{70} << 30, Certainty::kUpperBound};
+    memory.peak = MemoryPeak{"backward", 2, MemorySplit{1 << 30, 1 << 30, int64_t{2} << 30, int64_t{3} << 30}, 1 << 20};
+  }
+  Report report = merge_run(run);
+  const WeightShape table{WeightRole::kEmbeddingAndHead, DataType::kF32, true, 1, 50257, 768};
+  const WeightShape matrix{WeightRole::kMatrix, DataType::kF32, true, 2, 1536, 768};
+  report.model.size = {{124'000'000}, {124'000'000}};
+  report.model.models = {{{}, {}, {{1, {table}}, {12, {matrix, matrix, matrix}}}}};
+  report.model.parallelism.name = "DP 2 × TP 2 × PP 2";
+  for (RankReport& rank : report.ranks) {
+    rank.place = Place{.name = "dp " + std::to_string(rank.rank / 2 % 2) + " tp " + std::to_string(rank.rank % 2) + " pp " + std::to_string(rank.rank / 4)};
+    rank.sharding_ratio = 4;
+  }
+  return report;
+}
+
+TEST(Terminal, ShowsLayoutStructureAndMemoryOnOneScreen) {
+  const std::string text = render_terminal(report_with_a_model());
+  EXPECT_THAT(text, HasSubstr("embedding and head 50257×768, 12 blocks of 7.08M\n"));
+  EXPECT_THAT(text, HasSubstr("DP 2 × TP 2 × PP 2\n"));
+  EXPECT_THAT(text, testing::ContainsRegex("5 +dp0 tp1 pp1 +31.0M 1/4 +7.00 GiB"));
+  EXPECT_THAT(text, HasSubstr("in the backward pass of step 3\n  3.00 GiB activations, 2.00 GiB optimizer state,"));
+  EXPECT_THAT(text, HasSubstr("≤70.0 GiB headroom"));
+  expect_one_screen(text);
+}
+
+TEST(Json, HoldsTheMemorySplitAndTheStructure) {
+  const auto report = nlohmann::json::parse(json_text(report_with_a_model()));
+  EXPECT_EQ(report["ranks"][5]["memory"]["at_peak"]["bytes"]["optimizer_state"], int64_t{2} << 30);
+  EXPECT_EQ(report["ranks"][5]["memory"]["caveats"]["headroom_bytes"]["certainty"], "upper_bound");
+  EXPECT_EQ(report["models"][0]["structure"][1]["parameters"], 3 * 3072 * 768);
+}
+
 TEST(Terminal, PutsWarningsFirstAndLabelsModelledTimes) {
   LoadedRun run = MadeUpJob{.ranks = 3}.run();
   for (RankResult& rank : run.ranks) {

@@ -58,11 +58,21 @@ void show_weights(const std::string& title, const std::vector<WeightGroup>& stru
     if (block)
       rows.push_back(
           {{fmt::format("{} blocks, each of", group.repeat), "", "", format_count(elements_of(group))}});
+    int64_t vectors = 0, vector_elements = 0, trained_vectors = 0;
     for (const WeightShape& weight : group.weights) {
+      if (weight.role == WeightRole::kOther && weight.columns == 1) {
+        ++vectors;
+        vector_elements += weight.elements();
+        trained_vectors += weight.trainable ? 1 : 0;
+        continue;
+      }
       rows.push_back({{(block ? "  " : "") + in_words(name_of(weight.role)), shape_of(weight),
                        weight.type == DataType::kUnknown ? "" : std::string(name_of(weight.type)),
                        format_count(weight.elements()), weight.trainable ? "trainable" : "frozen"}});
     }
+    if (vectors == 0) continue;
+    rows.push_back({{(block ? "  " : "") + format_plural(vectors, "vector"), "", "", format_count(vector_elements),
+                     trained_vectors == vectors ? "trainable" : trained_vectors == 0 ? "frozen" : "partly frozen"}});
   }
   screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}},
                rows);

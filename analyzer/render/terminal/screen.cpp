@@ -38,7 +38,7 @@ size_t width_of(std::string_view text) {
 std::string cut_to(const std::string& text, size_t width) {
   if (width_of(text) <= width) return text;
   auto head_end = text.begin();
-  utf8::unchecked::advance(head_end, width - 1 - width / 4);
+  utf8::unchecked::advance(head_end, (width - 1) / 2);
   auto tail = head_end;
   utf8::unchecked::advance(tail, width_of(text) - width + 1);
   return std::string(text.begin(), head_end) + "…" + std::string(tail, text.end());
