@@ -73,14 +73,15 @@ MaybeFinding straggler(const Facts& facts) {
   for (const Straggler& one : *facts.report.stragglers) ranks.push_back(one.rank);
   std::ranges::sort(ranks);
   const auto& [cause, next_step] = kByCause[static_cast<size_t>(worst.cause)];
-  return Finding{"straggler",
-                 (ranks.size() == 1 ? "Straggler: " : "Stragglers: ") + format_ranks(ranks),
-                 fmt::format("Rank {}{} lags in {} of {} steps: {}.", worst.rank,
-                             worst.host.empty() ? "" : " on " + worst.host, worst.late_steps,
-                             worst.compared_steps, fmt::format(fmt::runtime(cause), format_percent(worst.compute_excess))),
-                 next_step,
-                 worst.cost_s,
-                 ranks};
+  return Finding{
+      "straggler",
+      (ranks.size() == 1 ? "Straggler: " : "Stragglers: ") + format_ranks(ranks),
+      fmt::format("Rank {}{} lags in {} of {} steps: {}.", worst.rank,
+                  worst.host.empty() ? "" : " on " + worst.host, worst.late_steps, worst.compared_steps,
+                  fmt::format(fmt::runtime(cause), format_percent(worst.compute_excess))),
+      next_step,
+      worst.cost_s,
+      ranks};
 }
 
 MaybeFinding exposed_communication(const Facts& facts) {
@@ -90,13 +91,14 @@ MaybeFinding exposed_communication(const Facts& facts) {
   for (const CollectiveRow& row : facts.report.collective_families) wait_s += row.wait_s.value_or(0);
   const double exposed_s = facts.time.exposed_communication_s - (host_bound ? wait_s : facts.straggler_s());
   if (!facts.exceeds(exposed_s, 0.05)) return {};
-  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.", facts.share(facts.time.exposed_communication_s), facts.span);
+  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.",
+                                     facts.share(facts.time.exposed_communication_s), facts.span);
   const char* next_step = "Overlap them with compute, or do more work per collective.";
   if (!facts.report.collective_families.empty()) {
     const CollectiveRow& longest = facts.report.collective_families.front();
     if (longest.kind == CollectiveKind::kSend || longest.kind == CollectiveKind::kReceive) {
- next_step = "In a pipeline, use more micro-batches and balance the stages.";
-} else if (!host_bound && longest.wait_s > longest.transfer_s) {
+      next_step = "In a pipeline, use more micro-batches and balance the stages.";
+    } else if (!host_bound && longest.wait_s > longest.transfer_s) {
       evidence += fmt::format(" Most of {}'s time is waiting for peers.", name_of(longest.kind));
       next_step = "Even out the ranks' work, and look for hosts that stall.";
     } else if (longest.kind == CollectiveKind::kAllReduce && longest.type == DataType::kF32) {

@@ -30,7 +30,7 @@ constexpr double kHostBoundPeers = 0.2, kHostBoundSuspect = 0.35;
 // A rank's step, or the typical one among its peers.
 struct Profile {
   double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
- double launching_s = 0;
+  double launching_s = 0;
 };
 
 // One step of a group of ranks.
@@ -56,7 +56,8 @@ Profile profile_of(const Step& step) {
           seconds(step.timeline.idle_ns),
           seconds(step.host_wait_ns),
           static_cast<double>(flops.gemm) + static_cast<double>(flops.conv) +
-              static_cast<double>(flops.attention), seconds(step.idle_launching_ns)};
+              static_cast<double>(flops.attention),
+          seconds(step.idle_launching_ns)};
 }
 
 double quantile(std::vector<double> values, double fraction) {
@@ -120,9 +121,10 @@ std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& m
 // What the peers lose to this rank in one step.
 double cost_of(const Comparison& step, double step_s) {
   const double cost_s = std::min(step.late_s, step.peers.typical.exposed_s - step.own.exposed_s);
-  if (step.peers.typical.idle_s < kHostBoundPeers * step_s && step.own.launching_s < kHostBoundSuspect * step_s) {
- return cost_s;
-}
+  if (step.peers.typical.idle_s < kHostBoundPeers * step_s &&
+      step.own.launching_s < kHostBoundSuspect * step_s) {
+    return cost_s;
+  }
   // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
   // wait for it, but their hosts do not.
   return std::min(cost_s, std::max(step.peers.typical.host_wait_s - step.own.host_wait_s,
@@ -166,10 +168,12 @@ bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps,
          (late >= 0.75 * count && chance_of_trailing(steps, suspect.cost_s / 2) <= kMostChance);
 }
 
-std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps, bool slow_device) {
+std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps,
+                               bool slow_device) {
   const double step_s = rank.performance.span_s;
   const auto excess = [&](double Profile::*part, double fraction) {
-    return over_steps(steps, fraction, [&](const Comparison& step) { return step.own.*part - step.peers.typical.*part; });
+    return over_steps(steps, fraction,
+                      [&](const Comparison& step) { return step.own.*part - step.peers.typical.*part; });
   };
   const auto typical = [&](double Profile::*part) {
     return over_steps(steps, 0.5, [&](const Comparison& step) { return step.peers.typical.*part; });
@@ -184,7 +188,8 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   Straggler suspect{rank.rank, rank.result.process.host};
   suspect.cost_s = over_steps(steps, 0.5, cost);
   suspect.compared_steps = std::ssize(steps);
-  suspect.late_steps = std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
+  suspect.late_steps =
+      std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
   suspect.compute_excess = compute_s > 0 ? excess(&Profile::compute_s, 0.5) / compute_s : 0;
 
   const double least_s = kLeastKernelCost * step_s;
@@ -193,19 +198,24 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
     suspect.cause = more_work ? StragglerCause::kMoreWork : StragglerCause::kSlowKernels;
     return suspect;
   }
-  if (suspect.cost_s < kLeastHostCost * step_s || !beyond_luck(suspect, steps, over_steps(steps, 0, cost))) return std::nullopt;
-  suspect.cause = excess(&Profile::loading_s, 0.5) >= suspect.cost_s / 2 ? StragglerCause::kInput : StragglerCause::kSlowHost;
+  if (suspect.cost_s < kLeastHostCost * step_s || !beyond_luck(suspect, steps, over_steps(steps, 0, cost)))
+    return std::nullopt;
+  suspect.cause = excess(&Profile::loading_s, 0.5) >= suspect.cost_s / 2 ? StragglerCause::kInput
+                                                                         : StragglerCause::kSlowHost;
   return suspect;
 }
 
 // For each rank, whether nearly every one of its kernels takes longer than on its peers. Sharing the GPU
 // with collectives, as a rank that waits does, slows only some.
 std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
-  const auto call_s = [](const KernelTotal& total) { return seconds(total.time_ns) / static_cast<double>(std::max<int64_t>(total.calls, 1)); };
+  const auto call_s = [](const KernelTotal& total) {
+    return seconds(total.time_ns) / static_cast<double>(std::max<int64_t>(total.calls, 1));
+  };
   std::unordered_map<std::string_view, std::vector<double>> times;
   for (const RankReport& rank : ranks) {
     for (const KernelTotal& total : rank.result.kernels) {
-      if (total.kernel.kind != KernelClass::kCommunication) times[total.kernel.name].push_back(-call_s(total));
+      if (total.kernel.kind != KernelClass::kCommunication)
+        times[total.kernel.name].push_back(-call_s(total));
     }
   }
   std::unordered_map<std::string_view, double> usual_s;

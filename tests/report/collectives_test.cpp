@@ -107,7 +107,9 @@ TEST(Stragglers, SlowedByFivePercentAreNamedWithTheirCause) {
 }
 
 TEST(Stragglers, AreNamedByTheirKernelsWhileSlowHostsHideTheCost) {
-  LoadedRun run = MadeUpJob{.ranks = 2, .idle_ns = noise(3, 900 * kMs), .compute_ns = slower_on(1, 100 * kMs, 5 * kMs)}.run();
+  LoadedRun run =
+      MadeUpJob{.ranks = 2, .idle_ns = noise(3, 900 * kMs), .compute_ns = slower_on(1, 100 * kMs, 5 * kMs)}
+          .run();
   run.ranks[1].kernels[0].time_ns += run.ranks[1].kernels[0].time_ns / 15;
   EXPECT_THAT(named_in(merge_run(run)), IsEmpty()) << "one slow kernel may only be sharing the GPU";
   run.ranks[1].kernels[1].time_ns += run.ranks[1].kernels[1].time_ns / 20;

@@ -173,8 +173,10 @@ TEST(Findings, LeadWithALeakAndWithRetriesThatRecur) {
   tensors.steps[7].allocator_retries = 1;
   tensors.memory.leak = Leak{1 << 20, 4999};
   const Report report = merge_run(run);
-  ASSERT_THAT(codes_of(report.findings), ElementsAre("memory_leak", "allocator_retries", "exposed_communication"));
-  EXPECT_THAT(report.findings[0].evidence, HasSubstr("1.00 MiB a step, and will fill the card at step 5,000"));
+  ASSERT_THAT(codes_of(report.findings),
+              ElementsAre("memory_leak", "allocator_retries", "exposed_communication"));
+  EXPECT_THAT(report.findings[0].evidence,
+              HasSubstr("1.00 MiB a step, and will fill the card at step 5,000"));
   EXPECT_THAT(report.findings[1].ranks, ElementsAre(1));
 }
 

@@ -67,7 +67,8 @@ Report report_with_a_model() {
     RankMemory& memory = rank.tensors.memory;
     memory.peak_allocated_bytes = {int64_t{7} << 30};
     memory.headroom_bytes = {int64_t{70} << 30, Certainty::kUpperBound};
-    memory.peak = MemoryPeak{"backward", 2, MemorySplit{1 << 30, 1 << 30, int64_t{2} << 30, int64_t{3} << 30}, 1 << 20};
+    memory.peak =
+        MemoryPeak{"backward", 2, MemorySplit{1 << 30, 1 << 30, int64_t{2} << 30, int64_t{3} << 30}, 1 << 20};
   }
   Report report = merge_run(run);
   const WeightShape table{WeightRole::kEmbeddingAndHead, DataType::kF32, true, 1, 50257, 768};
@@ -76,7 +77,8 @@ Report report_with_a_model() {
   report.model.models = {{{}, {}, {{1, {table}}, {12, {matrix, matrix, matrix}}}}};
   report.model.parallelism.name = "DP 2 × TP 2 × PP 2";
   for (RankReport& rank : report.ranks) {
-    rank.place = Place{.name = "dp " + std::to_string(rank.rank / 2 % 2) + " tp " + std::to_string(rank.rank % 2) + " pp " + std::to_string(rank.rank / 4)};
+    rank.place = Place{.name = "dp " + std::to_string(rank.rank / 2 % 2) + " tp " +
+                               std::to_string(rank.rank % 2) + " pp " + std::to_string(rank.rank / 4)};
     rank.sharding_ratio = 4;
   }
   return report;
@@ -87,7 +89,8 @@ TEST(Terminal, ShowsLayoutStructureAndMemoryOnOneScreen) {
   EXPECT_THAT(text, HasSubstr("embedding and head 50257×768, 12 blocks of 7.08M\n"));
   EXPECT_THAT(text, HasSubstr("DP 2 × TP 2 × PP 2\n"));
   EXPECT_THAT(text, testing::ContainsRegex("5 +dp0 tp1 pp1 +31.0M 1/4 +7.00 GiB"));
-  EXPECT_THAT(text, HasSubstr("in the backward pass of step 3\n  3.00 GiB activations, 2.00 GiB optimizer state,"));
+  EXPECT_THAT(text,
+              HasSubstr("in the backward pass of step 3\n  3.00 GiB activations, 2.00 GiB optimizer state,"));
   EXPECT_THAT(text, HasSubstr("≤70.0 GiB headroom"));
   expect_one_screen(text);
 }

@@ -252,7 +252,8 @@ Json straggler_json(const Straggler& straggler) {
   return {{"rank", straggler.rank},
           {"cause", name_of(straggler.cause)},
           {"cost_s", straggler.cost_s},
-          {"compute_excess", straggler.compute_excess}, {"late_steps", straggler.late_steps},
+          {"compute_excess", straggler.compute_excess},
+          {"late_steps", straggler.late_steps},
           {"compared_steps", straggler.compared_steps}};
 }
 

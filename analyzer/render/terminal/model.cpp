@@ -71,8 +71,11 @@ void show_weights(const std::string& title, const std::vector<WeightGroup>& stru
                        format_count(weight.elements()), weight.trainable ? "trainable" : "frozen"}});
     }
     if (vectors == 0) continue;
-    rows.push_back({{(block ? "  " : "") + format_plural(vectors, "vector"), "", "", format_count(vector_elements),
-                     trained_vectors == vectors ? "trainable" : trained_vectors == 0 ? "frozen" : "partly frozen"}});
+    rows.push_back(
+        {{(block ? "  " : "") + format_plural(vectors, "vector"), "", "", format_count(vector_elements),
+          trained_vectors == vectors ? "trainable"
+          : trained_vectors == 0     ? "frozen"
+                                     : "partly frozen"}});
   }
   screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}},
                rows);

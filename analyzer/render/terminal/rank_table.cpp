@@ -175,7 +175,8 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
                 {"Copy"},
                 {"Idle"}},
                rows);
-  const bool explained = std::ranges::find(report.findings, "straggler", &Finding::code) != report.findings.end();
+  const bool explained =
+      std::ranges::find(report.findings, "straggler", &Finding::code) != report.findings.end();
   if (!stragglers.empty() && !explained) screen.note("! a straggler: slower than its peers, step after step");
   if (hidden > 0) screen.note(fmt::format("and {} more that differ; --details lists them", hidden));
 }
