@@ -123,7 +123,9 @@ const Decoder* decoder_for(std::string_view name) {
   return found != std::end(kDecoders) ? found : nullptr;
 }
 
-bool plausible(const Attention& shape) {
+}  // namespace
+
+bool is_plausible(const Attention& shape) {
   constexpr int32_t kLargestHead = 65536;
   const auto head_fits = [](int32_t size) { return size > 0 && size <= kLargestHead; };
   return std::min({shape.batch, shape.heads, shape.key_heads, shape.queries, shape.keys}) > 0 &&
@@ -131,15 +133,13 @@ bool plausible(const Attention& shape) {
          1.0 * shape.batch * shape.heads * shape.queries * shape.keys * shape.head_size < 1e16;
 }
 
-}  // namespace
-
 bool is_decodable_attention(std::string_view name) { return decoder_for(name) != nullptr; }
 
 std::optional<DecodedAttention> decode_attention(std::string_view name, const Arguments& arguments) {
   const Decoder* decoder = decoder_for(name);
   if (decoder == nullptr || arguments.size() != 1) return {};
   std::optional<DecodedAttention> decoded = decoder->decode(name, arguments);
-  if (!decoded || !plausible(decoded->attention)) return {};
+  if (!decoded || !is_plausible(decoded->attention)) return {};
   return decoded;
 }
 

@@ -6,16 +6,14 @@
 
 #include "fastmon/events.h"
 #include "shim/decode/arguments.h"
+#include "shim/record/records.h"
 
 namespace fastmon::shim {
 
 // True of the kernels that multiply, and not of their helpers. Names may be mangled.
 bool is_decodable_attention(std::string_view name);
 
-struct DecodedAttention {
-  Attention attention;
-  std::array<Address, 4> tensors;  // Queries, keys, values, output.
-};
+bool is_plausible(const Attention& shape);
 
 // Nothing unless the values agree with each other and with the grid, as those of another layout would not.
 std::optional<DecodedAttention> decode_attention(std::string_view name, const Arguments& arguments);

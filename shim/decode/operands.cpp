@@ -101,11 +101,14 @@ Operand read_tensor_info(const Argument& info, DataType type) {
   return {info.read<Address>(), elements, type};
 }
 
+// The output and the table are each described as one row. The table's rows are the last argument.
 OperandDecoder index_select_decoder(DataType type, DataType index_type) {
   return [=](const Arguments& arguments, const DeviceMemoryMap& memory) {
-    return checked_lookup({read_tensor_info(arguments[0], type), read_tensor_info(arguments[1], type),
-                           read_tensor_info(arguments[2], index_type)},
-                          memory);
+    Operand output = read_tensor_info(arguments[0], type), table = read_tensor_info(arguments[1], type);
+    const Operand indices = read_tensor_info(arguments[2], index_type);
+    output.elements = product(output.elements, indices.elements);
+    table.elements = product(table.elements, arguments[arguments.size() - 1].read<int64_t>());
+    return checked_lookup({output, table, indices}, memory);
   };
 }
 

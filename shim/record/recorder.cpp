@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "shim/capture/driver.h"
+#include "shim/decode/cudnn_graph.h"
 #include "shim/session.h"
 
 namespace fastmon::shim {
@@ -28,6 +29,7 @@ void meet_thread() {
     pthread_key_create(&created, [](void*) {
       Buffers::close(this_thread.chunk);
       delete this_thread.group;
+      delete this_thread.cudnn;
       this_thread = {};
     });
     return created;

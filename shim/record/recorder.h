@@ -14,6 +14,7 @@
 namespace fastmon::shim {
 
 class LibraryCall;
+struct CudnnExecutions;
 
 struct GroupedCollective {
   Collective collective;
@@ -25,6 +26,7 @@ struct ThreadState {
   Chunk* chunk;
   LibraryCall* call;                      // The outermost wrapped call in progress.
   std::vector<GroupedCollective>* group;  // What the open NCCL group holds.
+  CudnnExecutions* cudnn;
   int group_depth;
   uint16_t id;
   Phase phase;
@@ -93,12 +95,15 @@ void record(int device, const Payload& payload, int64_t time_ns = unix_ns()) {
 // succeeds without one. Calls that libraries make to each other within it count for nothing.
 class LibraryCall {
  public:
-  // `describe(call, device)` records the work. It must outlive this object.
+  // `describe(call, device)` records the work. It must outlive this object. A call that `repeats` an
+  // earlier one has no work of its own.
   template <typename Describe>
-  explicit LibraryCall(const Describe& describe)
-      : describe_(&describe), invoke_([](const void* function, CallId call, int device) {
+  explicit LibraryCall(const Describe& describe, CallId repeats = 0)
+      : describe_(&describe),
+        invoke_([](const void* function, CallId call, int device) {
           (*static_cast<const Describe*>(function))(call, device);
-        }) {
+        }),
+        id_(repeats) {
     this_thread.call = this;
   }
   ~LibraryCall() { this_thread.call = nullptr; }
@@ -120,7 +125,7 @@ class LibraryCall {
  private:
   const void* describe_;
   void (*invoke_)(const void*, CallId, int);
-  CallId id_ = 0;
+  CallId id_;
 };
 
 }  // namespace fastmon::shim

@@ -21,6 +21,11 @@ struct KernelLaunch {
   bool has_arguments;
 };
 
+struct DecodedAttention {
+  Attention attention;
+  std::array<Address, 4> tensors;  // Queries, keys, values, output.
+};
+
 // One call of the driver's memory API.
 struct MemoryCall {
   enum Kind : uint8_t { kAllocate, kRefused, kFree, kCreate, kRetain, kRelease, kMap, kUnmap };
@@ -43,8 +48,8 @@ struct GraphCall {
 };
 
 // A record's kind is its index here.
-using AnyRecord = std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, Attention, Collective,
-                               Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize>;
+using AnyRecord = std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, DecodedAttention,
+                               Collective, Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize>;
 
 template <typename Payload>
 inline constexpr auto kRecordKind = static_cast<uint8_t>(AnyRecord(Payload{}).index());

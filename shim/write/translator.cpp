@@ -54,7 +54,7 @@ void Translator::translate(const KernelLaunch& raw) {
   kernels_launched_ += launch.graph == 0 ? 1 : 0;
   // A communicator that does not block launches from a thread of its own.
   if (communicates && launch.call == 0) launch.call = device_state(record_->device).last_collective;
-  if (!raw.has_arguments || launch.call != 0) return emit(launch);
+  if (!raw.has_arguments || launch.call != 0) return emit_launch(launch);
 
   const Arguments arguments{raw.kernel->parameters, reinterpret_cast<const std::byte*>(&raw + 1), raw.grid};
   if (!raw.kernel->attention) {
@@ -67,12 +67,27 @@ void Translator::translate(const KernelLaunch& raw) {
     return emit(launch);
   }
   launch.call = decoded->attention.call = new_call_id();
-  emit(decoded->attention);
+  translate(*decoded);
+  emit_launch(launch);
+}
+
+void Translator::translate(const DecodedAttention& decoded) {
+  device_state(record_->device).attention = decoded;
+  emit(decoded.attention);
+}
+
+// An attention's tensors follow its first launch.
+void Translator::emit_launch(const Launch& launch) {
   emit(launch);
+  DecodedAttention& latest = device_state(record_->device).attention;
+  if (launch.call == 0 || launch.call != latest.attention.call) return;
+  latest.attention.call = 0;
   if (!recorder.wants_operands.load(std::memory_order_relaxed)) return;
   Operands operands;
-  for (const Address address : decoded->tensors) operands.tensors.push_back({address});
-  emit(std::move(operands));
+  for (const Address address : latest.tensors) {
+    if (memory_.contains(address)) operands.tensors.push_back({address});
+  }
+  if (!operands.tensors.empty()) emit(std::move(operands));
 }
 
 void Translator::translate(const Launch& transfer) {

@@ -31,11 +31,13 @@ class Translator {
   struct DeviceState {
     bool described = false;
     CallId last_collective = 0;
+    DecodedAttention attention{};
   };
 
   template <typename Kind>
   void translate(const Kind& event);
   void translate(const KernelLaunch& launch);
+  void translate(const DecodedAttention& decoded);
   void translate(const Launch& transfer);
   void translate(const Collective& collective);
   void translate(const Synchronize& wait);
@@ -43,6 +45,7 @@ class Translator {
   void translate(const GraphCall& call);
 
   void emit(decltype(Event::what)&& what);
+  void emit_launch(const Launch& launch);
   void emit_operands(const KernelName& name, const Arguments& arguments);
   void warn_of_layout(const KernelName& name, std::string_view lost);
   DeviceState& device_state(int16_t device);
