@@ -1,0 +1,22 @@
+fastmon_test(shim_test SOURCES buffers_test.cpp decode_test.cpp trace_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)
+add_compile_options(-O0)
+
+add_executable(scenario programs/main.cpp programs/hazards.cpp programs/work.cpp)
+target_link_libraries(scenario PRIVATE
+  nullgpu_cuda nullgpu_cupti nullgpu_cublas nullgpu_cublasLt nullgpu_nccl nvidia_headers Threads::Threads)
+
+# Two major versions of a pretend cuBLAS, each behind a plugin that a program without CUDA loads privately.
+foreach(major 12 13)
+  set(versions ${CMAKE_CURRENT_BINARY_DIR}/cublas${major}.map)
+  file(CONFIGURE OUTPUT ${versions} CONTENT "libcublas.so.${major} { global: cublas*; local: *; };")
+  add_library(pretend_cublas${major} SHARED programs/pretend_cublas.c)
+  set_target_properties(pretend_cublas${major} PROPERTIES
+    OUTPUT_NAME cublas SOVERSION ${major} LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${major})
+  target_compile_definitions(pretend_cublas${major} PRIVATE MAJOR=${major})
+  target_link_options(pretend_cublas${major} PRIVATE LINKER:--version-script=${versions})
+  add_library(plugin${major} MODULE programs/plugin.c)
+  target_link_libraries(plugin${major} PRIVATE pretend_cublas${major})
+endforeach()

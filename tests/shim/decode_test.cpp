@@ -1,0 +1,151 @@
+// Layouts that the installed PyTorch cannot produce, and arguments that are not what their name says.
+// test_pytorch.py covers the real kernels.
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <random>
+
+#include "shim/decode/attention.h"
+#include "shim/decode/operands.h"
+
+namespace fastmon::shim {
+namespace {
+
+constexpr Address kBase = 0x7f0000000000;
+
+DeviceMemoryMap some_memory() {
+  DeviceMemoryMap memory;
+  memory.apply({.kind = MemoryCall::kAllocate, .address = kBase, .bytes = 1 << 30}, 0);
+  return memory;
+}
+
+class Packed {
+ public:
+  template <typename... Values>
+  explicit Packed(const Values&... values) {
+    (add(&values, sizeof values, alignof(Values)), ...);
+  }
+
+  void add(const void* value, size_t size, size_t alignment) {
+    const size_t offset = round_up(bytes_.size(), alignment);
+    parameters_.push_back({static_cast<uint32_t>(offset), static_cast<uint32_t>(size)});
+    bytes_.resize(offset + size);
+    std::memcpy(bytes_.data() + offset, value, size);
+  }
+
+  Arguments on_grid(uint32_t x, uint32_t y = 1, uint32_t z = 1) const {
+    return {parameters_, bytes_.data(), {x, y, z}};
+  }
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::vector<std::byte> bytes_;
+};
+
+template <int kLists, int kSlots, int kBlocks, typename Size, typename Slot>
+struct TensorTable {
+  Address addresses[kLists][kSlots];
+  Size sizes[kSlots];
+  Slot block_to_tensor[kBlocks];
+  int block_to_chunk[kBlocks];
+  int first_tensor;
+};
+
+// Every slot holds a tensor, as after earlier launches. The first three blocks name slots `slot`, `slot`
+// and 1.
+template <typename Table>
+std::unique_ptr<Table> table_naming(int slot) {
+  auto table = std::make_unique<Table>();
+  for (size_t i = 0; i < std::size(table->sizes); ++i) {
+    table->sizes[i] = static_cast<int>(1000 + i);
+    for (size_t list = 0; list < std::size(table->addresses); ++list)
+      table->addresses[list][i] = kBase + list * 65536 + i;
+  }
+  table->block_to_tensor[0] = table->block_to_tensor[1] = slot;
+  table->block_to_tensor[2] = 1;
+  return table;
+}
+
+const char* const kScale =
+    "void at::native::multi_tensor_apply_kernel<at::native::TensorListMetadata<1>, "
+    "at::native::BinaryOpScalarFunctor<c10::BFloat16, 1, 1, 0>, std::multiplies<float>, float>()";
+
+TEST(Foreach, ReadsTheLargeTablesOfNewerBuilds) {
+  const Packed packed(*table_naming<TensorTable<1, 770, 2240, int64_t, uint16_t>>(700), 'f', 'm', 1.0F);
+  const Operands found = make_operand_decoder(kScale)(packed.on_grid(3), some_memory()).value_or(Operands{});
+  ASSERT_EQ(found.tensors.size(), 2);
+  EXPECT_EQ(found.tensors[0].address, kBase + 700);
+  EXPECT_EQ(found.tensors[0].elements, 1700);
+  EXPECT_EQ(found.tensors[1].elements, 1001);
+  EXPECT_EQ(found.tensors[1].type, DataType::kBf16);
+}
+
+TEST(Foreach, ReadsApexTables) {
+  const Packed packed(65536, kBase, *table_naming<TensorTable<4, 36, 320, int, uint8_t>>(35), 'f');
+  const auto decode =
+      make_operand_decoder("void multi_tensor_apply_kernel<TensorListMetadata<4>, AdamFunctor<float>>()");
+  const Operands found = decode(packed.on_grid(3), some_memory()).value_or(Operands{});
+  ASSERT_EQ(found.tensors.size(), 8);
+  EXPECT_EQ(found.lists, 4);
+  EXPECT_EQ(found.tensors[3].address, kBase + 3 * Address{65536} + 35);
+  EXPECT_EQ(found.tensors[3].elements, 1035);
+}
+
+TEST(Foreach, GivesNothingForATableOfUnknownSize) {
+  const Packed packed(*table_naming<TensorTable<1, 200, 320, int64_t, uint8_t>>(0));
+  EXPECT_FALSE(make_operand_decoder(kScale)(packed.on_grid(3), some_memory()));
+}
+
+TEST(Pointers, AreThoseOnTheDeviceInOrderWithoutRepeats) {
+  const Packed packed(kBase + 8, 5, std::array<Address, 4>{kBase - 1, kBase, kBase + 8, kBase + (1 << 30)});
+  const Operands found =
+      make_operand_decoder("triton_poi_fused_0")(packed.on_grid(1), some_memory()).value_or(Operands{});
+  ASSERT_EQ(found.tensors.size(), 2);
+  EXPECT_EQ(found.tensors[0].address, kBase + 8);
+  EXPECT_EQ(found.tensors[1].address, kBase);
+}
+
+TEST(Decoders, TakeRandomBytesForNoShape) {
+  std::mt19937 random(1);
+  const DeviceMemoryMap memory = some_memory();
+  std::vector<OperandDecoder> decoders;
+  for (const char* name :
+       {kScale, "vectorized_elementwise_kernel<4, F<float>>()", "unrolled_elementwise_kernel<>",
+        "elementwise_kernel<1, 2, gpu_kernel_impl<direct_copy_kernel>()>", "indexSelectSmallIndex<",
+        "vectorized_gather_kernel<16, long>", "CatArrayBatchedCopy", "reduce_kernel<ReduceOp<", ""}) {
+    decoders.push_back(make_operand_decoder(name));
+  }
+  for (int round = 0; round < 300; ++round) {
+    Packed packed;
+    for (size_t count = round % 2 == 0 ? 1 : random() % 8; count > 0; --count) {
+      std::vector<uint8_t> bytes(std::array<size_t, 6>{1, 8, 216, 472, 528, 3368}[random() % 6]);
+      for (uint8_t& byte : bytes) byte = random();
+      packed.add(bytes.data(), bytes.size(), 8);
+    }
+    const Arguments arguments = packed.on_grid(random() % 400, random() % 400, random() % 400);
+    for (const OperandDecoder& decode : decoders)
+      EXPECT_TRUE(decode(arguments, memory).value_or(Operands{}).tensors.empty());
+    for (const char* name : {"flash_fwd_kernel", "fmha_cutlassF_f16", "fmha_cutlassB_f16"}) {
+      EXPECT_FALSE(decode_attention(name, arguments));
+    }
+  }
+}
+
+TEST(DeviceMemory, LivesThroughTheRetainAndReleaseOfNcclsFree) {
+  DeviceMemoryMap memory;
+  const auto changes = [&](MemoryCall::Kind kind) {
+    return memory.apply({kind, false, kBase, 4096, 9}, 0).size();
+  };
+  EXPECT_EQ(changes(MemoryCall::kCreate), 1);
+  for (const auto kind : {MemoryCall::kMap, MemoryCall::kRetain, MemoryCall::kRelease, MemoryCall::kUnmap}) {
+    EXPECT_EQ(changes(kind), 0);
+  }
+  EXPECT_EQ(changes(MemoryCall::kRelease), 1);
+  // Memory that another process made can be mapped and used, but is not this one's.
+  EXPECT_EQ(changes(MemoryCall::kMap), 0);
+  EXPECT_TRUE(memory.contains(kBase));
+  EXPECT_EQ(changes(MemoryCall::kUnmap) + changes(MemoryCall::kRelease), 0);
+}
+
+}  // namespace
+}  // namespace fastmon::shim

@@ -1,0 +1,65 @@
+"""`fastmon run` is as if it were not there, until it prints the report."""
+
+import ctypes.util
+import signal
+
+import pytest
+from support.paths import FASTMON, SHIM
+from support.shim_runs import SCENARIO, finish, run, start
+
+
+def fastmon_run(folder, *command, **variables):
+    return run(folder, [FASTMON, "run", "--", *command], shim=False, **variables)
+
+
+def test_keeps_the_output_and_exit_code_and_reports(tmp_path):
+    result = fastmon_run(tmp_path, "sh", "-c", f"{SCENARIO} steps 12; exit 7")
+    assert (result.code, result.output) == (7, "done\n")
+    assert "NVIDIA A100-SXM4-80GB" in result.errors
+
+
+def test_reports_its_own_run_among_others(tmp_path):
+    fastmon_run(tmp_path, SCENARIO, "steps", 12, FASTMON_DIR="all", NULLGPU_CARD="NVIDIA L4")
+    errors = fastmon_run(tmp_path, SCENARIO, "steps", 12, FASTMON_DIR="all").errors
+    assert "A100" in errors
+    assert "L4" not in errors
+
+
+def test_keeps_other_preloads_and_the_commands_own_flags(tmp_path):
+    result = fastmon_run(
+        tmp_path, "sh", "-c", 'echo "$LD_PRELOAD" "$@"', "sh", "--help", "--", "a b", LD_PRELOAD="libm.so.6"
+    )
+    assert result.output == f"{SHIM.resolve()}:libm.so.6 --help -- a b\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+def test_passes_signals_on(tmp_path, number):
+    job = f"trap 'echo caught; exit 5' {number.value}; echo ready; while :; do sleep 0.02; done"
+    process = start(tmp_path, [FASTMON, "run", "--", "sh", "-c", job], shim=False)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(number)
+    result = finish(tmp_path, process)
+    assert (result.code, result.output) == (5, "caught\n")
+
+
+def test_ends_by_the_signal_that_ended_the_job(tmp_path):
+    assert fastmon_run(tmp_path, "sh", "-c", "kill -TERM $$").code == -signal.SIGTERM
+
+
+def test_a_missing_command(tmp_path):
+    result = fastmon_run(tmp_path, "no-such-command")
+    assert (result.code, result.errors) == (
+        127,
+        "fastmon: cannot run no-such-command: No such file or directory\n",
+    )
+
+
+def test_explains_why_there_is_no_trace(tmp_path):
+    result = fastmon_run(tmp_path, "true")
+    assert result.code == 0
+    assert "no process used CUDA" in result.errors
+    assert ("no NVIDIA driver" in result.errors) == (ctypes.util.find_library("cuda") is None)
+    assert (
+        "could not be written"
+        in fastmon_run(tmp_path, SCENARIO, "launches", FASTMON_DIR="/dev/null/x").errors
+    )

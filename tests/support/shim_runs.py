@@ -1,0 +1,107 @@
+"""Runs programs under the shim and reads the traces that they leave."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.paths import ROOT, SHIM
+
+PROGRAMS = ROOT / "build/tests/shim"
+SCENARIO = PROGRAMS / "scenario"
+LAUNCHER_VARIABLE = re.compile(r"FASTMON_|SLURM_|OMPI_|PMIX?_|MASTER_|TORCHELASTIC_|.*RANK$|.*WORLD_SIZE$")
+LOG_LINE = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}\] \[fastmon\] \[(\w+)\] \[rank (\d+)\] (.*)")
+
+
+def environment(shim=True, **variables):
+    inherited = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLE.match(name)}
+    preload = {"LD_PRELOAD": str(SHIM)} if shim else {}
+    return inherited | preload | {name: str(value) for name, value in variables.items()}
+
+
+class Trace:
+    def __init__(self, path, records=None):
+        self.path = path
+        self.records = records or [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+        self.header = self.records[0] if self.records else {}
+
+    def all(self, kind):
+        return [record for record in self.records if record["e"] == kind]
+
+    def launches(self, name):
+        ids = {kernel["k"] for kernel in self.all("kernel") if name in kernel["name"]}
+        return [launch for launch in self.all("launch") if launch.get("k") in ids]
+
+    def notices(self):
+        return [notice["code"] for notice in self.all("notice")]
+
+
+def traces_in(folder):
+    return [Trace(path) for path in sorted(folder.rglob("*.jsonl"))]
+
+
+@dataclass
+class Run:
+    folder: Path
+    code: int
+    output: str
+    errors: str
+
+    @property
+    def traces(self):
+        return traces_in(self.folder)
+
+    @property
+    def trace(self):
+        (only,) = self.traces
+        return only
+
+    def logged(self, level):
+        """The rank and text of the shim's lines."""
+        lines = filter(None, map(LOG_LINE.fullmatch, self.errors.splitlines()))
+        return [(int(line[2]), line[3]) for line in lines if line[1] == level]
+
+    @property
+    def warnings(self):
+        return [text for _, text in self.logged("warning")]
+
+
+def start(folder, command, shim=True, **variables):
+    folder.mkdir(exist_ok=True)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    words = [str(word) for word in command]
+    return subprocess.Popen(words, cwd=folder, env=environment(shim, **variables), text=True, **pipes)
+
+
+def finish(folder, process):
+    try:
+        output, errors = process.communicate("", timeout=300)
+    finally:
+        process.kill()
+    return Run(folder, process.returncode, output, errors)
+
+
+def run(folder, command, shim=True, **variables):
+    return finish(folder, start(folder, command, shim, **variables))
+
+
+def run_unharmed(folder, *scenario, **variables):
+    """Runs a scenario under the shim, and checks that it went just as it does without."""
+    plain = run(folder, [SCENARIO, *scenario], shim=False, **variables)
+    watched = run(folder, [SCENARIO, *scenario], **variables)
+    assert plain.code == 0, plain.output + plain.errors
+    assert (watched.code, watched.output) == (plain.code, plain.output), watched.errors
+    assert [
+        line for line in watched.errors.splitlines() if not LOG_LINE.fullmatch(line)
+    ] == plain.errors.splitlines()
+    return watched
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
