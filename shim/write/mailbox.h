@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -23,11 +24,11 @@ class Mailbox {
 
   std::vector<Notice> take_notices() {
     const std::lock_guard lock(mutex_);
-    ++heartbeat_;
     return std::exchange(notices_, {});
   }
 
   void ask_to_stop() { set(stop_asked_); }
+  void writer_is_alive() { ++heartbeat_; }
   void writer_finished() { set(finished_); }
 
   // The writer's rest between rounds. False once it should stop.
@@ -57,7 +58,7 @@ class Mailbox {
   std::condition_variable changed_;
   std::vector<Notice> notices_;
   std::vector<std::string> codes_;
-  uint64_t heartbeat_ = 0;
+  std::atomic<uint64_t> heartbeat_{0};
   bool stop_asked_ = false, finished_ = false;
 };
 

@@ -55,8 +55,8 @@ class Writer final : EventSink {
       flush();
     }
     flush_cupti(true);
-    while (!translate_some(kLongestHoleNs / 20) || !gpu_times_.empty() || !translate_some(0)) {
-    }
+    // Once for a round that was under way, and once for what came after it.
+    for (int rounds = 0; rounds < 2;) rounds += translate_some(kLongestHoleNs / 20) ? 1 : 0;
     check_gpu_times();
     flush();
     file_.finish(now_ns());
@@ -78,11 +78,12 @@ class Writer final : EventSink {
     add({.time_ns = now_ns(), .what = std::move(notice)});
   }
 
-  // True if it reached all that had been recorded when the GPU times in hand were taken. Only then are they
-  // passed on, so that none precedes its launch.
+  // GPU times and notices are held until all that was recorded before them has been translated, so that no
+  // time precedes its launch. True if that point was reached.
   bool translate_some(int64_t longest_hole_ns) {
-    for (Notice& notice : start_.mailbox.take_notices()) notify(std::move(notice));
-    if (gpu_times_.empty()) {
+    start_.mailbox.writer_is_alive();
+    if (records_.awaited() >= goal_) {
+      notices_ = start_.mailbox.take_notices();
       take_gpu_times(gpu_times_);
       goal_ = start_.buffers.next_sequence();
     }
@@ -98,7 +99,7 @@ class Writer final : EventSink {
     recorder.wants_operands.store(live_.wants_operands(), std::memory_order_relaxed);
     if (records_.awaited() < goal_) return false;
     for (const TimedWork& work : gpu_times_) translator_.add(work);
-    gpu_times_.clear();
+    for (Notice& notice : notices_) notify(std::move(notice));
     return true;
   }
 
@@ -156,6 +157,7 @@ class Writer final : EventSink {
   BufferReader records_;
   Translator translator_;
   std::vector<TimedWork> gpu_times_;
+  std::vector<Notice> notices_;
   trace::Dropped dropped_;
   uint64_t goal_ = 0;
   int64_t flushed_ns_ = 0, hole_since_ns_ = 0;
