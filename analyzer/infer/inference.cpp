@@ -75,6 +75,10 @@ class Rank final : SegmentSink {
     result_.step_method = finder_.method();
     for (const Notice& notice : finder_.notices()) note(result_.notices, notice);
     result_.tensors = tensors_.result(result_.device.memory_bytes);
+    // Repetitions that turned out to be an evaluation before training are no longer steps.
+    std::vector<StepTensors>& tensors = result_.tensors.steps;
+    if (tensors.size() > result_.steps.size())
+      tensors.erase(tensors.begin(), tensors.end() - std::ssize(result_.steps));
     return std::move(result_);
   }
 

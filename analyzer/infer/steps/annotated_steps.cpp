@@ -50,8 +50,8 @@ void AnnotatedSteps::set_phases(uint64_t end_event, bool step_ends) {
     const size_t begin = backward + 1;
     backward = find_role(marks, Role::kBackward, begin);
     const bool last = backward == marks.size();
-    const Interval interval = split_interval(marks.subspan(begin, backward - begin), opening, !last);
-    if (interval.evidence == Evidence::kNone && !(last && step_ends)) continue;
+    const IntervalParts interval = split_interval(marks.subspan(begin, backward - begin), opening, !last);
+    if (interval.evidence == UpdateSign::kNone && !(last && step_ends)) continue;
     backlog_.set_phase(backlog_.end_of(base + begin - 1),
                        std::min(end_event, backlog_.start_of(base + begin + interval.pause)),
                        Phase::kOptimizer);

@@ -186,15 +186,15 @@ size_t end_of_last_round(Marks marks, size_t evidence_end) {
   return theirs >= last_product ? ours : evidence_end;
 }
 
-void find_evidence(Marks marks, const Opening& opening, Interval& interval) {
+void find_evidence(Marks marks, const Opening& opening, IntervalParts& interval) {
   bool before_products = true;
   for (size_t at = 0; at < marks.size(); ++at) {
     const Mark& mark = marks[at];
     before_products &= mark.role != Role::kProduct;
     if (names_update(mark) && !std::ranges::binary_search(opening.own_updates, mark.token)) {
-      interval.evidence = Evidence::kNamed;
+      interval.evidence = UpdateSign::kNamed;
     } else if (mark.role == Role::kWritesWeight && before_products) {
-      interval.evidence = std::max(interval.evidence, Evidence::kWeightsWritten);
+      interval.evidence = std::max(interval.evidence, UpdateSign::kWeightsWritten);
     } else {
       continue;
     }
@@ -254,8 +254,8 @@ Opening::Opening(Marks work, Start how_it_starts) : start(how_it_starts) {
   std::ranges::sort(own_updates);
 }
 
-Interval split_interval(Marks marks, const Opening& opening, bool backward_follows) {
-  Interval interval;
+IntervalParts split_interval(Marks marks, const Opening& opening, bool backward_follows) {
+  IntervalParts interval;
   find_evidence(marks, opening, interval);
   const size_t from = interval.evidence_end;
   const bool exact = opening.start == Start::kExact;
@@ -307,7 +307,7 @@ Interval split_interval(Marks marks, const Opening& opening, bool backward_follo
         std::min(find_lead(marks, from, first, known_lead, exact),
                  last_fetch(marks, after_last(marks, Role::kProduct, from, first), first).value_or(first));
   } else if (count_products(between) > 2 && opening.start != Start::kUnknown) {
-    interval.evidence = std::max(interval.evidence, Evidence::kOwnProducts);
+    interval.evidence = std::max(interval.evidence, UpdateSign::kOwnProducts);
   }
   return interval;
 }

@@ -29,7 +29,7 @@ struct Opening {
   std::vector<uint32_t> own_updates;  // Tokens that would tell of an update, had the model not used them.
 };
 
-enum class Evidence : uint8_t {
+enum class UpdateSign : uint8_t {
   kNone,
   kWeightsWritten,
   kOwnProducts,  // Products unlike the model's, as in Muon.
@@ -37,8 +37,8 @@ enum class Evidence : uint8_t {
 };
 
 // Positions among the interval's marks.
-struct Interval {
-  Evidence evidence = Evidence::kNone;
+struct IntervalParts {
+  UpdateSign evidence = UpdateSign::kNone;
   size_t evidence_end = 0;
   size_t pause = 0;        // Where an evaluation begins, else `forward`.
   size_t forward = 0;      // Where the next forward pass begins, else the size.
@@ -46,7 +46,7 @@ struct Interval {
 };
 
 // `backward_follows` is false at the end of a step or of the trace, where no forward pass need be found.
-Interval split_interval(Marks marks, const Opening& opening, bool backward_follows);
+IntervalParts split_interval(Marks marks, const Opening& opening, bool backward_follows);
 
 // Where the first step begins in the work before the first backward pass, given a later step's opening.
 size_t find_first_forward(Marks marks, const Opening* later);

@@ -132,7 +132,7 @@ void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) 
       },
       event.what);
 
-  if (!weights_.add(event, kernels_) || marks.empty()) return;
+  if (!watch_.add(event, kernels_) || marks.empty()) return;
   Mark& last = marks.back();
   if (last.event + 1 >= number && (last.role == Role::kPlain || last.role == Role::kFetch))
     last.role = Role::kWritesWeight;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "analyzer/infer/kernels/kernel_table.h"
-#include "analyzer/infer/steps/weight_watch.h"
+#include "analyzer/infer/steps/update_watch.h"
 #include "fastmon/events.h"
 
 namespace fastmon {
@@ -53,8 +53,8 @@ class Marker {
   // Appends the event's marks, or revises the last one.
   void add(const Event& event, uint64_t number, std::vector<Mark>& marks);
 
-  WeightWatch& weights() { return weights_; }
-  const WeightWatch& weights() const { return weights_; }
+  UpdateWatch& watch() { return watch_; }
+  const UpdateWatch& watch() const { return watch_; }
 
  private:
   struct Signature {
@@ -73,7 +73,7 @@ class Marker {
   void add_call(const Event& event, CallId call, const Mark& mark, std::vector<Mark>& marks);
 
   const KernelTable& kernels_;
-  WeightWatch weights_;
+  UpdateWatch watch_;
   std::unordered_map<KernelId, Signature> signatures_;
   std::unordered_map<uint32_t, Graph> graphs_;
 

@@ -8,7 +8,7 @@ void StepFinder::add(Event&& event) {
   if (const auto* span = event.as<Annotation>(); span && span->kind == AnnotationKind::kStep && !flushed_) {
     if (!annotated_) {
       if (training_ && backlog_.steps() > 0) training_->flush();
-      backlog_.marker().weights().stop();
+      backlog_.marker().watch().stop();
       annotated_.emplace(backlog_);
     }
     annotated_->begin_step(event.time_ns, span->end_ns);
@@ -71,10 +71,10 @@ std::string StepFinder::method() const {
     return updates ? "repetition of the work, up to each optimizer kernel" : "repetition of the work";
   }
   switch (training_->evidence()) {
-    case Evidence::kNamed:
-    case Evidence::kOwnProducts:
+    case UpdateSign::kNamed:
+    case UpdateSign::kOwnProducts:
       return "optimizer work after backward passes";
-    case Evidence::kWeightsWritten:
+    case UpdateSign::kWeightsWritten:
       return "writes to the weights after backward passes";
     default:
       return training_->found_updates() ? "recurring work after backward passes"

@@ -48,13 +48,13 @@ TrainingSteps::TrainingSteps(Backlog& backlog, uint64_t first_backward, bool fro
       opening_(backlog.marks(0, first_backward), from_start && !clipped ? Start::kEarly : Start::kUnknown),
       interval_begin_(first_backward + 1) {}
 
-bool TrainingSteps::wants_operands() const { return evidence_ != Evidence::kNamed && backlog_.steps() < 2; }
+bool TrainingSteps::wants_operands() const { return evidence_ != UpdateSign::kNamed && backlog_.steps() < 2; }
 
 TrainingSteps::Cut TrainingSteps::read_interval(uint64_t begin, uint64_t end, bool backward_follows) {
   begin = std::max(begin, backlog_.first_mark());
   const Marks marks = backlog_.marks(begin, end);
   if (begin > backlog_.first_mark()) backward_shapes_ |= backlog_.mark(begin - 1).detail;
-  const Interval interval = split_interval(marks, opening_, backward_follows);
+  const IntervalParts interval = split_interval(marks, opening_, backward_follows);
   return {.begin = begin,
           .evidence_end = begin + interval.evidence_end,
           .pause = begin + interval.pause,
@@ -67,19 +67,19 @@ TrainingSteps::Cut TrainingSteps::read_interval(uint64_t begin, uint64_t end, bo
 
 void TrainingSteps::add_backward(uint64_t mark) {
   Cut cut = read_interval(interval_begin_, mark, true);
-  cut.size += backlog_.marker().weights().take_dropped_gradients();
+  cut.size += backlog_.marker().watch().take_dropped_gradients();
   interval_begin_ = mark + 1;
-  shed_evidence_ = Evidence::kNone;
+  shed_evidence_ = UpdateSign::kNone;
 
   if (std::exchange(paused_, false))
     return backlog_.hand_over(backlog_.start_of(cut.forward), {.kind = SegmentKind::kPause});
   if (cut.forward == cut.end) {
     // The pass goes on, as when another thread fetched a batch, or a second loss follows one optimizer.
-    if (cut.evidence == Evidence::kNamed) keep_in_step(cut);
+    if (cut.evidence == UpdateSign::kNamed) keep_in_step(cut);
     return;
   }
   if (holds_update(cut)) return add_update(cut);
-  if (evidence_ != Evidence::kNone || least_update_size_) {
+  if (evidence_ != UpdateSign::kNone || least_update_size_) {
     ++passes_;
     return;
   }
@@ -88,7 +88,7 @@ void TrainingSteps::add_backward(uint64_t mark) {
   constexpr size_t kEnoughBusyIntervals = 64;
   if (undecided_.size() >= kMostUndecided ||
       (undecided_.size() >= kEnoughBusyIntervals && cut.size >= kSmallestUpdate &&
-       !backlog_.marker().weights().sees_writes()))
+       !backlog_.marker().watch().sees_writes()))
     decide_by_size();
 }
 
@@ -141,19 +141,19 @@ void TrainingSteps::keep_in_step(const Cut& cut) {
 }
 
 bool TrainingSteps::holds_update(const Cut& cut) {
-  if (cut.evidence >= Evidence::kOwnProducts) {
+  if (cut.evidence >= UpdateSign::kOwnProducts) {
     evidence_ = std::max(evidence_, cut.evidence);
-    if (evidence_ == Evidence::kNamed) backlog_.marker().weights().stop();
+    if (evidence_ == UpdateSign::kNamed) backlog_.marker().watch().stop();
     return true;
   }
-  if (evidence_ >= Evidence::kOwnProducts) return false;
-  if (cut.evidence == Evidence::kWeightsWritten) {
+  if (evidence_ >= UpdateSign::kOwnProducts) return false;
+  if (cut.evidence == UpdateSign::kWeightsWritten) {
     evidence_ = cut.evidence;
     update_size_ = update_size_ == 0 ? cut.size : std::min(update_size_, cut.size);
     return true;
   }
   // Operands are recorded only for the first steps. From then on an update is known by its size.
-  if (evidence_ == Evidence::kWeightsWritten)
+  if (evidence_ == UpdateSign::kWeightsWritten)
     return 2 * cut.size > update_size_ + std::min(other_size_, update_size_ - 1);
   return least_update_size_ && cut.size >= *least_update_size_;
 }
@@ -210,7 +210,7 @@ uint64_t TrainingSteps::find_step_end(const Cut& cut, bool last) {
   uint64_t end = cut.pause;
   const uint64_t bytes = read_back_bytes(tail);
   const auto saved = [](const Mark& mark) { return large_copy(mark, Role::kReadBack); };
-  const bool known_update = cut.evidence != Evidence::kNone || usual_tail_;
+  const bool known_update = cut.evidence != UpdateSign::kNone || usual_tail_;
   const bool checkpoint =
       known_update && bytes > 2 * usual_read_back_bytes_ && std::ranges::count_if(tail, saved) >= 2;
   if (checkpoint)
@@ -277,7 +277,7 @@ void TrainingSteps::make_room() {
   release_held_update();
   const bool any_busy =
       std::ranges::any_of(undecided_, [](const Cut& cut) { return cut.size >= kSmallestUpdate; });
-  if (any_busy && undecided_.size() > 2 && !backlog_.marker().weights().sees_writes()) decide_by_size();
+  if (any_busy && undecided_.size() > 2 && !backlog_.marker().watch().sees_writes()) decide_by_size();
   if (!paused_) {
     const uint64_t held = backlog_.end_event() - backlog_.first_event();
     // The backward pass that is under way has one mark, which moves along with it.
@@ -302,7 +302,7 @@ void TrainingSteps::shed_interval() {
   }
   if (updated) {
     end_step(cut, true);
-    shed_evidence_ = Evidence::kNone;
+    shed_evidence_ = UpdateSign::kNone;
     interval_begin_ = backlog_.first_mark();
     // The model's work may be the next step's, unless there is more of it than a step begins with.
     if (count_products(backlog_.marks()) <= opening_.products && opening_.start == Start::kExact &&
@@ -321,11 +321,11 @@ void TrainingSteps::flush() {
     const bool like_update =
         update_length_ > 0 &&
         hash_tokens(backlog_.marks(cut.begin, cut.begin + update_length_)) == update_hash_;
-    bool ends_step = like_update || (cut.evidence != Evidence::kNone && holds_update(cut));
+    bool ends_step = like_update || (cut.evidence != UpdateSign::kNone && holds_update(cut));
     if (like_update)
       cut.evidence_end = std::min(cut.pause, std::max(cut.evidence_end, cut.begin + update_length_));
-    if (!ends_step && evidence_ < Evidence::kOwnProducts) {
-      if (evidence_ == Evidence::kNone && !least_update_size_) decide_by_size();
+    if (!ends_step && evidence_ < UpdateSign::kOwnProducts) {
+      if (evidence_ == UpdateSign::kNone && !least_update_size_) decide_by_size();
       // A lone backward pass with nothing after it may be any part of a step.
       ends_step =
           passes_ >= usual_passes_ && (backlog_.steps() > 0 || cut.size >= kSmallestUpdate || from_start_);

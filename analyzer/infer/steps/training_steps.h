@@ -23,14 +23,14 @@ class TrainingSteps {
   bool wants_operands() const;
 
   // The best sign of an update that was seen. With none, whether some intervals stood out by their size.
-  Evidence evidence() const { return evidence_; }
-  bool found_updates() const { return evidence_ != Evidence::kNone || update_size_ > 0; }
+  UpdateSign evidence() const { return evidence_; }
+  bool found_updates() const { return evidence_ != UpdateSign::kNone || update_size_ > 0; }
 
  private:
   // An interval, by the numbers of its marks.
   struct Cut {
     uint64_t begin = 0, evidence_end = 0, pause = 0, forward = 0, end = 0;
-    Evidence evidence = Evidence::kNone;
+    UpdateSign evidence = UpdateSign::kNone;
     int64_t size = 0;  // How much it does besides running the model.
     bool cut_short = false;
   };
@@ -55,11 +55,11 @@ class TrainingSteps {
   Opening opening_;
   bool begun_ = false, partial_ = false;
 
-  uint64_t interval_begin_ = 0;               // The mark after the latest backward pass.
-  Evidence shed_evidence_ = Evidence::kNone;  // In the part of that interval that had to go early.
-  bool paused_ = false;                       // Its step has ended, and a pause is going out in pieces.
+  uint64_t interval_begin_ = 0;                   // The mark after the latest backward pass.
+  UpdateSign shed_evidence_ = UpdateSign::kNone;  // In the part of that interval that had to go early.
+  bool paused_ = false;                           // Its step has ended, and a pause is going out in pieces.
 
-  Evidence evidence_ = Evidence::kNone;
+  UpdateSign evidence_ = UpdateSign::kNone;
   std::vector<Cut> undecided_;
   std::optional<int64_t> least_update_size_;
   int64_t update_size_ = 0, other_size_ = 0;

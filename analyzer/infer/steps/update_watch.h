@@ -11,7 +11,7 @@
 
 namespace fastmon {
 
-class WeightWatch {
+class UpdateWatch {
  public:
   // True if the event shows that the latest launch writes a weight.
   bool add(const Event& event, const KernelTable& kernels);
@@ -24,12 +24,12 @@ class WeightWatch {
   bool sees_writes() const { return watching_ && operands_seen_ && !weights_.empty(); }
 
   bool watching() const { return watching_; }
-  void stop() { *this = WeightWatch(false); }
+  void stop() { *this = UpdateWatch(false); }
 
-  WeightWatch() = default;
+  UpdateWatch() = default;
 
  private:
-  explicit WeightWatch(bool watching) : watching_(watching) {}
+  explicit UpdateWatch(bool watching) : watching_(watching) {}
 
   void add_weight(Address address);
   void add_memory(const TensorMemory& block, bool backward);

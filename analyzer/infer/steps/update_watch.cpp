@@ -1,4 +1,4 @@
-#include "analyzer/infer/steps/weight_watch.h"
+#include "analyzer/infer/steps/update_watch.h"
 
 #include <algorithm>
 #include <utility>
@@ -11,7 +11,7 @@ constexpr size_t kMostAddresses = 1 << 14;
 
 }  // namespace
 
-bool WeightWatch::add(const Event& event, const KernelTable& kernels) {
+bool UpdateWatch::add(const Event& event, const KernelTable& kernels) {
   if (!watching_) return false;
   if (const auto* block = event.as<TensorMemory>()) add_memory(*block, event.phase == Phase::kBackward);
   if (event.phase == Phase::kBackward) return false;
@@ -28,18 +28,18 @@ bool WeightWatch::add(const Event& event, const KernelTable& kernels) {
   return operands != nullptr && writes_weight(*operands) && frees_seen_;
 }
 
-int64_t WeightWatch::take_dropped_gradients() {
+int64_t UpdateWatch::take_dropped_gradients() {
   const int64_t dropped = std::exchange(dropped_, 0);
   return std::cmp_greater(dropped, gradients_.size()) ? dropped : 0;
 }
 
-void WeightWatch::add_weight(Address address) {
+void UpdateWatch::add_weight(Address address) {
   if (address == 0 || weights_.size() >= kMostAddresses) return;
   const auto cast = casts_.find(address);
   weights_.insert(cast == casts_.end() ? address : cast->second);
 }
 
-void WeightWatch::add_memory(const TensorMemory& block, bool backward) {
+void UpdateWatch::add_memory(const TensorMemory& block, bool backward) {
   if (block.address == 0) return;
   if (block.bytes > 0) {
     if (backward && gradients_.size() < kMostAddresses) gradients_.insert(block.address);
@@ -53,7 +53,7 @@ void WeightWatch::add_memory(const TensorMemory& block, bool backward) {
     at = weights_.erase(at);
 }
 
-bool WeightWatch::writes_weight(const Operands& operands) {
+bool UpdateWatch::writes_weight(const Operands& operands) {
   const std::vector<Operand>& tensors = operands.tensors;
   if (operands.layout != OperandLayout::kElementwise || tensors.empty()) return false;
   operands_seen_ = true;
@@ -62,7 +62,7 @@ bool WeightWatch::writes_weight(const Operands& operands) {
   return holds_weight(tensors[0].address, 1);
 }
 
-bool WeightWatch::holds_weight(Address address, int64_t bytes) const {
+bool UpdateWatch::holds_weight(Address address, int64_t bytes) const {
   const auto first = weights_.lower_bound(address);
   return address != 0 && first != weights_.end() && std::cmp_less(*first - address, bytes);
 }
