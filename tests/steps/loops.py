@@ -151,7 +151,7 @@ def graphed_passes():
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(5):
         train(model, optimizer, batch())
-    return truth(5)
+    return truth(5) | {"trial_passes": 3}
 
 
 def checkpointed(**options):
