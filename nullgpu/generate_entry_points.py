@@ -31,8 +31,15 @@ LIBRARIES = {
         "cudaErrorNotSupported",
         "RUNTIME",
     ),
-    "cupti": Library(r"cupti[A-Z]\w+", ("cupti.h",), "CUptiResult", "CUPTI_ERROR_NOT_SUPPORTED"),
-    "cublas": Library(r"cublas[A-Z]\w+", ("cublas_v2.h",), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"),
+    "cupti": Library(
+        r"cupti[A-Z]\w+",
+        ("cupti.h", "cupti_target.h", "cupti_profiler_target.h"),
+        "CUptiResult",
+        "CUPTI_ERROR_NOT_SUPPORTED",
+    ),
+    "cublas": Library(
+        r"cublas[A-Z]\w+", ("cublas_v2.h", "cublasXt.h"), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"
+    ),
     "cublasLt": Library(r"cublasLt\w+", ("cublasLt.h",), "cublasStatus_t", "CUBLAS_STATUS_NOT_SUPPORTED"),
     "cudnn": Library(r"cudnn[A-Z]\w+", ("cudnn.h",), "cudnnStatus_t", "CUDNN_STATUS_NOT_SUPPORTED"),
     "nccl": Library(r"nccl[A-Z]\w+", ("nccl.h",), "ncclResult_t", "ncclInvalidUsage"),
@@ -128,7 +135,7 @@ def stub(name: str, result: str, library: Library) -> str:
 
 
 def driver_versions(typedefs: str, symbols: set[str]) -> str:
-    """cuGetProcAddress's table. The nth release of a function's type belongs to the symbol that ends in _vn."""
+    """cuGetProcAddress's table. The nth release of a function's type is the symbol that ends in _vn."""
     releases: dict[str, set[int]] = {}
     for name, release in re.findall(r"\*PFN_(cu\w+?)_v(\d+)\)", typedefs):
         releases.setdefault(name, set()).add(int(release))
@@ -170,8 +177,9 @@ def generate(name: str, defined: set[str], compiler: list[str]) -> str:
         callback_ids = find_callback_ids(cupti, library.cupti_domain)
     symbols = {*prototypes, *UNDECLARED.get(name, ())}
     if name == "cuda":
-        # The driver keeps the older versions of its functions, which only CUPTI's list still names.
-        symbols |= {symbol for symbol in callback_ids if re.fullmatch(library.names, symbol)}
+        # The driver keeps the older versions of its functions, which only CUPTI still lists,
+        # among some that no Linux driver has.
+        symbols |= {symbol for symbol in callback_ids if not re.search("cu64|D3D|WGL", symbol)}
     if unknown := defined - set(prototypes):
         raise SystemExit(f"NVIDIA's headers do not declare {', '.join(sorted(unknown))}")
 

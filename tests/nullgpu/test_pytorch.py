@@ -1,4 +1,4 @@
-"""Unmodified PyTorch on the null GPU. Workloads share processes, since importing PyTorch is most of their cost."""
+"""Unmodified PyTorch on the null GPU. Workloads share processes, since imports are most of their cost."""
 
 import json
 import os
