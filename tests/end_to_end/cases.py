@@ -2,7 +2,20 @@
 
 from dataclasses import dataclass, field
 
-from end_to_end.comparisons import layout, leak, memory_split, performance, retries, size, structure, tokens
+from end_to_end.comparisons import (
+    flops,
+    flops_bound,
+    layout,
+    leak,
+    memory_split,
+    pauses,
+    performance,
+    precisions,
+    retries,
+    size,
+    structure,
+    tokens,
+)
 
 
 @dataclass
@@ -13,6 +26,7 @@ class Case:
     gpus: int = 1
     torchrun: bool = False
     needs: tuple = ()  # Python packages besides PyTorch.
+    capability: int = 8  # The oldest generation that runs it, which the null GPU then plays.
     environment: dict = field(default_factory=dict)
 
 
@@ -163,4 +177,33 @@ FRAMEWORKS = [
     framework("megatron", "megatron_gpt.py 2 2 2", ("megatron",), CLOSE, EVERY_WAY, gpus=8),
 ]
 
-CASES = [*MAIN, *ONE_RANK, *DATA_PARALLEL, *MODEL_PARALLEL, *FRAMEWORKS]
+
+def counting(name, command, *comparisons, capability=9, **more):
+    return Case(name, f"flops.py {command}", list(comparisons), capability=capability, **more)
+
+
+FLOPS = [
+    counting("cudnn-attention", "cudnn_attention", flops),
+    counting("flash-attention", "flash_attention", flops, capability=8),
+    counting("efficient-attention", "efficient_attention", flops, capability=8),
+    counting("flash-package", "flash_package", flops, capability=8, needs=("flash_attn",)),
+    counting("packed-sequences", "packed_sequences", flops_bound("upper_bound"), capability=8),
+    counting("resnet", "resnet", flops, EXACT, needs=("torchvision",)),
+    counting("odd-convolutions", "odd_convolutions", flops, EXACT),
+    counting("precisions", "precisions fp32 tf32 fp16 bf16 int8 fp8", flops, precisions),
+    counting("fp4", "precisions bf16 fp4", flops, precisions, capability=10),
+    counting("sparse-experts", "sparse_experts", flops, EXACT),
+    counting("grouped-experts", "grouped_experts", flops_bound("lower_bound"), EXACT),
+    counting("graphed", "graphed", flops, EXACT, tokens),
+    counting("compiled", "compiled", flops, EXACT, tokens, needs=("triton",)),
+    counting("compiled-graphs", "compiled reduce-overhead", flops, EXACT, tokens, needs=("triton",)),
+    counting("liger", "liger", flops, EXACT, tokens, needs=("transformers", "liger_kernel")),
+    *(
+        counting(f"recomputed-{kind}", f"recomputed {kind}", flops, EXACT)
+        for kind in ("whole", "reentrant", "selective")
+    ),
+    counting("muon-flops", "muon", flops),
+    counting("uneven-steps", "uneven_with_evaluation", flops, EXACT, tokens, pauses(2)),
+]
+
+CASES = [*MAIN, *FLOPS, *ONE_RANK, *DATA_PARALLEL, *MODEL_PARALLEL, *FRAMEWORKS]

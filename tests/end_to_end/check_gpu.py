@@ -6,7 +6,6 @@ other packages than there are, or that the time limit cuts off, are shown as ski
 
 import argparse
 import fnmatch
-import importlib.util
 import json
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import time
 from pathlib import Path
 
 from end_to_end.cases import CASES
-from end_to_end.running import compare, run_job
+from end_to_end.running import compare, is_installed, run_job
 from support.paths import FASTMON, PYTHON, ROOT, SHIM
 
 LONGEST_JOB_S = 120
@@ -31,23 +30,22 @@ def parse_arguments():
 
 def find_gpus():
     script = (
-        "import torch; print(*map(torch.cuda.get_device_name, range(torch.cuda.device_count())), sep=',')"
+        "import json, torch; cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()));"
+        "print(json.dumps([{'name': card.name, 'capability': card.major} for card in cards]))"
     )
     found = subprocess.run([PYTHON, "-W", "ignore", "-c", script], capture_output=True, text=True)
     if found.returncode:
         sys.exit(f"check-gpu: {PYTHON} cannot import PyTorch. Set FASTMON_PYTHON to one that can.")
-    if not found.stdout.strip():
+    if not (gpus := json.loads(found.stdout)):
         sys.exit("check-gpu: PyTorch sees no GPU. To try this script, run it under scripts/nullgpu.")
-    return found.stdout.strip().split(",")
-
-
-def is_installed(package):
-    return importlib.util.find_spec(package) is not None
+    return gpus
 
 
 def check_case(case, folder, gpus, seconds):
-    if case.gpus > gpus:
+    if case.gpus > len(gpus):
         return "skipped", f"needs {case.gpus} GPUs"
+    if case.capability > gpus[0]["capability"]:
+        return "skipped", f"needs compute capability {case.capability}"
     if missing := [package for package in case.needs if not is_installed(package)]:
         return "skipped", f"needs {', '.join(missing)}"
     run_job(
@@ -81,9 +79,9 @@ def main():
     gpus = find_gpus()
     output = (args.output or Path("fastmon-traces", time.strftime("check-gpu-%Y%m%d-%H%M%S"))).resolve()
 
-    checks = {case.name: lambda f, s, case=case: check_case(case, f, len(gpus), s) for case in CASES}
+    checks = {case.name: lambda f, s, case=case: check_case(case, f, gpus, s) for case in CASES}
     first, *rest = checks.items()
-    print(f"{len(gpus)} × {gpus[0]}\n{'Case':<24}{'Result':<10}Detail")
+    print(f"{len(gpus)} × {gpus[0]['name']}\n{'Case':<24}{'Result':<10}Detail")
     results = []
     for name, check in [first, ("overhead", check_overhead), *rest]:
         if not any(fnmatch.fnmatch(name, pattern) for pattern in args.patterns):

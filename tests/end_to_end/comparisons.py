@@ -13,6 +13,18 @@ PEAKS = {
     "NVIDIA B200": 2250,
 }
 
+PEAKS_BY_TYPE = {
+    "NVIDIA H100 80GB HBM3": {
+        "fp32": 66.9,
+        "tf32": 494.7,
+        "fp16": 989.4,
+        "bf16": 989.4,
+        "int8": 1978.9,
+        "fp8": 1978.9,
+    },
+    "NVIDIA B200": {"bf16": 2250, "fp4": 9000},
+}
+
 
 @dataclass
 class Row:
@@ -110,6 +122,43 @@ def performance(report, facts):
     yield Row("step time", report["summary"]["step_time_s"], seconds, 0.05)
     if rates:
         yield Row("MFU", report["summary"]["mfu"], mean(rates), 0.01)
+
+
+def flops(report, facts):
+    steps = list(zip(report["ranks"][0]["steps"], facts[0]["step_flops"], strict=False))
+    for number, (step, own) in enumerate(steps, 1):
+        for kind in "gemm", "conv", "attention", "model":
+            yield Row(f"step {number} {kind} FLOPs", step["flops"][kind], own.get(kind, 0), 0.001)
+    yield Row("FLOPs marked", {step["flops"]["certainty"] for step, _ in steps}, {"exact"})
+
+
+def flops_bound(certainty):
+    def compare(report, facts):
+        found, own = report["ranks"][0]["steps"][-1]["flops"], facts[0]["step_flops"][-1]
+        yield Row("FLOPs marked", found["certainty"], certainty)
+        yield Row(
+            "the bound holds",
+            (min if certainty == "lower_bound" else max)(found["model"], own["model"]),
+            found["model"],
+        )
+
+    return compare
+
+
+def precisions(report, facts):
+    by_type, peaks = facts[0]["flops_by_type"], PEAKS_BY_TYPE.get(facts[0]["device"])
+    shares = {peak["type"]: peak for peak in report["summary"]["peaks"]}
+    for name, count in by_type.items():
+        yield Row(
+            f"{name} share", shares.get(name, {}).get("flops_share"), count / sum(by_type.values()), 0.001
+        )
+    if peaks:
+        seconds = sum(count / peaks[name] / 1e12 for name, count in by_type.items())
+        yield Row("MFU", report["summary"]["mfu"], seconds / report["summary"]["step_time_s"], 0.001)
+
+
+def pauses(count):
+    return lambda report, _facts: [Row("pauses", len(report["ranks"][0]["pauses"]), count)]
 
 
 def memory_split(phase):

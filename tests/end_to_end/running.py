@@ -1,12 +1,21 @@
 """Runs a case under the shim, and reads the report and the job's own account."""
 
+import functools
 import json
 import os
 import signal
 import subprocess
 
 from end_to_end.comparisons import basics
-from support.paths import FASTMON, JOBS, PYTHON, SHIM
+from support.paths import A100, FASTMON, JOBS, PYTHON, SHIM
+
+CARDS = {8: A100, 9: "NVIDIA H100 80GB HBM3", 10: "NVIDIA B200"}
+
+
+@functools.cache
+def is_installed(package):
+    script = f"import importlib.util as util, sys; sys.exit(util.find_spec({package!r}) is None)"
+    return subprocess.run([PYTHON, "-c", script]).returncode == 0
 
 
 def run_job(case, folder, prefix=(), timeout=600, library="transformers"):

@@ -12,7 +12,7 @@ SHAPE = SHAPES["small-gpt2"]
 
 
 def deny_overflow(optimizer):
-    """No kernel runs on the null GPU, so the overflow checks do their work and get their answer from the host."""
+    """No kernel runs on the null GPU, so the overflow checks get their answer from the host."""
 
     def denied(check):
         return lambda *args, **kwargs: check(*args, **kwargs) and False

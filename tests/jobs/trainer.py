@@ -1,4 +1,4 @@
-"""transformers' Trainer on a small Llama, with an evaluation. Argument: "full", or "qlora" for bitsandbytes."""
+"""transformers' Trainer on a small Llama, with an evaluation. Argument: "full" or "qlora"."""
 
 import os
 import sys

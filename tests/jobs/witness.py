@@ -32,7 +32,7 @@ def size_of(model):
 
 class Witness:
     def __init__(self, *sizes):
-        self.facts = {"models": list(sizes), "step_ends_s": [], "tokens": [], "retries": []}
+        self.facts = {"models": list(sizes), "step_ends_s": [], "tokens": [], "retries": [], "step_flops": []}
         self.tokens = 0
 
     def holds(self, parameters):
@@ -46,8 +46,9 @@ class Witness:
         self.tokens += ids.numel()
         return ids
 
-    def end_step(self):
+    def end_step(self, flops=None):
         torch.cuda.synchronize()
+        self.facts["step_flops"].append(flops)
         self.facts["step_ends_s"].append(time.perf_counter())
         self.facts["tokens"].append(self.tokens)
         self.facts["retries"].append(torch.cuda.memory_stats_as_nested_dict()["num_alloc_retries"])

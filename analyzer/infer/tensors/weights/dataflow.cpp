@@ -252,7 +252,7 @@ void Dataflow::add(const Operation& operation) {
       from_activations = true;
       mix(value, input);
       const bool same_size =
-          operation.elements == input.term_elements || operation.elements * input.term_elements == 0;
+          operation.elements == input.term_elements || operation.elements == 0 || input.term_elements == 0;
       if ((operation.elementwise || operation.copies) && same_size && !input.terms.empty()) {
         include(value.terms, input.terms);
         value.term_elements = std::max(operation.elements, input.term_elements);
@@ -317,7 +317,7 @@ void Dataflow::look_up(const Operands& operands) {
     const Use& source = evidence_.uses[id];
     if (source.role == WeightRole::kEmbedding) evidence_.slices[source.slice].is_data = true;
   }
-  if (origin.slices.empty() || rows <= 0 || !output) return write(output, value_of(table));
+  if (origin.slices.empty() || !is_tensor({rows}) || !output) return write(output, value_of(table));
   // The indices may be another model's output, or shared with it.
   Value value;
   const UseId id = use_as(WeightRole::kEmbedding, origin, value);
@@ -334,6 +334,9 @@ void Dataflow::look_up(const Operands& operands) {
 }
 
 void Dataflow::add(const Gemm& gemm) {
+  if (!is_tensor({gemm.m, gemm.k, gemm.batch}) || !is_tensor({gemm.n, gemm.k, gemm.batch}) ||
+      !is_tensor({gemm.m, gemm.n, gemm.batch}))
+    return;
   const Touch a = touch(live_, gemm.a, gemm.batch == 1 ? gemm.m * gemm.k : 0, gemm.type);
   const Touch b = touch(live_, gemm.b, gemm.batch == 1 ? gemm.k * gemm.n : 0, gemm.type);
   const Touch d = touch(live_, gemm.d, gemm.m * gemm.n * gemm.batch, gemm.output_type);
@@ -387,9 +390,10 @@ void Dataflow::add(const Gemm& gemm) {
 }
 
 void Dataflow::add(const Convolution& convolution) {
-  int64_t columns = 1;
-  for (size_t i = 1; i < convolution.filter.size(); ++i) columns *= std::max(convolution.filter[i], 1);
-  if (phase_ != Phase::kForward) return;
+  const auto side = [&](size_t index) -> int64_t { return std::max(convolution.filter[index], 1); };
+  if (phase_ != Phase::kForward || !is_tensor({convolution.filter[0], side(1), side(2), side(3), side(4)}))
+    return;
+  const int64_t columns = side(1) * side(2) * side(3) * side(4);
   const Origin origin =
       origin_of(touch(live_, convolution.weights, convolution.filter[0] * columns, convolution.type));
   if (origin.slices.empty()) return;

@@ -1,4 +1,5 @@
 // What collectives do to the values that Dataflow follows.
+#include <algorithm>
 #include <utility>
 
 #include "analyzer/infer/tensors/weights/dataflow.h"
@@ -23,7 +24,8 @@ void Dataflow::add(const Collective& collective) {
     pass_on();
   }
   Exchange* exchange = exchanges_.find(collective.communicator);
-  if (exchange == nullptr) return;
+  if (exchange == nullptr || !is_tensor({std::max<int64_t>(collective.count, 1), exchange->group.size}))
+    return;
   if (collective.kind == kSend || collective.kind == kReceive) return point_to_point_.push_back(collective);
 
   const int64_t all = collective.count * exchange->group.size;

@@ -52,6 +52,12 @@ Operation of_elements(std::span<const Operand> tensors, bool dense, bool in_plac
 
 }  // namespace
 
+bool is_tensor(std::initializer_list<int64_t> sizes) {
+  int64_t room = int64_t{1} << 40;
+  for (const int64_t size : sizes) room = size > 0 ? room / size : 0;
+  return room > 0;
+}
+
 Touch touch(LiveBlocks& live, Address address, int64_t elements, DataType type) {
   Block* block = range_holding(live, address);
   if (block == nullptr) return {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <vector>
 
 #include "analyzer/infer/kernels/kernel_table.h"
@@ -28,6 +29,9 @@ struct Operation {
   bool from_host = false;
   const KernelInfo* kernel = nullptr;
 };
+
+// False for sizes that give no elements, or more than any card holds.
+bool is_tensor(std::initializer_list<int64_t> sizes);
 
 // Empty where the address lies in no live block.
 Touch touch(LiveBlocks& live, Address address, int64_t elements, DataType type);

@@ -25,7 +25,8 @@ void WeightWatch::begin_step(uint64_t next_serial) {
 
 void WeightWatch::add(const Event& event, uint64_t next_serial) {
   if (const auto* communicator = event.as<Communicator>()) return exchanges_.add(*communicator);
-  if (const auto* gemm = event.as<Gemm>(); gemm != nullptr && in_step_ && event.phase == Phase::kForward) {
+  if (const auto* gemm = event.as<Gemm>();
+      gemm != nullptr && in_step_ && event.phase == Phase::kForward && is_tensor({gemm->n})) {
     rows_in_step_[{gemm->m, gemm->k}] += gemm->n;
   }
   if (following_) {
