@@ -2,11 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "shim/decode/signature.h"
 
 namespace fastmon::shim {
 namespace {
+
+// For the structs that begin with the queries, keys and values.
+std::array<Address, 4> tensors_of(const Argument& params, size_t output) {
+  const auto [queries, keys, values] = params.read<std::array<Address, 3>>();
+  return {queries, keys, values, params.read<Address>(output)};
+}
 
 // Byte offsets in FlashAttention 2's Flash_fwd_params, with which Flash_bwd_params begins.
 namespace flash {
@@ -30,21 +37,18 @@ std::optional<size_t> find_flash_dropout(const Argument& params) {
   return {};
 }
 
-std::optional<DecodedAttention> decode_flash(std::string_view name, const Arguments& arguments) {
+std::optional<DecodedAttention> decode_flash(Attention shape, bool splits_keys, const Arguments& arguments) {
   const Argument params = arguments[0];
   const std::optional<size_t> dropout = find_flash_dropout(params);
   if (!dropout) return {};
-  Attention shape{.type = contains(name, "bfloat16_t") ? DataType::kBf16 : DataType::kF16,
-                  .backward = contains(name, "flash_bwd"),
-                  .batch = params.read<int32_t>(flash::kBatch),
-                  .heads = params.read<int32_t>(flash::kHeads),
-                  .key_heads = params.read<int32_t>(flash::kKeyHeads),
-                  .queries = params.read<int32_t>(flash::kQueries),
-                  .keys = params.read<int32_t>(flash::kKeys),
-                  .head_size = params.read<int32_t>(flash::kHeadSize),
-                  .value_head_size = params.read<int32_t>(flash::kHeadSize),
-                  .window_left = params.read<int32_t>(*dropout + flash::kWindowAfterDropout),
-                  .window_right = params.read<int32_t>(*dropout + flash::kWindowAfterDropout + 4)};
+  shape.batch = params.read<int32_t>(flash::kBatch);
+  shape.heads = params.read<int32_t>(flash::kHeads);
+  shape.key_heads = params.read<int32_t>(flash::kKeyHeads);
+  shape.queries = params.read<int32_t>(flash::kQueries);
+  shape.keys = params.read<int32_t>(flash::kKeys);
+  shape.head_size = shape.value_head_size = params.read<int32_t>(flash::kHeadSize);
+  shape.window_left = params.read<int32_t>(*dropout + flash::kWindowAfterDropout);
+  shape.window_right = params.read<int32_t>(*dropout + flash::kWindowAfterDropout + 4);
   for (size_t offset = flash::kLengthsBegin; offset < flash::kLengthsEnd; offset += sizeof(Address)) {
     shape.upper_bound |= params.read<Address>(offset) != 0;
   }
@@ -55,72 +59,146 @@ std::optional<DecodedAttention> decode_flash(std::string_view name, const Argume
 
   const int64_t batch = shape.batch, heads = shape.heads;
   const auto [blocks, rows, layers] = arguments.grid;
-  const bool grid_agrees =
-      (rows == batch && layers == heads) || (contains(name, "splitkv") && layers == batch * heads);
+  const bool grid_agrees = (rows == batch && layers == heads) || (splits_keys && layers == batch * heads);
   if (!grid_agrees || heads != int64_t{shape.key_heads} * params.read<int32_t>(flash::kHeadRatio)) return {};
-  return DecodedAttention{shape,
-                          {params.read<Address>(0), params.read<Address>(8), params.read<Address>(16),
-                           params.read<Address>(flash::kOutput)}};
+  return DecodedAttention{shape, tensors_of(params, flash::kOutput)};
 }
 
-// Byte offsets in the Params of PyTorch's memory-efficient kernels.
-struct EfficientLayout {
-  size_t bias, lengths, output, window, sizes, heads, mask;
-};
-constexpr EfficientLayout kEfficientForward{24, 32, 64, 88, 96, 196, 116};
-constexpr EfficientLayout kEfficientBackward{24, 64, 40, 136, 144, 160, 164};
+AttentionDecoder flash_decoder(const std::string& name) {
+  const Attention known{.type = contains(name, "bfloat16_t") ? DataType::kBf16 : DataType::kF16,
+                        .backward = contains(name, "flash_bwd")};
+  return std::bind_front(decode_flash, known, contains(name, "splitkv"));
+}
 
-std::optional<DecodedAttention> decode_efficient(std::string_view name, const Arguments& arguments) {
-  enum Mask : uint8_t { kNone, kCausalFromTopLeft, kCausalFromBottomRight };
-  const bool backward = contains(name, "fmha_cutlassB");
-  const EfficientLayout& at = backward ? kEfficientBackward : kEfficientForward;
+// FlashAttention 3 describes each tensor by its length, head size, heads and batch.
+using Flash3Shape = std::array<int32_t, 4>;
+
+// Forward: q's address, shape and strides; those of q packed by groups, which are longer if it is; k's
+// address, shape and strides; v's address and head size. Backward: the shapes of q, k and v.
+std::optional<DecodedAttention> decode_flash3(Attention shape, size_t keys_offset,
+                                              const Arguments& arguments) {
+  constexpr size_t kShapeToNextAddress = sizeof(Flash3Shape) + 3 * sizeof(int64_t);
   const Argument params = arguments[0];
-  const auto mask = params.read<uint8_t>(at.mask);
-  const auto window = params.read<int32_t>(at.window);
-  const auto heads = params.read<int32_t>(at.heads);
-  if (mask > kCausalFromBottomRight || window < 0 || int64_t{heads} != arguments.grid[1]) return {};
-  // On fp32 data these kernels keep fp32's accuracy.
+  const auto [queries, head_size, heads, batch] =
+      params.read<Flash3Shape>(shape.backward ? 0 : sizeof(Address));
+  const auto [keys, key_size, key_heads, key_batch] = params.read<Flash3Shape>(keys_offset);
+  if (key_size != head_size || key_batch != batch || key_heads <= 0 || heads % key_heads != 0) return {};
+  DecodedAttention decoded{};
+  if (shape.backward) {
+    const auto [values, value_size, value_heads, value_batch] =
+        params.read<Flash3Shape>(keys_offset + sizeof(Flash3Shape));
+    // Versions that have one head size give no shape for v.
+    shape.value_head_size =
+        values == keys && value_heads == key_heads && value_batch == batch ? value_size : head_size;
+  } else {
+    const size_t values_offset = keys_offset + kShapeToNextAddress;
+    shape.value_head_size = params.read<int32_t>(values_offset + sizeof(Address));
+    decoded.tensors = {params.read<Address>(), params.read<Address>(keys_offset - sizeof(Address)),
+                       params.read<Address>(values_offset)};
+  }
+  shape.batch = batch;
+  shape.heads = heads;
+  shape.key_heads = key_heads;
+  shape.queries = queries;
+  shape.keys = keys;
+  shape.head_size = head_size;
+  decoded.attention = shape;
+  return decoded;
+}
+
+// The main loop's template arguments hold the element type, the accumulator's, the architecture, and then
+// the switches. Its window lies behind descriptors of varying size, so local attention is an upper bound.
+AttentionDecoder flash3_decoder(const std::string& name) {
+  enum Switch : uint8_t { kCausal = 1, kLocal = 2, kPacked = 4, kExtraQuery = 7, kGroupsPacked = 10 };
+  const std::string signature = demangle(name);
+  const Template loop(
+      std::string_view(signature).substr(std::min(signature.find("CollectiveMainloop"), signature.size())));
+  const auto architecture =
+      static_cast<size_t>(std::ranges::find(loop.arguments, "cutlass::arch::Sm90") - loop.arguments.begin());
+  const auto is_on = [&](Switch which) { return loop[architecture + which] == "true"; };
+  const bool backward = contains(loop.name, "Bwd");
+  // Packed sequences give only the sum of their lengths, whose square would be no useful bound.
+  if (architecture < 2 || architecture == loop.arguments.size() || is_on(kPacked) ||
+      (!backward && is_on(kExtraQuery)))
+    return {};
+  const std::string_view element = loop[architecture - 2];
+  const Attention known{.type = contains(element, "bfloat16") ? DataType::kBf16
+                                : contains(element, "half")   ? DataType::kF16
+                                                              : DataType::kFp8,
+                        .backward = backward,
+                        .upper_bound = is_on(kLocal),
+                        .window_right = is_on(kCausal) ? 0 : -1};
+  return std::bind_front(decode_flash3, known, backward ? 16 : is_on(kGroupsPacked) ? 112 : 96);
+}
+
+// Byte offsets in the Params of PyTorch's memory-efficient kernels. 0: the version lacks it.
+struct EfficientLayout {
+  bool backward;
+  size_t lengths, output, window, sizes, heads, head_ratio, mask;
+  size_t packing;  // 3 where the gradients share a tensor, else 1. It tells the backward layouts apart.
+};
+
+// Each pass before and after it learnt grouped queries.
+constexpr EfficientLayout kEfficientLayouts[] = {
+    {false, 32, 64, 88, 96, 196, 0, 116, 0},
+    {false, 32, 64, 88, 96, 204, 208, 116, 0},
+    {true, 64, 40, 136, 144, 160, 0, 164, 216},
+    {true, 64, 40, 136, 144, 160, 164, 168, 224},
+};
+
+std::optional<DecodedAttention> decode_efficient(Attention shape, const Arguments& arguments) {
+  enum Mask : uint8_t { kNone, kCausalFromTopLeft, kCausalFromBottomRight };
+  constexpr size_t kBias = 24;
+  const Argument params = arguments[0];
+  for (const EfficientLayout& at : kEfficientLayouts) {
+    const auto mask = params.read<uint8_t>(at.mask);
+    const auto window = params.read<int32_t>(at.window), heads = params.read<int32_t>(at.heads);
+    const int32_t ratio = at.head_ratio != 0 ? params.read<int32_t>(at.head_ratio) : 1;
+    const int packing = at.packing != 0 ? params.read<uint8_t>(at.packing) : 1;
+    if (at.backward != shape.backward || mask > kCausalFromBottomRight || window < 0 ||
+        int64_t{heads} != arguments.grid[1] || ratio <= 0 || heads % ratio != 0 ||
+        (packing != 1 && packing != 3)) {
+      continue;
+    }
+    shape.upper_bound = params.read<Address>(kBias) != 0 || params.read<Address>(at.lengths) != 0;
+    shape.alignment = mask == kCausalFromTopLeft ? MaskAlignment::kTopLeft : MaskAlignment::kBottomRight;
+    shape.batch = static_cast<int32_t>(arguments.grid[2]);
+    shape.heads = heads;
+    shape.key_heads = heads / ratio;
+    std::tie(shape.head_size, shape.value_head_size, shape.queries, shape.keys) =
+        std::tuple_cat(params.read<std::array<int32_t, 4>>(at.sizes));
+    shape.window_left = window - 1;
+    shape.window_right = mask == kNone ? -1 : 0;
+    return DecodedAttention{shape, tensors_of(params, at.output)};
+  }
+  return {};
+}
+
+// On fp32 data these kernels keep fp32's accuracy.
+AttentionDecoder efficient_decoder(const std::string& name) {
   const DataType type = contains(name, "_bf16_")  ? DataType::kBf16
                         : contains(name, "_f16_") ? DataType::kF16
                                                   : DataType::kF32;
-  const auto [head_size, value_head_size, queries, keys] = params.read<std::array<int32_t, 4>>(at.sizes);
-  const Attention shape{
-      .type = type,
-      .backward = backward,
-      .upper_bound = params.read<Address>(at.bias) != 0 || params.read<Address>(at.lengths) != 0,
-      .alignment = mask == kCausalFromTopLeft ? MaskAlignment::kTopLeft : MaskAlignment::kBottomRight,
-      .batch = static_cast<int32_t>(arguments.grid[2]),
-      .heads = heads,
-      .key_heads = heads,
-      .queries = queries,
-      .keys = keys,
-      .head_size = head_size,
-      .value_head_size = value_head_size,
-      .window_left = window - 1,
-      .window_right = mask == kNone ? -1 : 0};
-  return DecodedAttention{shape,
-                          {params.read<Address>(0), params.read<Address>(8), params.read<Address>(16),
-                           params.read<Address>(at.output)}};
+  return std::bind_front(decode_efficient,
+                         Attention{.type = type, .backward = contains(name, "fmha_cutlassB")});
 }
 
-struct Decoder {
+struct Family {
   std::string_view kernel;
-  std::optional<DecodedAttention> (*decode)(std::string_view, const Arguments&);
+  AttentionDecoder (*make_decoder)(const std::string& name);
 };
 
-constexpr Decoder kDecoders[] = {
-    {"flash_fwd_kernel", decode_flash},        {"flash_fwd_splitkv_kernel", decode_flash},
-    {"flash_bwd_dq_dk_dv_loop", decode_flash}, {"fmha_cutlassF_", decode_efficient},
-    {"fmha_cutlassB_", decode_efficient},
+constexpr Family kFamilies[] = {
+    {"flash_fwd_kernel", flash_decoder},        {"flash_fwd_splitkv_kernel", flash_decoder},
+    {"flash_bwd_dq_dk_dv_loop", flash_decoder}, {"FlashAttnFwdSm90", flash3_decoder},
+    {"FlashAttnBwdSm90", flash3_decoder},       {"fmha_cutlassF_", efficient_decoder},
+    {"fmha_cutlassB_", efficient_decoder},
 };
 
-// Only the function's own name counts: the helpers' template arguments have names much like these.
-const Decoder* decoder_for(std::string_view name) {
-  constexpr size_t kLongestPrefix = 48;
-  const auto* found = std::ranges::find_if(kDecoders, [&](const Decoder& decoder) {
-    return contains(name.substr(0, kLongestPrefix + decoder.kernel.size()), decoder.kernel);
-  });
-  return found != std::end(kDecoders) ? found : nullptr;
+const Family* family_of(std::string_view name) {
+  const auto* found =
+      std::ranges::find_if(kFamilies, [&](const Family& family) { return contains(name, family.kernel); });
+  return found != std::end(kFamilies) ? found : nullptr;
 }
 
 }  // namespace
@@ -133,14 +211,15 @@ bool is_plausible(const Attention& shape) {
          1.0 * shape.batch * shape.heads * shape.queries * shape.keys * shape.head_size < 1e16;
 }
 
-bool is_decodable_attention(std::string_view name) { return decoder_for(name) != nullptr; }
+bool is_decodable_attention(std::string_view name) { return family_of(name) != nullptr; }
 
-std::optional<DecodedAttention> decode_attention(std::string_view name, const Arguments& arguments) {
-  const Decoder* decoder = decoder_for(name);
-  if (decoder == nullptr || arguments.size() != 1) return {};
-  std::optional<DecodedAttention> decoded = decoder->decode(name, arguments);
-  if (!decoded || !is_plausible(decoded->attention)) return {};
-  return decoded;
+AttentionDecoder make_attention_decoder(const std::string& name) {
+  const Family* family = family_of(name);
+  return [decode = family != nullptr ? family->make_decoder(name) : nullptr](const Arguments& arguments) {
+    const std::optional<DecodedAttention> decoded =
+        decode && arguments.size() == 1 ? decode(arguments) : std::nullopt;
+    return decoded && is_plausible(decoded->attention) ? decoded : std::nullopt;
+  };
 }
 
 }  // namespace fastmon::shim

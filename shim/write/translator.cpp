@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "shim/capture/kernels.h"
-#include "shim/decode/attention.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 
@@ -61,7 +60,9 @@ void Translator::translate(const KernelLaunch& raw) {
     emit(launch);
     return emit_operands(name, arguments);
   }
-  std::optional<DecodedAttention> decoded = decode_attention(name.name, arguments);
+  AttentionDecoder& decode = kernel_state(name).attention;
+  if (!decode) decode = make_attention_decoder(name.name);
+  std::optional<DecodedAttention> decoded = decode(arguments);
   if (!decoded) {
     warn_of_layout(name, "its FLOPs are not counted");
     return emit(launch);

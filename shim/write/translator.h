@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "shim/capture/gpu_times.h"
+#include "shim/decode/attention.h"
 #include "shim/decode/graphs.h"
 #include "shim/decode/operands.h"
 #include "shim/record/buffers.h"
@@ -26,6 +27,7 @@ class Translator {
     bool named = false, warned = false;
     bool communicates = false;
     OperandDecoder operands;
+    AttentionDecoder attention;
   };
 
   struct DeviceState {

@@ -11,7 +11,8 @@
 namespace fastmon::shim {
 namespace {
 
-constexpr int kRestMs = 10;
+// Rounds come faster until the model is known, which may take only milliseconds of the job's time.
+constexpr int kShortRestMs = 5, kRestMs = 25;
 constexpr int64_t kFlushEveryNs = 200'000'000;
 constexpr int64_t kLongestHoleNs = 2 * trace::kSecondNs;
 constexpr int kRecordsPerRound = 20'000;
@@ -48,7 +49,7 @@ class Writer final : EventSink {
 
   void run() {
     bool caught_up = true;
-    while (start_.mailbox.rest(caught_up ? kRestMs : 0)) {
+    while (start_.mailbox.rest(!caught_up ? 0 : live_.wants_operands() ? kShortRestMs : kRestMs)) {
       caught_up = translate_some(kLongestHoleNs);
       if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
       flush_cupti(false);

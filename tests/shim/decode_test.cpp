@@ -105,6 +105,47 @@ TEST(Pointers, AreThoseOnTheDeviceInOrderWithoutRepeats) {
   EXPECT_EQ(found.tensors[1].address, kBase);
 }
 
+// The leading members of the forward main loop's Params, as FlashAttention 3's source declares them.
+template <size_t kPackedSizes>
+struct Flash3Forward {
+  Address q = kBase;
+  int32_t q_shape[4] = {512, 128, 32, 2};
+  int64_t q_strides[3] = {};
+  int32_t packed_shape[kPackedSizes] = {};
+  int64_t packed_strides[kPackedSizes - 1] = {};
+  Address k = kBase + 1;
+  int32_t k_shape[4] = {1024, 128, 8, 2};
+  int64_t k_strides[3] = {};
+  Address v = kBase + 2;
+  int32_t v_head_size = 64;
+};
+
+Attention decode_flash3(const std::string& pass, const std::string& switches, const Packed& packed) {
+  const auto decode = make_attention_decoder(
+      "void cutlass::device_kernel<flash::enable_sm90<flash::FlashAttn" + pass +
+      "Sm90<flash::CollectiveMainloop" + pass +
+      "Sm90<2, cute::tuple<cute::C<1>, cute::C<1> >, 64, cutlass::bfloat16_t, float, cutlass::arch::Sm90, " +
+      switches + ">, E> > >()");
+  return decode(packed.on_grid(132)).value_or(DecodedAttention{}).attention;
+}
+
+TEST(FlashAttention3, TakesShapesFromItsArgumentsAndTheMaskFromItsName) {
+  const std::string causal = "true, false, false, false, false, false, false, true, true, ";
+  const std::array<int32_t, 12> shapes{512, 128, 32, 2, 1024, 128, 8, 2, 1024, 64, 8, 2};
+  for (const Attention& a : {decode_flash3("Fwd", causal + "false", Packed(Flash3Forward<4>{})),
+                             decode_flash3("Fwd", causal + "true", Packed(Flash3Forward<5>{})),
+                             decode_flash3("Bwd", "true, false, false, false", Packed(shapes))}) {
+    EXPECT_EQ((std::array{a.batch, a.heads, a.key_heads, a.queries, a.keys, a.head_size, a.value_head_size,
+                          a.window_right}),
+              (std::array{2, 32, 8, 512, 1024, 128, 64, 0}));
+    EXPECT_EQ(a.type, DataType::kBf16);
+    EXPECT_FALSE(a.upper_bound);
+  }
+  EXPECT_TRUE(decode_flash3("Bwd", "false, true, false, false", Packed(shapes)).upper_bound);
+  EXPECT_EQ(decode_flash3("Bwd", "true, false, false, true", Packed(shapes)).batch, 0);
+  EXPECT_EQ(decode_flash3("Fwd", causal + "true", Packed(Flash3Forward<4>{})).batch, 0);
+}
+
 TEST(Decoders, TakeRandomBytesForNoShape) {
   std::mt19937 random(1);
   const DeviceMemoryMap memory = some_memory();
@@ -126,7 +167,7 @@ TEST(Decoders, TakeRandomBytesForNoShape) {
     for (const OperandDecoder& decode : decoders)
       EXPECT_TRUE(decode(arguments, memory).value_or(Operands{}).tensors.empty());
     for (const char* name : {"flash_fwd_kernel", "fmha_cutlassF_f16", "fmha_cutlassB_f16"}) {
-      EXPECT_FALSE(decode_attention(name, arguments));
+      EXPECT_FALSE(make_attention_decoder(name)(arguments));
     }
   }
 }
