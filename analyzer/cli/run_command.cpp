@@ -1,9 +1,9 @@
 #include "analyzer/cli/run_command.h"
 
 #include <dlfcn.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,13 +39,43 @@ void preload_shim() {
   setenv("LD_PRELOAD", (others != nullptr && *others != '\0' ? shim + ":" + others : shim).c_str(), 1);
 }
 
-// A file in which each process of the job names its trace. It is in memory, so nothing is left behind.
-std::string offer_trace_list() {
-  const int descriptor = memfd_create("fastmon-traces", MFD_CLOEXEC);
-  std::string path = "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(descriptor);
-  setenv("FASTMON_TRACE_LIST", path.c_str(), 1);
-  return path;
-}
+// A file in which each process of the job names its trace. It lies with the traces where it can, since ranks
+// on other machines may see that folder.
+class TraceList {
+ public:
+  TraceList() {
+    const char* chosen = std::getenv("FASTMON_DIR");
+    std::error_code refused;
+    const fs::path folder =
+        fs::absolute(chosen != nullptr && *chosen != '\0' ? chosen : "fastmon-traces", refused);
+    if (mkdir(folder.c_str(), 0755) == 0) made_folder_ = folder;
+    for (const fs::path& place : {folder, fs::temp_directory_path(refused)}) {
+      std::string path = place / ".fastmon-run-XXXXXX";
+      if (const int descriptor = mkstemp(path.data()); descriptor >= 0) {
+        close(descriptor);
+        path_ = path;
+        break;
+      }
+    }
+    setenv("FASTMON_TRACE_LIST", path_.c_str(), 1);
+  }
+
+  ~TraceList() {
+    unlink(path_.c_str());
+    rmdir(made_folder_.c_str());  // Only if it is empty.
+  }
+
+  // An empty path is a process that could not write its trace.
+  std::set<std::string> read() const {
+    std::set<std::string> paths;
+    std::ifstream list(path_);
+    for (std::string path; std::getline(list, path, '\0');) paths.insert(path);
+    return paths;
+  }
+
+ private:
+  std::string path_, made_folder_;
+};
 
 [[noreturn]] void become(const std::vector<std::string>& command) {
   std::vector<char*> words;
@@ -134,15 +164,13 @@ const char* why_no_trace(bool used_cuda) {
 RunOutcome run_command(const std::vector<std::string>& command) {
   if (command.empty()) throw InputError("no command to run; use: fastmon run -- COMMAND...");
   preload_shim();
-  const std::string list_path = offer_trace_list();
+  const TraceList list;
   const int status = run_and_wait(command);
   RunOutcome outcome;
   outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   outcome.exit_code = outcome.signal != 0 ? 128 + outcome.signal : WEXITSTATUS(status);
 
-  std::set<std::string> listed;  // An empty path is a process that could not write its trace.
-  std::ifstream list(list_path);
-  for (std::string path; std::getline(list, path, '\0');) listed.insert(path);
+  const std::set<std::string> listed = list.read();
   outcome.traces = with_their_peers(listed);
   if (outcome.traces.empty() && outcome.exit_code != kCannotRun && outcome.exit_code != kNotFound) {
     std::fprintf(stderr, "fastmon: there is no trace: %s\n", why_no_trace(!listed.empty()));

@@ -1,5 +1,6 @@
 """The shim never harms the job, and says in one line what it loses."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -10,7 +11,17 @@ import sys
 
 import pytest
 from support.paths import SHIM
-from support.shim_runs import PROGRAMS, SCENARIO, finish, run, run_unharmed, start, traces_in, wait_until
+from support.shim_runs import (
+    PROGRAMS,
+    SCENARIO,
+    environment,
+    finish,
+    run,
+    run_unharmed,
+    start,
+    traces_in,
+    wait_until,
+)
 
 
 def binutil(*command):
@@ -125,6 +136,37 @@ def test_a_closed_stderr(tmp_path):
     variables = {"LD_PRELOAD": str(SHIM), "FASTMON_LOG_LEVEL": "debug"}
     assert subprocess.run([SCENARIO, "launches"], cwd=tmp_path, env=variables, stderr=writer).returncode == 0
     os.close(writer)
+
+
+def test_the_jobs_thread_allocates_nothing_for_its_events(tmp_path):
+    command = [SCENARIO, "counts_allocations", 5000]
+    plain, watched = (
+        int(run(tmp_path, command, shim, NULLGPU_INSTANT=1).output.split()[0]) for shim in (False, True)
+    )
+    cupti_buffers = 10
+    assert watched <= plain + cupti_buffers
+
+
+def test_a_stuck_writer_costs_records_and_never_blocks_the_job(tmp_path):
+    launches = 600_000
+    reader, writer = os.pipe()
+    os.write(writer, b"\n" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    variables = environment(FASTMON_LOG_LEVEL="debug", NULLGPU_INSTANT=1)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": writer}
+    with subprocess.Popen(
+        [SCENARIO, "pauses", str(launches - 2)], cwd=tmp_path, env=variables, **pipes
+    ) as job:
+        os.close(writer)
+        assert job.stdout.readline() == b"waiting\n"
+        with open(reader) as errors:
+            job.stdin.close()
+            assert errors.read().count("dropping records") == 1
+    assert job.returncode == 0
+    (path,) = tmp_path.rglob("*.jsonl")
+    text = path.read_text()
+    dropped = int(re.findall(r'"dropped","host":(\d+)', text)[-1])
+    assert dropped > 0
+    assert dropped + text.count('"e":"launch"') + text.count('"e":"sync"') == launches + 1
 
 
 def test_the_trace_stops_at_its_budget(tmp_path):

@@ -1,7 +1,7 @@
 """`fastmon run` is as if it were not there, until it prints the report."""
 
-import ctypes.util
 import signal
+import sys
 
 import pytest
 from support.paths import FASTMON, SHIM
@@ -58,7 +58,9 @@ def test_explains_why_there_is_no_trace(tmp_path):
     result = fastmon_run(tmp_path, "true")
     assert result.code == 0
     assert "no process used CUDA" in result.errors
-    assert ("no NVIDIA driver" in result.errors) == (ctypes.util.find_library("cuda") is None)
+    assert list(tmp_path.iterdir()) == []
+    probe = run(tmp_path, [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"], shim=False)
+    assert ("no NVIDIA driver" in result.errors) == (probe.code != 0)
     assert (
         "could not be written"
         in fastmon_run(tmp_path, SCENARIO, "launches", FASTMON_DIR="/dev/null/x").errors

@@ -17,6 +17,8 @@
 
 namespace {
 
+thread_local long allocations = 0;
+
 // Lets the test look at the trace, or tamper with it, before the program goes on.
 void wait_for_test() {
   std::puts("waiting");
@@ -31,6 +33,26 @@ void report_end_of(pid_t child) {
 
 }  // namespace
 
+extern "C" void* __libc_malloc(size_t bytes);
+
+extern "C" __attribute__((visibility("default"))) void* malloc(size_t bytes) noexcept {
+  ++allocations;
+  return __libc_malloc(bytes);
+}
+
+SCENARIO(counts_allocations) {
+  const Gpu gpu;
+  for (int round = 0; round < 2; ++round) {
+    allocations = 0;
+    for (int i = 0; i < number; ++i) {
+      gpu.launch();
+      gpu.multiply(8, 16, 32);
+      CHECK(cuCtxSynchronize());
+    }
+  }
+  std::printf("%ld allocations\n", allocations);
+}
+
 SCENARIO(only_initialises) { CHECK(cuInit(0)); }
 
 SCENARIO(launches) {
@@ -42,7 +64,7 @@ SCENARIO(launches) {
 
 SCENARIO(pauses) {
   const Gpu gpu;
-  gpu.launch();
+  for (int i = 0; i <= number; ++i) gpu.launch();
   CHECK(cuCtxSynchronize());
   wait_for_test();
   gpu.launch();
