@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <sstream>
 #include <system_error>
@@ -18,30 +19,53 @@
 namespace fastmon {
 namespace {
 
-// "312" for every type, "bf16=312,fp32=19.5" for some, or both.
-PerType parse_peaks(const std::string& text) {
-  PerType peaks{};
-  double others = 0;
-  std::istringstream items(text);
-  for (std::string item; std::getline(items, item, ',');) {
-    const size_t equals = item.find('=');
-    const bool typed = equals != std::string::npos;
-    const DataType type = data_type_named(std::string_view(item).substr(0, equals));
-    const char* end = item.data() + item.size();
-    double tflops = 0;
-    const bool parsed = std::from_chars(item.data() + (typed ? equals + 1 : 0), end, tflops).ptr == end;
-    if (!parsed || !(tflops >= 1e-3 && tflops <= 1e7) || (typed && type == DataType::kUnknown)) {
-      throw std::invalid_argument(fmt::format(
-          "--peak-tflops needs dense TFLOP/s, such as 312 or bf16=312,fp32=19.5, not \"{}\"", item));
-    }
-    (typed ? peaks[static_cast<size_t>(type)] : others) = tflops;
+// An option's name and the values that it takes, for its error message.
+struct Quantity {
+  const char* option;
+  const char* wanted;
+  double least, most;
+
+  [[noreturn]] void refuse(std::string_view text) const {
+    throw std::invalid_argument(fmt::format("{} needs {}, not \"{}\"", option, wanted, text));
   }
-  for (double& peak : peaks) peak = peak > 0 ? peak : others;
-  return peaks;
-}
+
+  double parse(std::string_view text) const {
+    double value = 0;
+    const bool whole = std::from_chars(text.begin(), text.end(), value).ptr == text.end();
+    if (!whole || std::isnan(value) || value < least || value > most) refuse(text);
+    return value;
+  }
+
+  // "312" goes under kUnknown, and "bf16=312,fp32=19.5" under those types.
+  PerType parse_by_type(const std::string& text) const {
+    PerType values{};
+    std::istringstream items(text);
+    for (std::string item; std::getline(items, item, ',');) {
+      const size_t equals = item.find('=');
+      const bool typed = equals != std::string::npos;
+      const DataType type = typed ? data_type_named(item.substr(0, equals)) : DataType::kUnknown;
+      double& value = values[static_cast<size_t>(type)];
+      if ((typed && type == DataType::kUnknown) || value > 0) refuse(text);
+      value = parse(item.substr(typed ? equals + 1 : 0));
+    }
+    return values;
+  }
+};
+
+constexpr Quantity kPeak{"--peak-tflops", "dense TFLOP/s, such as 312 or bf16=312,fp32=19.5", 1e-3, 1e7};
+constexpr Quantity kFlops{"--flops-per-step", "a count such as 6.1e15 or fp8=4e15,bf16=2.1e15", 1, 1e30};
+constexpr Quantity kParameters{"--parameters", "a whole number such as 124439808 or 7e9", 1, 1e15};
 
 ReportOptions options_of(const ReportFlags& flags) {
-  return {flags.attention == "full", parse_peaks(flags.peak_tflops)};
+  ReportOptions options{flags.attention == "full", kPeak.parse_by_type(flags.peak_tflops), flags.step_kernel,
+                        kFlops.parse_by_type(flags.flops_per_step)};
+  for (double& peak : options.peak_tflops) peak = peak > 0 ? peak : options.peak_tflops[0];
+  if (!flags.parameters.empty()) {
+    const double count = kParameters.parse(flags.parameters);
+    if (count != std::round(count)) kParameters.refuse(flags.parameters);
+    options.parameters = std::llround(count);
+  }
+  return options;
 }
 
 bool wants_colour(std::FILE* out) {
@@ -81,7 +105,7 @@ std::optional<RunFigures> saved_report(const std::string& path) try {
 RunFigures load_figures(const std::string& path, const ReportOptions& options) {
   RunFigures run;
   try {
-    run = figures_of(merge_run(load_run({path}), options));
+    run = figures_of(merge_run(load_run({path}, options.step_kernel), options));
   } catch (const InputError&) {
     std::optional<RunFigures> saved = saved_report(path);
     if (!saved) throw;
@@ -95,7 +119,7 @@ RunFigures load_figures(const std::string& path, const ReportOptions& options) {
 
 void print_report(const ReportRequest& request, std::FILE* out) {
   const ReportOptions options = options_of(request.flags);
-  print(merge_run(load_run(request.paths), options), request.flags, out);
+  print(merge_run(load_run(request.paths, options.step_kernel), options), request.flags, out);
 }
 
 ExitCode print_diff(const DiffRequest& request, std::FILE* out) {

@@ -15,7 +15,7 @@ struct ReportFlags {
   bool json = false;
   bool details = false;
   std::string attention = "unmasked";
-  std::string peak_tflops;
+  std::string peak_tflops, step_kernel, flops_per_step, parameters;
 };
 
 struct ReportRequest {

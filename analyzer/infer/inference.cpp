@@ -33,8 +33,11 @@ void note(std::vector<Notice>& notices, const Notice& notice) {
 // One device of one process.
 class Rank final : SegmentSink {
  public:
-  Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live)
-      : finder_(kernels, process.source, *this), tensors_(kernels), ledger_(kernels, process.source, live) {
+  Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
+       const std::string& step_kernel)
+      : finder_(kernels, process.source, *this, step_kernel),
+        tensors_(kernels),
+        ledger_(kernels, process.source, live) {
     result_.process = process;
     result_.device_index = index;
   }
@@ -128,7 +131,7 @@ class Rank final : SegmentSink {
 struct Inference::State {
   Rank& rank_of(int device) {
     if (latest != nullptr && device == latest_device) return *latest;
-    const auto [at, added] = ranks.try_emplace(device, process, device, kernels, live);
+    const auto [at, added] = ranks.try_emplace(device, process, device, kernels, live, step_kernel);
     if (added) {
       for (const auto& [id, event] : communicators) at->second.add(Event(event));
       if (open_step) at->second.add(Event(*open_step));
@@ -165,6 +168,7 @@ struct Inference::State {
   }
 
   bool live = false;
+  std::string step_kernel;
   ProcessInfo process;
   KernelTable kernels;
   std::map<int, Rank> ranks;
@@ -179,7 +183,10 @@ struct Inference::State {
   std::vector<RankResult> results;
 };
 
-Inference::Inference(Mode mode) : state_(std::make_unique<State>()) { state_->live = mode == Mode::kLive; }
+Inference::Inference(Mode mode, std::string step_kernel) : state_(std::make_unique<State>()) {
+  state_->step_kernel = std::move(step_kernel);
+  state_->live = mode == Mode::kLive;
+}
 
 Inference::~Inference() = default;
 

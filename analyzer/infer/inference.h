@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "analyzer/infer/rank_result.h"
@@ -26,7 +27,8 @@ class Inference final : public EventSink {
     kLive,      // Keeps a step only until it is polled, and waits only seconds for GPU times.
   };
 
-  explicit Inference(Mode mode = Mode::kWholeRun);
+  // With a `step_kernel`, steps end after the kernels that have it in their name.
+  explicit Inference(Mode mode = Mode::kWholeRun, std::string step_kernel = {});
   ~Inference() override;
 
   void begin(const ProcessInfo& process) override;

@@ -204,7 +204,7 @@ MaybeFinding slow_matrices(const Facts& facts) {
   const double cost_s = counted_s - least_s / kReachable;
   if (!job.throughput.hfu.value || least_s > 0.4 * counted_s || !facts.exceeds(cost_s, 0.1)) return {};
   return Finding{"slow_matrices", "Matrix kernels far below peak",
-                 fmt::format("While they run they reach {} of peak.", format_percent(least_s / counted_s)),
+                 fmt::format("While they run they reach {} of peak{}.", format_percent(least_s / counted_s), facts.report.shapes.empty() ? "" : ", led by " + facts.report.shapes.front().label),
                  "Use a larger batch, and sizes that are multiples of 64.", cost_s};
 }
 

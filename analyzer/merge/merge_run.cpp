@@ -8,6 +8,7 @@
 #include "analyzer/merge/findings.h"
 #include "analyzer/merge/performance.h"
 #include "analyzer/merge/rank_numbers.h"
+#include "analyzer/merge/shapes.h"
 #include "analyzer/merge/stragglers.h"
 
 namespace fastmon {
@@ -51,7 +52,14 @@ void add_model(Report& report) {
   report.model = merge_model(shares, report.world_size);
   add_notices(report, report.model.notices);
 
-  const Figure<int64_t>& whole = report.model.size.parameters;
+  Figure<int64_t>& whole = report.model.size.parameters;
+  if (report.options.parameters) {
+    whole = {report.options.parameters, Certainty::kDeclared,
+             "declared with --parameters" + (whole.value ? "; the trace gives " + std::to_string(*whole.value) : "")};
+    if (report.model.models.size() == 1) report.model.models[0].parameters = whole;
+    report.model.bytes.reset();
+    report.model.method = "declared";
+  }
   for (size_t i = 0; i < report.ranks.size(); ++i) {
     RankReport& rank = report.ranks[i];
     if (i >= report.model.places.size()) break;
@@ -102,7 +110,7 @@ void add_tokens(Report& report) {
   const std::optional<double> mean = job_tokens(report.model, fed, report.world_size);
   if (tokens.value && mean) tokens.value = std::llround(*mean);
   if (const std::optional<int64_t> declared = report.ranks.front().result.process.tokens_per_step) {
-    tokens = {declared, Certainty::kDeclared, "tokens are from FASTMON_TOKENS_PER_STEP"};
+    tokens = {declared, Certainty::kDeclared, "tokens are declared with FASTMON_TOKENS_PER_STEP"};
   }
 
   const Figure<double>& step_time_s = report.performance.step_time_s;
@@ -159,6 +167,8 @@ Report merge_run(LoadedRun run, const ReportOptions& options) {
   report.memory = memory_of(report.ranks);
   report.kernels = kernels_of(report.ranks, &KernelInfo::name);
   report.kernel_families = kernels_of(report.ranks, &KernelInfo::short_name);
+
+  report.shapes = shapes_of(report.ranks);
 
   const std::vector<Meeting> meetings = match_collectives(report.ranks);
   tabulate_collectives(meetings, report);

@@ -83,11 +83,54 @@ void choose_steps(RankReport& rank) {
   }
 }
 
+std::array<Figure<double>*, 4> figures_in(Throughput& throughput) {
+  return {&throughput.mfu, &throughput.hfu, &throughput.model_tflops, &throughput.executed_tflops};
+}
+
 void doubt_throughput(Throughput& throughput, std::string_view reason) {
-  for (Figure<double>* figure : std::initializer_list<Figure<double>*>{
-           &throughput.mfu, &throughput.hfu, &throughput.model_tflops, &throughput.executed_tflops}) {
-    qualify(*figure, Certainty::kEstimate, reason);
+  for (Figure<double>* figure : figures_in(throughput)) qualify(*figure, Certainty::kEstimate, reason);
+}
+
+void name_remedy(const RankResult& result, Throughput& throughput) {
+  if (throughput.executed_tflops.value) return;
+  const bool unrecorded = std::ranges::find(result.notices, "no_shapes", &Notice::code) != result.notices.end();
+  const char* remedy = !unrecorded                               ? "; --flops-per-step declares the FLOPs"
+                       : result.process.source == Source::kNsight ? "; use emit_nvtx(record_shapes=True)"
+                                                                  : "; use record_shapes=True";
+  for (Figure<double>* figure : figures_in(throughput)) figure->reason += remedy;
+}
+
+// FLOPs of no stated type are taken to be of the commonest that was counted, else of 16 bits.
+PerType share_of_declared(const RankReport& rank, const Report& report) {
+  PerType flops = report.options.flops_per_step;
+  auto type = static_cast<size_t>(std::ranges::max_element(rank.work.model) - rank.work.model.begin());
+  if (type == 0) type = static_cast<size_t>(rank.peaks.of(DataType::kBf16) > 0 ? DataType::kBf16 : DataType::kF16);
+  flops[type] += std::exchange(flops[0], 0);
+  for (double& part : flops) part /= report.world_size;
+  return flops;
+}
+
+// The declared FLOPs are the model's. What was executed is still what was counted.
+void declare_flops(RankReport& rank, const Report& report) {
+  Performance& performance = rank.performance;
+  Throughput& throughput = performance.throughput;
+  if (performance.basis == Basis::kWholeTrace) {
+    throughput.model_tflops = {.reason = "no step was found for the declared FLOPs; --step-kernel marks them"};
+    throughput.mfu = {throughput.model_tflops};
+    return;
   }
+  rank.declared_flops = share_of_declared(rank, report);
+  const Throughput declared = throughput_of({.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s}, rank.peaks);
+  throughput.mfu = declared.mfu;
+  throughput.model_tflops = declared.model_tflops;
+  for (Figure<double>* figure : {static_cast<Figure<double>*>(&throughput.mfu), &throughput.model_tflops}) {
+    qualify(*figure, Certainty::kDeclared, "FLOPs are declared with --flops-per-step");
+    if (figure->certainty == Certainty::kEstimate) figure->certainty = Certainty::kDeclared;
+  }
+  TimeAtPeak& least = performance.at_peak;
+  const double model_s = seconds_at_peak(rank.declared_flops, rank.peaks);
+  least = {model_s, std::max(model_s, least.executed_s - least.masked_s)};
+  if (performance.time) performance.time->shapeless_s = 0;
 }
 
 void add_doubt(Performance& performance, std::string_view reason) {
@@ -95,7 +138,8 @@ void add_doubt(Performance& performance, std::string_view reason) {
   doubt_throughput(performance.throughput, reason);
 }
 
-void measure_rank(RankReport& rank, const ReportOptions& options) {
+void measure_rank(RankReport& rank, const Report& report) {
+ const ReportOptions& options = report.options;
   const RankResult& result = rank.result;
   Performance& performance = rank.performance;
   choose_steps(rank);
@@ -118,7 +162,8 @@ void measure_rank(RankReport& rank, const ReportOptions& options) {
   rank.peaks = peaks_of(result.device, options.peak_tflops);
   performance.steps = static_cast<int64_t>(rank.averaged.size());
   performance.span_s = rank.work.elapsed_s * weight;
-  performance.throughput = throughput_of(rank.work, rank.peaks, result.process.source);
+  performance.throughput = throughput_of(rank.work, rank.peaks);
+  name_remedy(result, performance.throughput);
   performance.at_peak = {seconds_at_peak(rank.work.model, rank.peaks) * weight,
                          seconds_at_peak(rank.work.executed, rank.peaks) * weight,
                          seconds_at_peak(rank.work.masked, rank.peaks) * weight};
@@ -131,12 +176,14 @@ void measure_rank(RankReport& rank, const ReportOptions& options) {
   } else {
     performance.step_time_s.value = performance.span_s;
   }
-  if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
-  if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
   for (const Notice& notice : result.notices) {
     const auto* doubt = std::ranges::find(kDoubtfulCounts, notice.code, &DoubtfulCount::notice);
     if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
   }
+  if (total(options.flops_per_step) > 0) declare_flops(rank, report);
+  if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, "steps are declared with --step-kernel");
+  if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
+  if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
 
 // The mean over time of a figure that each rank has, as sure as the least sure of them.
@@ -225,7 +272,7 @@ std::vector<PeakUsed> peaks_used(const std::vector<const RankReport*>& ranks) {
   double all_flops = 0;
   for (const RankReport* rank : ranks) {
     for (size_t index = 0; index < kDataTypes.size(); ++index) {
-      const double flops = rank->work.executed[index];
+      const double flops = (total(rank->declared_flops) > 0 ? rank->declared_flops : rank->work.executed)[index];
       if (flops <= 0) continue;
       PeakUsed peak{static_cast<DataType>(index)};
       if (rank->peaks.tflops[index] > 0) peak.tflops = rank->peaks.tflops[index];
@@ -276,7 +323,7 @@ std::vector<WaterfallPart> waterfall_of(const Performance& job) {
 }  // namespace
 
 void measure_performance(Report& report) {
-  for (RankReport& rank : report.ranks) measure_rank(rank, report.options);
+  for (RankReport& rank : report.ranks) measure_rank(rank, report);
   const std::vector<const RankReport*> measured = best_measured(report.ranks);
   report.performance = mean_rank(measured);
   if (std::cmp_less(measured.size(), report.world_size)) {

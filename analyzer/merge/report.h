@@ -17,6 +17,11 @@ namespace fastmon {
 struct ReportOptions {
   bool full_attention = false;
   PerType peak_tflops{};  // 0: take the card's.
+
+  // What the user knows better than the trace.
+  std::string step_kernel;
+  PerType flops_per_step{};  // The whole job's model FLOPs. Those of no stated type are under kUnknown.
+  std::optional<int64_t> parameters;
 };
 
 struct Warning {
@@ -60,8 +65,9 @@ struct RankReport {
   Peaks peaks;
   std::vector<size_t> averaged;  // Indices into result.steps.
   Work work;                     // Summed over those.
+  PerType declared_flops{};  // Its share of --flops-per-step.
   Performance performance;
-  std::optional<Place> place;
+ std::optional<Place> place;
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
 };
@@ -113,6 +119,14 @@ struct KernelRow {
   double share = 0;  // Of all kernel time.
 };
 
+struct ShapeRow {
+  Shape shape;
+  std::string label;  // Such as "gemm 768×2048×3072 TN".
+  DataType type = DataType::kUnknown;
+  double calls = 0, time_s = 0, flops = 0;
+  Figure<double> tflops, share_of_peak;
+};
+
 struct Finding {
   std::string code, title, evidence, next_step;
   std::optional<double> cost_s;  // Absent where the harm is not time.
@@ -140,6 +154,7 @@ struct Report {
   std::vector<CollectiveRow> collective_families;  // The same, with all sizes in one row.
   std::vector<KernelRow> kernels;
   std::vector<KernelRow> kernel_families;            // The same, by short name.
+  std::vector<ShapeRow> shapes;
   std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
   std::vector<Finding> findings;
 };

@@ -26,9 +26,10 @@ struct FileOutcome {
   std::string error;
 };
 
-FileOutcome read_file(const TraceFile& file, std::atomic<int64_t>* bytes_read) {
+FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
+                      std::atomic<int64_t>* bytes_read) {
   try {
-    Inference inference;
+    Inference inference(Inference::Mode::kWholeRun, step_kernel);
     InputFile input(file.path, bytes_read);
     switch (file.header.source) {
       case Source::kShim:
@@ -57,7 +58,7 @@ size_t count_readers(size_t files) {
   return std::min({files, kMostReaders, static_cast<size_t>(granted)});
 }
 
-std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files) {
+std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files, const std::string& step_kernel) {
   int64_t total_bytes = 0;
   for (const TraceFile& file : files) total_bytes += file.bytes;
   Progress progress(total_bytes);
@@ -66,7 +67,7 @@ std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files) {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < files.size(); i = next++)
-      outcomes[i] = read_file(files[i], progress.bytes_read());
+      outcomes[i] = read_file(files[i], step_kernel, progress.bytes_read());
   };
   std::vector<std::jthread> helpers(count_readers(files.size()) - 1);
   for (std::jthread& helper : helpers) helper = std::jthread(work);
@@ -121,7 +122,7 @@ std::string default_folder() {
 
 }  // namespace
 
-LoadedRun load_run(const std::vector<std::string>& paths) {
+LoadedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel) {
   const std::vector<std::string> places = paths.empty() ? std::vector{default_folder()} : paths;
   std::error_code error;
   if (paths.empty() && !std::filesystem::exists(places[0], error)) throw no_traces(places[0]);
@@ -131,7 +132,7 @@ LoadedRun load_run(const std::vector<std::string>& paths) {
   LoadedRun run;
   keep_newest_files(files, paths.empty(), run.notices);
 
-  std::vector<FileOutcome> outcomes = read_files(files);
+  std::vector<FileOutcome> outcomes = read_files(files, step_kernel);
   std::vector<std::vector<RankResult>> read;
   for (size_t i = 0; i < files.size(); ++i) {
     if (outcomes[i].ranks.empty()) {

@@ -15,6 +15,7 @@ struct LoadedRun {
 };
 
 // Paths are files, folders or globs. With none, the newest run in FASTMON_DIR or fastmon-traces/.
-LoadedRun load_run(const std::vector<std::string>& paths);
+// `step_kernel` is as Inference takes it.
+LoadedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel = {});
 
 }  // namespace fastmon

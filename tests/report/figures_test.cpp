@@ -43,9 +43,6 @@ Utilization mfu_of(const Work& work, const std::string& card) {
 
 TEST(Utilization, UsesTheDensePeakOfExactlyThatCard) {
   EXPECT_NEAR(value_of(mfu_of(work_of(DataType::kBf16, 420), "NVIDIA H200")), 0.424, 0.0005);
-  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA H100 NVL"}).of(DataType::kBf16), 835.5);
-  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA L40S"}).of(DataType::kBf16), 362);
-  EXPECT_DOUBLE_EQ(peaks_of({"NVIDIA GeForce RTX 4090"}).of(DataType::kF16), 165.2);
   for (const char* name : {"NVIDIA RTX A1000", "NVIDIA T400", "NVIDIA H100", "NVIDIA GeForce RTX 4090 D",
                            "NVIDIA A100-SXM4-80GB MIG 3g.40gb", ""}) {
     const Throughput unknown = throughput_of(work_of(DataType::kBf16, 10), peaks_of({name}));
@@ -53,6 +50,18 @@ TEST(Utilization, UsesTheDensePeakOfExactlyThatCard) {
     EXPECT_THAT(unknown.mfu.reason, HasSubstr("--peak-tflops"));
     EXPECT_DOUBLE_EQ(value_of(unknown.model_tflops), 10);
   }
+}
+
+// Each of these was once wrong in a public trainer: sparse, halved twice, another card's, or fp16-accumulate.
+TEST(Utilization, HasThePeaksThatOthersGotWrong) {
+  const std::vector<std::pair<std::string, double>> dense_bf16 = {
+      {"NVIDIA H200", 989.5}, {"NVIDIA A100-SXM4-40GB", 312}, {"NVIDIA B300 SXM6 AC", 2250}, {"NVIDIA GB200", 2500},
+      {"NVIDIA GB300", 2500}, {"NVIDIA H100 NVL", 835.5}, {"NVIDIA H200 NVL", 835.5}, {"NVIDIA L4", 121}, {"NVIDIA L40S", 362},
+      {"NVIDIA GeForce RTX 3090", 71}, {"NVIDIA GeForce RTX 4090", 165.2}, {"NVIDIA GeForce RTX 5090", 209.5}};
+  for (const auto& [card, peak] : dense_bf16) {
+    EXPECT_DOUBLE_EQ(value_of(mfu_of(work_of(DataType::kBf16, peak / 2), card)), 0.5) << card;
+  }
+  EXPECT_FALSE(mfu_of(work_of(DataType::kBf16, 10), "Tesla V100-SXM2-32GB").value);
 }
 
 TEST(Utilization, WeighsEachTypeByItsOwnPeak) {
@@ -91,9 +100,9 @@ TEST(Utilization, IsABoundOrARangeWhereTheCountIs) {
 
 TEST(Utilization, IsAbsentWithoutShapes) {
   const Work work{.shapeless_kernels = 5, .elapsed_s = 1};
-  const Throughput result = throughput_of(work, peaks_of({"NVIDIA H200"}), Source::kTorchProfiler);
+  const Throughput result = throughput_of(work, peaks_of({"NVIDIA H200"}));
   EXPECT_FALSE(result.mfu.value || result.model_tflops.value);
-  EXPECT_THAT(result.mfu.reason, HasSubstr("record_shapes=True"));
+  EXPECT_THAT(result.mfu.reason, HasSubstr("shape"));
 }
 
 }  // namespace

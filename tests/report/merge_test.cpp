@@ -111,6 +111,20 @@ TEST(Performance, TellsModelFromExecutedAndMaskedFlops) {
   EXPECT_NEAR(value_of(full.hfu), 0.65, 1e-12);
 }
 
+TEST(Performance, TakesDeclaredFlopsAsTheWholeJobs) {
+  const LoadedRun run = MadeUpJob{.ranks = 4, .flops = 0}.run_with_steps([](Step& step) {
+    step.flops.shapeless_kernels = 100;
+    step.flops.shapeless_ns = 72 * kMs;
+  });
+  const Report report = merge_run(run, {.flops_per_step = {4 * 0.1 * 0.25 * 312e12}});
+  const Throughput& throughput = report.performance.throughput;
+  EXPECT_NEAR(value_of(throughput.mfu), 0.25, 1e-12);
+  EXPECT_EQ(throughput.mfu.certainty, Certainty::kDeclared);
+  EXPECT_FALSE(throughput.hfu.value);
+  EXPECT_NEAR(report.waterfall.back().share, 0.25, 1e-12);
+  EXPECT_EQ(report.peaks.at(0).type, DataType::kBf16);
+}
+
 TEST(Performance, AbovePeakIsAFaultAndNoFigure) {
   MadeUpJob job;
   job.flops *= 3;

@@ -146,8 +146,9 @@ TEST(Rendering, TakesAnyBytesFromATrace) {
 
 TEST(Json, GivesUnknownFiguresAsNullWithTheirReasons) {
   const MadeUpJob job{.source = Source::kTorchProfiler, .flops = 0};
-  const auto report = nlohmann::json::parse(
-      json_text(merge_run(job.run_with_steps([](Step& step) { step.flops.shapeless_kernels = 1; }))));
+  LoadedRun run = job.run_with_steps([](Step& step) { step.flops.shapeless_kernels = 1; });
+  run.ranks[0].notices = {{"no_shapes", ""}};
+  const auto report = nlohmann::json::parse(json_text(merge_run(run)));
   EXPECT_TRUE(report["summary"]["mfu"].is_null());
   EXPECT_THAT(report["summary"]["caveats"]["mfu"]["reason"].get<std::string>(), HasSubstr("record_shapes"));
   EXPECT_TRUE(report["ranks"][0]["steps"][0]["flops"]["gemm"].is_null());

@@ -64,7 +64,15 @@ def test_version():
 
 @pytest.mark.parametrize(
     "option",
-    ["--attention=half", "--peak-tflops=-1", "--peak-tflops=nan", "--peak-tflops=fp12=5", "--no-such-thing"],
+    [
+        "--attention=half",
+        "--peak-tflops=-1",
+        "--peak-tflops=nan",
+        "--peak-tflops=fp12=5",
+        "--no-such-thing",
+        "--parameters=1.5",
+        "--flops-per-step=1,000",
+    ],
 )
 def test_a_bad_option_is_named_and_exits_with_2(trace, option):
     result = fastmon("report", trace, option)
@@ -101,6 +109,25 @@ def test_an_unknown_card_has_no_mfu_until_its_peak_is_given(tmp_path, peak):
     summary = json.loads(fastmon("report", trace, "--json", "--peak-tflops", peak).stdout)["summary"]
     assert summary["mfu"] == pytest.approx(MFU / 2, rel=0.01)
     assert summary["caveats"]["mfu"]["certainty"] == "declared"
+
+
+def test_each_shape_has_its_speed(trace):
+    (shape,) = json.loads(fastmon("report", trace, "--json").stdout)["shapes"]
+    assert shape["sizes"] == {"m": SIZE, "n": SIZE, "k": SIZE, "batch": 1}
+    assert shape["share_of_peak"] == pytest.approx(2 * SIZE**3 / 312e12 / 980e-6)
+    assert "gemm 4096×4096×4096" in fastmon("report", trace, "--details").stdout
+
+
+def test_declared_figures_are_used_and_marked(trace):
+    options = ["--parameters=7e9", "--flops-per-step=tf32=78e9", "--step-kernel=s16816gemm"]
+    report = json.loads(fastmon("report", trace, "--json", *options).stdout)
+    model, summary = report["model"], report["summary"]
+    assert (model["parameters"], model["exact"]) == (7_000_000_000, False)
+    assert (summary["step_time_s"], summary["mfu"]) == pytest.approx((1e-3, 0.5))
+    marks = [model["caveats"]["parameters"], summary["caveats"]["step_time_s"], summary["caveats"]["mfu"]]
+    assert [mark["certainty"] for mark in marks] == ["declared"] * 3
+    assert fastmon("report", trace, *options).stdout.count("declared") == 3
+    assert 'has "adam" in its name' in fastmon("report", trace, "--step-kernel=adam").stdout
 
 
 def on_a_terminal(trace, **variables):

@@ -59,3 +59,11 @@ def test_eight_profilers_that_started_apart_are_lined_up(shared_traces):
     assert [(straggler["rank"], straggler["cause"]) for straggler in report["stragglers"]] == [
         (1, "slow_host")
     ]
+
+
+def test_a_step_kernel_that_runs_many_times_a_step_gives_the_profilers_steps(shared_traces):
+    folder = shared_traces / "resnet50-v100-ddp-single"
+    command = [FASTMON, "report", folder, "--json", "--step-kernel", "multi_tensor_apply"]
+    declared, annotated = json.loads(subprocess.check_output(command)), report_of(folder)
+    assert len(declared["ranks"][0]["steps"]) == 5
+    assert declared["summary"]["step_time_s"] == pytest.approx(annotated["summary"]["step_time_s"], rel=0.02)

@@ -78,6 +78,11 @@ void AnnotatedSteps::end_step(uint64_t end_event, bool last) {
   usual_products_ = std::exchange(products_, 0);
 }
 
+void AnnotatedSteps::end_step_at(uint64_t end_event, bool partial) {
+  set_phases(end_event, true);
+  backlog_.hand_over(end_event, {.kind = SegmentKind::kStep, .partial = partial});
+}
+
 void AnnotatedSteps::make_room() {
   // Up to the last backward pass if that frees enough, so that an update is read in one piece.
   const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;

@@ -13,6 +13,10 @@ class AnnotatedSteps {
 
   // A step's annotation comes next.
   void begin_step(int64_t start_ns, int64_t end_ns);
+
+  // For steps that the user declared, which have no annotation.
+  void end_step_at(uint64_t end_event, bool partial);
+
   void make_room();
   void flush();
 

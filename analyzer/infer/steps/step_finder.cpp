@@ -5,6 +5,11 @@
 namespace fastmon {
 
 void StepFinder::add(Event&& event) {
+  if (declared_) {
+    declared_->add(std::move(event));
+    if (backlog_.full()) make_room();
+    return;
+  }
   if (const auto* span = event.as<Annotation>(); span && span->kind == AnnotationKind::kStep && !flushed_) {
     if (!annotated_) {
       if (training_ && backlog_.steps() > 0) training_->flush();
@@ -44,6 +49,7 @@ void StepFinder::add_marks(uint64_t from) {
 void StepFinder::make_room() {
   if (backlog_.first_event() == backlog_.end_event()) return;
   if (flushed_) return flush();
+  if (declared_) return declared_->make_room();
   if (annotated_) return annotated_->make_room();
   if (training_) return training_->make_room();
   repeated_.make_room();
@@ -52,6 +58,7 @@ void StepFinder::make_room() {
 void StepFinder::flush() {
   if (std::exchange(flushed_, true))
     return backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});
+  if (declared_) return declared_->flush();
   if (annotated_) return annotated_->flush();
   if (training_) return training_->flush();
   repeated_.flush();
@@ -60,6 +67,7 @@ void StepFinder::flush() {
 bool StepFinder::wants_operands() const { return training_ && training_->wants_operands(); }
 
 std::string StepFinder::method() const {
+  if (declared_) return declared_->method();
   if (backlog_.steps() == 0) {
     if (annotated_) return "the profiler's steps hold no GPU work";
     if (training_) return "cannot tell: the trace holds less than one step";

@@ -8,6 +8,7 @@
 
 #include "analyzer/infer/steps/annotated_steps.h"
 #include "analyzer/infer/steps/backlog.h"
+#include "analyzer/infer/steps/declared_steps.h"
 #include "analyzer/infer/steps/repeated_steps.h"
 #include "analyzer/infer/steps/training_steps.h"
 
@@ -15,8 +16,11 @@ namespace fastmon {
 
 class StepFinder {
  public:
-  StepFinder(const KernelTable& kernels, Source source, SegmentSink& sink)
-      : from_start_(source == Source::kShim), backlog_(kernels, sink), repeated_(backlog_, from_start_) {}
+  StepFinder(const KernelTable& kernels, Source source, SegmentSink& sink,
+             const std::string& step_kernel = {})
+      : from_start_(source == Source::kShim), backlog_(kernels, sink), repeated_(backlog_, from_start_) {
+    if (!step_kernel.empty()) declared_.emplace(backlog_, kernels, step_kernel, from_start_);
+  }
 
   void add(Event&& event);
 
@@ -37,6 +41,7 @@ class StepFinder {
 
   const bool from_start_;
   Backlog backlog_;
+  std::optional<DeclaredSteps> declared_;  // Goes before all evidence.
   std::optional<AnnotatedSteps> annotated_;
   std::optional<TrainingSteps> training_;
   RepeatedSteps repeated_;

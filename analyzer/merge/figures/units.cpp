@@ -58,8 +58,8 @@ std::string format_bytes(int64_t bytes) {
 }
 
 std::string format_duration(double seconds) {
+  if (std::abs(seconds) < 5e-10) return "0";
   if (seconds < 0) return "-" + format_duration(-seconds);
-  if (seconds == 0) return "0";
   if (seconds < 99.95) return scaled(seconds * 1e6, 1000, {" us", " ms", " s"});
   const int64_t whole = std::llround(std::min(seconds, 1e15));
   if (whole < 3600) return two_units(whole, 60, "m", "s");

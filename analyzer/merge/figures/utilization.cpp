@@ -24,17 +24,9 @@ PerType by_type(const DensePeaks& peaks) {
   return tflops;
 }
 
-std::string why_no_flops(const Work& work, Source source) {
-  if (work.shapeless_kernels == 0) return "no matrix kernel was seen";
-  switch (source) {
-    case Source::kTorchProfiler:
-      return "no shapes; profile with record_shapes=True";
-    case Source::kNsight:
-      return "no shapes; profile inside emit_nvtx(record_shapes=True)";
-    case Source::kShim:
-      break;
-  }
-  return "the shape of no matrix kernel is known";
+const char* why_no_flops(const Work& work) {
+  if (work.elapsed_s <= 0) return "no time was recorded";
+  return work.shapeless_kernels == 0 ? "no matrix kernel was seen" : "no matrix kernel's shape is known";
 }
 
 std::string shapeless_reason(const Work& work) {
@@ -147,7 +139,7 @@ Peaks peaks_of(const Device& device, const PerType& declared_tflops) {
     if (declared_tflops[type] <= 0) continue;
     peaks.tflops[type] = declared_tflops[type];
     peaks.certainty = Certainty::kDeclared;
-    peaks.reason = "the peak was given with --peak-tflops";
+    peaks.reason = "the peak is declared with --peak-tflops";
   }
   return peaks;
 }
@@ -183,10 +175,9 @@ double seconds_at_peak(const PerType& flops, const Peaks& peaks) {
   return seconds;
 }
 
-Throughput throughput_of(const Work& work, const Peaks& peaks, Source source) {
+Throughput throughput_of(const Work& work, const Peaks& peaks) {
   if (total(work.executed) <= 0 || work.elapsed_s <= 0) {
-    const Figure<double> unknown{.reason = work.elapsed_s <= 0 ? "no time was recorded"
-                                                               : why_no_flops(work, source)};
+    const Figure<double> unknown{.reason = why_no_flops(work)};
     return {{unknown}, {unknown}, unknown, unknown};
   }
   Count model = count_of(work.model, work, peaks);

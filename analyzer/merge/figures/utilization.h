@@ -57,7 +57,7 @@ struct Throughput {
   Figure<double> model_tflops, executed_tflops;  // Per second.
 };
 
-Throughput throughput_of(const Work& work, const Peaks& peaks, Source source = Source::kShim);
+Throughput throughput_of(const Work& work, const Peaks& peaks);
 
 // What stands before a figure that is not exact: "~", "≥" or "≤".
 std::string_view mark_of(Certainty certainty);

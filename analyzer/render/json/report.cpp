@@ -248,6 +248,34 @@ Json kernel_json(const KernelRow& row) {
           {"unknown_shape_s", row.shapeless_s}};
 }
 
+Json sizes_json(const Gemm& gemm) { return {{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}}; }
+
+Json sizes_json(const Convolution& convolution) {
+  constexpr std::array kPasses = {"forward", "backward_data", "backward_filter"};
+  const auto used = [](const auto& sizes) { return std::vector(sizes.begin(), std::ranges::find(sizes, 0)); };
+  return {{"pass", kPasses[static_cast<size_t>(convolution.pass)]}, {"output", used(convolution.output)}, {"filter", used(convolution.filter)}};
+}
+
+Json sizes_json(const Attention& attention) {
+  return {{"pass", attention.backward ? "backward" : "forward"}, {"batch", attention.batch}, {"heads", attention.heads},
+          {"queries", attention.queries}, {"keys", attention.keys}, {"head_size", attention.head_size}};
+}
+
+Json shape_json(const ShapeRow& row) {
+  constexpr std::array kKinds = {"gemm", "conv", "attention"};
+  return Figures()
+      .set("kind", kKinds[row.shape.index()])
+      .set("label", row.label)
+      .set("type", type_json(row.type))
+      .set("sizes", std::visit([](const auto& shape) { return sizes_json(shape); }, row.shape))
+      .set("calls", row.calls)
+      .set("time_s", row.time_s)
+      .set("flops", row.flops)
+      .figure("tflops_per_s", row.tflops)
+      .figure("share_of_peak", row.share_of_peak)
+      .done();
+}
+
 Json straggler_json(const Straggler& straggler) {
   return {{"rank", straggler.rank},
           {"cause", name_of(straggler.cause)},
@@ -288,6 +316,7 @@ Json job_json(const Report& report) {
       {"findings", array_of(report.findings, finding_json)},
       {"collectives", array_of(report.collectives, collective_json)},
       {"kernels", array_of(report.kernels, kernel_json)},
+ {"shapes", array_of(report.shapes, shape_json)},
   };
 }
 

@@ -126,8 +126,9 @@ void show_mfu(const Report& report, Screen& screen) {
   Reasons reasons;
   reasons.of(throughput.mfu);
   if (!throughput.mfu.value && !throughput.mfu.range) reasons.of(throughput.model_tflops);
-  screen.note(
-      joined({reasons.text(), report.options.full_attention ? "masked attention is counted" : ""}, "; "));
+  const auto uncounted = std::ranges::max_element(report.kernel_families, {}, &KernelRow::shapeless_s);
+  const bool names_kernel = throughput.mfu.certainty == Certainty::kLowerBound && uncounted != report.kernel_families.end() && uncounted->shapeless_s > 0;
+  screen.note(joined({reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "", report.options.full_attention ? "masked attention is counted" : ""}, "; "));
 }
 
 }  // namespace
@@ -164,18 +165,14 @@ void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool 
   std::map<std::string_view, int> shown;
   int64_t hidden = 0;
   for (const Warning& warning : warnings) {
-    if (++shown[warning.code] > kMostOfOneCode && !details) {
+    if (is_aside(warning)) continue;
+ if (++shown[warning.code] > kMostOfOneCode && !details) {
       ++hidden;
       continue;
     }
     const bool about_all = warning.ranks.empty() || warning.ranks.size() == all_ranks;
     const std::string ranks = about_all ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
-    if (warning.code == "skipped_file") {
-      // A stray file beside the traces takes nothing from the figures.
-      screen.paragraph(warning.message, Style::kDim);
-    } else {
-      screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
-    }
+    screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
   }
   if (hidden > 0) screen.note(fmt::format("and {} more like these; --details lists them", hidden));
   screen.gap();

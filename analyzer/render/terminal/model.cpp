@@ -197,7 +197,7 @@ void show_memory_contents(const Report& report, Screen& screen) {
   const RankMemory& memory = rank.result.tensors.memory;
   if (!memory.peak) return;
   const std::string contents = memory.peak->split ? contents_of(*memory.peak->split) : "";
-  if (contents.empty() && memory.peak->phase.empty()) return;
+  if (contents.empty() && !memory.peak->unused_cache_bytes) return;
   screen.gap();
   screen.paragraph("Memory at the peak", Style::kBold,
                    joined({" ", report.ranks.size() > 1 ? fmt::format("on rank {}", rank.rank) : "",

@@ -20,6 +20,9 @@ void show_model_details(const Report& report, Screen& screen);
 std::string size_text(const ModelSize& model);       // "about 124M (124439808 params)"
 std::string trainable_text(const ModelSize& model);  // "all trainable"
 
+// A stray file beside the traces takes nothing from the figures, so it does not stand above them.
+inline bool is_aside(const Warning& warning) { return warning.code == "skipped_file"; }
+
 // With its mark if it is not exact; empty if it is not known.
 template <typename Number, typename Format>
 std::string marked(const Figure<Number>& figure, Format format) {

@@ -1,0 +1,83 @@
+#include "analyzer/merge/shapes.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "analyzer/merge/performance.h"
+
+namespace fastmon {
+namespace {
+
+std::string sizes_of(const std::array<int32_t, 5>& sizes) {
+  std::string text;
+  for (const int32_t size : sizes) {
+    if (size > 0) text += fmt::format("{}{}", text.empty() ? "" : "×", size);
+  }
+  return text;
+}
+
+std::string label_of(const Gemm& gemm) {
+  return fmt::format("gemm {}{}×{}×{}{}", gemm.batch > 1 ? fmt::format("{} of ", gemm.batch) : "", gemm.m, gemm.n, gemm.k,
+                     gemm.transposes_unknown ? "" : fmt::format(" {}{}", gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'));
+}
+
+std::string label_of(const Convolution& convolution) {
+  constexpr std::array kPasses = {"conv", "conv dgrad", "conv wgrad"};
+  return fmt::format("{} {} by {}", kPasses[static_cast<size_t>(convolution.pass)], sizes_of(convolution.output), sizes_of(convolution.filter));
+}
+
+std::string label_of(const Attention& attention) {
+  const char* mask = attention.window_left >= 0 || attention.window_right > 0 ? " window" : attention.window_right == 0 ? " causal" : "";
+  return fmt::format("attention{} {}×{}×{}×{}×{}{}", attention.backward ? " bwd" : "", attention.batch, attention.heads,
+                     attention.queries, attention.keys, attention.head_size, mask);
+}
+
+}  // namespace
+
+std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
+  struct Totals {
+    ShapeRow row;
+    double at_peak_s = 0;
+    bool rated = true, upper_bound = false;
+  };
+  std::map<std::pair<std::string, DataType>, Totals> table;
+  for (const RankReport& rank : ranks) {
+    const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
+    for (const ShapeTotal& total : rank.result.shapes) {
+      const auto key = std::visit([](const auto& shape) { return std::pair(label_of(shape), shape.type); }, total.shape);
+      Totals& sum = table.try_emplace(key, ShapeRow{total.shape, key.first, key.second}).first->second;
+      sum.row.calls += static_cast<double>(total.calls) * weight;
+      sum.row.time_s += seconds(total.time_ns) * weight;
+      sum.row.flops += total.flops * weight;
+      const double peak = rank.peaks.of(key.second);
+      sum.rated &= peak > 0;
+      if (peak > 0) sum.at_peak_s += total.flops * weight / (peak * 1e12);
+      const auto* attention = std::get_if<Attention>(&total.shape);
+      sum.upper_bound |= attention != nullptr && attention->upper_bound;
+    }
+  }
+
+  std::vector<ShapeRow> rows;
+  for (auto& [key, sum] : table) {
+    ShapeRow& row = rows.emplace_back(std::move(sum.row));
+    if (row.time_s <= 0) {
+      row.tflops.reason = row.share_of_peak.reason = "it has no GPU time";
+      continue;
+    }
+    row.tflops.value = row.flops / row.time_s / 1e12;
+    if (sum.upper_bound) qualify(row.tflops, Certainty::kUpperBound, "counted at its longest");
+    if (!sum.rated || sum.at_peak_s > row.time_s) {
+      row.share_of_peak.reason = sum.rated ? "the count is above peak" : "no peak is known";
+      continue;
+    }
+    row.share_of_peak = {sum.at_peak_s / row.time_s, row.tflops.certainty, row.tflops.reason};
+    qualify(row.share_of_peak, ranks.front().peaks.certainty, ranks.front().peaks.reason);
+  }
+  std::ranges::stable_sort(rows, std::greater{}, [](const ShapeRow& row) { return std::pair(row.time_s, row.flops); });
+  return rows;
+}
+
+}  // namespace fastmon
