@@ -16,9 +16,16 @@ void add_report_flags(CLI::App& command, ReportFlags& flags) {
   command.add_option("--peak-tflops", flags.peak_tflops, "The GPU's dense peak: 312, or bf16=312,fp32=19.5")
       ->type_name("PEAK");
   const char* group = "What you know better than the trace (marked as declared)";
-  command.add_option("--step-kernel", flags.step_kernel, "Steps end after kernels with this in their name")->type_name("NAME")->group(group);
-  command.add_option("--flops-per-step", flags.flops_per_step, "The whole job's model FLOPs: 6e15, or fp8=6e15")->type_name("FLOPS")->group(group);
-  command.add_option("--parameters", flags.parameters, "The model's size: 124439808, or 7e9")->type_name("COUNT")->group(group);
+  command.add_option("--step-kernel", flags.step_kernel, "Steps end after kernels with this in their name")
+      ->type_name("NAME")
+      ->group(group);
+  command
+      .add_option("--flops-per-step", flags.flops_per_step, "The whole job's model FLOPs: 6e15, or fp8=6e15")
+      ->type_name("FLOPS")
+      ->group(group);
+  command.add_option("--parameters", flags.parameters, "The model's size: 124439808, or 7e9")
+      ->type_name("COUNT")
+      ->group(group);
 }
 
 CLI::App* add_report(CLI::App& app, ReportRequest& request) {

@@ -21,7 +21,7 @@ std::vector<Warning> warnings_of(const RunFigures& before, const RunFigures& aft
   std::vector<Warning> warnings;
   for (const RunFigures* run : {&before, &after}) {
     for (const Warning& warning : run->warnings) {
- if (warning.code == "skipped_file") continue;
+      if (warning.code == "skipped_file") continue;
       warnings.push_back(
           {warning.code, (run == &before ? "Before: " : "After: ") + warning.message, warning.ranks});
     }
@@ -72,7 +72,8 @@ std::vector<TimeChange> kernel_changes(const RunFigures& before, const RunFigure
   std::vector<TimeChange> changes;
   for (auto& [name, change] : by_name) {
     // Beyond what rounding in the means makes.
- if (std::abs(change.after_s - change.before_s) > 1e-10 || std::abs(change.calls_after - change.calls_before) > 1e-6)
+    if (std::abs(change.after_s - change.before_s) > 1e-10 ||
+        std::abs(change.calls_after - change.calls_before) > 1e-6)
       changes.push_back(std::move(change));
   }
   std::ranges::stable_sort(changes, std::greater{}, [](const TimeChange& change) {

@@ -203,9 +203,11 @@ MaybeFinding slow_matrices(const Facts& facts) {
   const double least_s = job.at_peak.executed_s - job.at_peak.masked_s;
   const double cost_s = counted_s - least_s / kReachable;
   if (!job.throughput.hfu.value || least_s > 0.4 * counted_s || !facts.exceeds(cost_s, 0.1)) return {};
-  return Finding{"slow_matrices", "Matrix kernels far below peak",
-                 fmt::format("While they run they reach {} of peak{}.", format_percent(least_s / counted_s), facts.report.shapes.empty() ? "" : ", led by " + facts.report.shapes.front().label),
-                 "Use a larger batch, and sizes that are multiples of 64.", cost_s};
+  return Finding{
+      "slow_matrices", "Matrix kernels far below peak",
+      fmt::format("While they run they reach {} of peak{}.", format_percent(least_s / counted_s),
+                  facts.report.shapes.empty() ? "" : ", led by " + facts.report.shapes.front().label),
+      "Use a larger batch, and sizes that are multiples of 64.", cost_s};
 }
 
 // The ranks for which `harm` gives a value, and the one for which it is highest.

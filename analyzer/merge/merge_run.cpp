@@ -55,7 +55,8 @@ void add_model(Report& report) {
   Figure<int64_t>& whole = report.model.size.parameters;
   if (report.options.parameters) {
     whole = {report.options.parameters, Certainty::kDeclared,
-             "declared with --parameters" + (whole.value ? "; the trace gives " + std::to_string(*whole.value) : "")};
+             "declared with --parameters" +
+                 (whole.value ? "; the trace gives " + std::to_string(*whole.value) : "")};
     if (report.model.models.size() == 1) report.model.models[0].parameters = whole;
     report.model.bytes.reset();
     report.model.method = "declared";

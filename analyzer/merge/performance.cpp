@@ -93,8 +93,9 @@ void doubt_throughput(Throughput& throughput, std::string_view reason) {
 
 void name_remedy(const RankResult& result, Throughput& throughput) {
   if (throughput.executed_tflops.value) return;
-  const bool unrecorded = std::ranges::find(result.notices, "no_shapes", &Notice::code) != result.notices.end();
-  const char* remedy = !unrecorded                               ? "; --flops-per-step declares the FLOPs"
+  const bool unrecorded =
+      std::ranges::find(result.notices, "no_shapes", &Notice::code) != result.notices.end();
+  const char* remedy = !unrecorded                                ? "; --flops-per-step declares the FLOPs"
                        : result.process.source == Source::kNsight ? "; use emit_nvtx(record_shapes=True)"
                                                                   : "; use record_shapes=True";
   for (Figure<double>* figure : figures_in(throughput)) figure->reason += remedy;
@@ -104,7 +105,8 @@ void name_remedy(const RankResult& result, Throughput& throughput) {
 PerType share_of_declared(const RankReport& rank, const Report& report) {
   PerType flops = report.options.flops_per_step;
   auto type = static_cast<size_t>(std::ranges::max_element(rank.work.model) - rank.work.model.begin());
-  if (type == 0) type = static_cast<size_t>(rank.peaks.of(DataType::kBf16) > 0 ? DataType::kBf16 : DataType::kF16);
+  if (type == 0)
+    type = static_cast<size_t>(rank.peaks.of(DataType::kBf16) > 0 ? DataType::kBf16 : DataType::kF16);
   flops[type] += std::exchange(flops[0], 0);
   for (double& part : flops) part /= report.world_size;
   return flops;
@@ -115,12 +117,15 @@ void declare_flops(RankReport& rank, const Report& report) {
   Performance& performance = rank.performance;
   Throughput& throughput = performance.throughput;
   if (performance.basis == Basis::kWholeTrace) {
-    throughput.model_tflops = {.reason = "no step was found for the declared FLOPs; --step-kernel marks them"};
+    throughput.model_tflops = {.reason =
+                                   "no step was found for the declared FLOPs; --step-kernel marks them"};
     throughput.mfu = {throughput.model_tflops};
     return;
   }
   rank.declared_flops = share_of_declared(rank, report);
-  const Throughput declared = throughput_of({.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s}, rank.peaks);
+  const Throughput declared = throughput_of(
+      {.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s},
+      rank.peaks);
   throughput.mfu = declared.mfu;
   throughput.model_tflops = declared.model_tflops;
   for (Figure<double>* figure : {static_cast<Figure<double>*>(&throughput.mfu), &throughput.model_tflops}) {
@@ -139,7 +144,7 @@ void add_doubt(Performance& performance, std::string_view reason) {
 }
 
 void measure_rank(RankReport& rank, const Report& report) {
- const ReportOptions& options = report.options;
+  const ReportOptions& options = report.options;
   const RankResult& result = rank.result;
   Performance& performance = rank.performance;
   choose_steps(rank);
@@ -181,7 +186,8 @@ void measure_rank(RankReport& rank, const Report& report) {
     if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
   }
   if (total(options.flops_per_step) > 0) declare_flops(rank, report);
-  if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, "steps are declared with --step-kernel");
+  if (!options.step_kernel.empty())
+    qualify(performance.step_time_s, Certainty::kDeclared, "steps are declared with --step-kernel");
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
@@ -272,7 +278,8 @@ std::vector<PeakUsed> peaks_used(const std::vector<const RankReport*>& ranks) {
   double all_flops = 0;
   for (const RankReport* rank : ranks) {
     for (size_t index = 0; index < kDataTypes.size(); ++index) {
-      const double flops = (total(rank->declared_flops) > 0 ? rank->declared_flops : rank->work.executed)[index];
+      const double flops =
+          (total(rank->declared_flops) > 0 ? rank->declared_flops : rank->work.executed)[index];
       if (flops <= 0) continue;
       PeakUsed peak{static_cast<DataType>(index)};
       if (rank->peaks.tflops[index] > 0) peak.tflops = rank->peaks.tflops[index];

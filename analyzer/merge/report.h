@@ -65,9 +65,9 @@ struct RankReport {
   Peaks peaks;
   std::vector<size_t> averaged;  // Indices into result.steps.
   Work work;                     // Summed over those.
-  PerType declared_flops{};  // Its share of --flops-per-step.
+  PerType declared_flops{};      // Its share of --flops-per-step.
   Performance performance;
- std::optional<Place> place;
+  std::optional<Place> place;
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
 };
@@ -153,7 +153,7 @@ struct Report {
   std::vector<CollectiveRow> collectives;          // Longest first, as are the kernels.
   std::vector<CollectiveRow> collective_families;  // The same, with all sizes in one row.
   std::vector<KernelRow> kernels;
-  std::vector<KernelRow> kernel_families;            // The same, by short name.
+  std::vector<KernelRow> kernel_families;  // The same, by short name.
   std::vector<ShapeRow> shapes;
   std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
   std::vector<Finding> findings;

@@ -20,19 +20,25 @@ std::string sizes_of(const std::array<int32_t, 5>& sizes) {
 }
 
 std::string label_of(const Gemm& gemm) {
-  return fmt::format("gemm {}{}×{}×{}{}", gemm.batch > 1 ? fmt::format("{} of ", gemm.batch) : "", gemm.m, gemm.n, gemm.k,
-                     gemm.transposes_unknown ? "" : fmt::format(" {}{}", gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'));
+  return fmt::format("gemm {}{}×{}×{}{}", gemm.batch > 1 ? fmt::format("{} of ", gemm.batch) : "", gemm.m,
+                     gemm.n, gemm.k,
+                     gemm.transposes_unknown
+                         ? ""
+                         : fmt::format(" {}{}", gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'));
 }
 
 std::string label_of(const Convolution& convolution) {
   constexpr std::array kPasses = {"conv", "conv dgrad", "conv wgrad"};
-  return fmt::format("{} {} by {}", kPasses[static_cast<size_t>(convolution.pass)], sizes_of(convolution.output), sizes_of(convolution.filter));
+  return fmt::format("{} {} by {}", kPasses[static_cast<size_t>(convolution.pass)],
+                     sizes_of(convolution.output), sizes_of(convolution.filter));
 }
 
 std::string label_of(const Attention& attention) {
-  const char* mask = attention.window_left >= 0 || attention.window_right > 0 ? " window" : attention.window_right == 0 ? " causal" : "";
-  return fmt::format("attention{} {}×{}×{}×{}×{}{}", attention.backward ? " bwd" : "", attention.batch, attention.heads,
-                     attention.queries, attention.keys, attention.head_size, mask);
+  const char* mask = attention.window_left >= 0 || attention.window_right > 0 ? " window"
+                     : attention.window_right == 0                            ? " causal"
+                                                                              : "";
+  return fmt::format("attention{} {}×{}×{}×{}×{}{}", attention.backward ? " bwd" : "", attention.batch,
+                     attention.heads, attention.queries, attention.keys, attention.head_size, mask);
 }
 
 }  // namespace
@@ -47,7 +53,8 @@ std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
   for (const RankReport& rank : ranks) {
     const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
     for (const ShapeTotal& total : rank.result.shapes) {
-      const auto key = std::visit([](const auto& shape) { return std::pair(label_of(shape), shape.type); }, total.shape);
+      const auto key =
+          std::visit([](const auto& shape) { return std::pair(label_of(shape), shape.type); }, total.shape);
       Totals& sum = table.try_emplace(key, ShapeRow{total.shape, key.first, key.second}).first->second;
       sum.row.calls += static_cast<double>(total.calls) * weight;
       sum.row.time_s += seconds(total.time_ns) * weight;
@@ -76,7 +83,8 @@ std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
     row.share_of_peak = {sum.at_peak_s / row.time_s, row.tflops.certainty, row.tflops.reason};
     qualify(row.share_of_peak, ranks.front().peaks.certainty, ranks.front().peaks.reason);
   }
-  std::ranges::stable_sort(rows, std::greater{}, [](const ShapeRow& row) { return std::pair(row.time_s, row.flops); });
+  std::ranges::stable_sort(rows, std::greater{},
+                           [](const ShapeRow& row) { return std::pair(row.time_s, row.flops); });
   return rows;
 }
 

@@ -188,7 +188,8 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   Straggler suspect{rank.rank, rank.result.process.host};
   // Neither one stall, which lifts the mean, nor a few quiet steps, which the median ignores, may inflate it.
   double mean_s = 0;
-  for (const Comparison& step : steps) mean_s += std::max(0.0, cost(step)) / static_cast<double>(steps.size());
+  for (const Comparison& step : steps)
+    mean_s += std::max(0.0, cost(step)) / static_cast<double>(steps.size());
   suspect.cost_s = std::min(mean_s, over_steps(steps, 0.5, cost));
   suspect.compared_steps = std::ssize(steps);
   suspect.late_steps =

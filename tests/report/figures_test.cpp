@@ -54,10 +54,18 @@ TEST(Utilization, UsesTheDensePeakOfExactlyThatCard) {
 
 // Each of these was once wrong in a public trainer: sparse, halved twice, another card's, or fp16-accumulate.
 TEST(Utilization, HasThePeaksThatOthersGotWrong) {
-  const std::vector<std::pair<std::string, double>> dense_bf16 = {
-      {"NVIDIA H200", 989.5}, {"NVIDIA A100-SXM4-40GB", 312}, {"NVIDIA B300 SXM6 AC", 2250}, {"NVIDIA GB200", 2500},
-      {"NVIDIA GB300", 2500}, {"NVIDIA H100 NVL", 835.5}, {"NVIDIA H200 NVL", 835.5}, {"NVIDIA L4", 121}, {"NVIDIA L40S", 362},
-      {"NVIDIA GeForce RTX 3090", 71}, {"NVIDIA GeForce RTX 4090", 165.2}, {"NVIDIA GeForce RTX 5090", 209.5}};
+  const std::vector<std::pair<std::string, double>> dense_bf16 = {{"NVIDIA H200", 989.5},
+                                                                  {"NVIDIA A100-SXM4-40GB", 312},
+                                                                  {"NVIDIA B300 SXM6 AC", 2250},
+                                                                  {"NVIDIA GB200", 2500},
+                                                                  {"NVIDIA GB300", 2500},
+                                                                  {"NVIDIA H100 NVL", 835.5},
+                                                                  {"NVIDIA H200 NVL", 835.5},
+                                                                  {"NVIDIA L4", 121},
+                                                                  {"NVIDIA L40S", 362},
+                                                                  {"NVIDIA GeForce RTX 3090", 71},
+                                                                  {"NVIDIA GeForce RTX 4090", 165.2},
+                                                                  {"NVIDIA GeForce RTX 5090", 209.5}};
   for (const auto& [card, peak] : dense_bf16) {
     EXPECT_DOUBLE_EQ(value_of(mfu_of(work_of(DataType::kBf16, peak / 2), card)), 0.5) << card;
   }

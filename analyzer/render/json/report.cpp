@@ -248,17 +248,25 @@ Json kernel_json(const KernelRow& row) {
           {"unknown_shape_s", row.shapeless_s}};
 }
 
-Json sizes_json(const Gemm& gemm) { return {{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}}; }
+Json sizes_json(const Gemm& gemm) {
+  return {{"m", gemm.m}, {"n", gemm.n}, {"k", gemm.k}, {"batch", gemm.batch}};
+}
 
 Json sizes_json(const Convolution& convolution) {
   constexpr std::array kPasses = {"forward", "backward_data", "backward_filter"};
   const auto used = [](const auto& sizes) { return std::vector(sizes.begin(), std::ranges::find(sizes, 0)); };
-  return {{"pass", kPasses[static_cast<size_t>(convolution.pass)]}, {"output", used(convolution.output)}, {"filter", used(convolution.filter)}};
+  return {{"pass", kPasses[static_cast<size_t>(convolution.pass)]},
+          {"output", used(convolution.output)},
+          {"filter", used(convolution.filter)}};
 }
 
 Json sizes_json(const Attention& attention) {
-  return {{"pass", attention.backward ? "backward" : "forward"}, {"batch", attention.batch}, {"heads", attention.heads},
-          {"queries", attention.queries}, {"keys", attention.keys}, {"head_size", attention.head_size}};
+  return {{"pass", attention.backward ? "backward" : "forward"},
+          {"batch", attention.batch},
+          {"heads", attention.heads},
+          {"queries", attention.queries},
+          {"keys", attention.keys},
+          {"head_size", attention.head_size}};
 }
 
 Json shape_json(const ShapeRow& row) {
@@ -316,7 +324,7 @@ Json job_json(const Report& report) {
       {"findings", array_of(report.findings, finding_json)},
       {"collectives", array_of(report.collectives, collective_json)},
       {"kernels", array_of(report.kernels, kernel_json)},
- {"shapes", array_of(report.shapes, shape_json)},
+      {"shapes", array_of(report.shapes, shape_json)},
   };
 }
 

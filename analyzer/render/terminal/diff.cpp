@@ -24,7 +24,9 @@ std::string format_value(const Figure<double>& figure, Unit unit) {
   });
 }
 
-std::string with_sign(double value, const std::string& text) { return (value > 0 && text != "0" ? "+" : "") + text; }
+std::string with_sign(double value, const std::string& text) {
+  return (value > 0 && text != "0" ? "+" : "") + text;
+}
 
 Style style_of(double worse_by) {
   constexpr double kNoise = 0.01;

@@ -127,8 +127,12 @@ void show_mfu(const Report& report, Screen& screen) {
   reasons.of(throughput.mfu);
   if (!throughput.mfu.value && !throughput.mfu.range) reasons.of(throughput.model_tflops);
   const auto uncounted = std::ranges::max_element(report.kernel_families, {}, &KernelRow::shapeless_s);
-  const bool names_kernel = throughput.mfu.certainty == Certainty::kLowerBound && uncounted != report.kernel_families.end() && uncounted->shapeless_s > 0;
-  screen.note(joined({reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "", report.options.full_attention ? "masked attention is counted" : ""}, "; "));
+  const bool names_kernel = throughput.mfu.certainty == Certainty::kLowerBound &&
+                            uncounted != report.kernel_families.end() && uncounted->shapeless_s > 0;
+  screen.note(
+      joined({reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "",
+              report.options.full_attention ? "masked attention is counted" : ""},
+             "; "));
 }
 
 }  // namespace
@@ -166,7 +170,7 @@ void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool 
   int64_t hidden = 0;
   for (const Warning& warning : warnings) {
     if (is_aside(warning)) continue;
- if (++shown[warning.code] > kMostOfOneCode && !details) {
+    if (++shown[warning.code] > kMostOfOneCode && !details) {
       ++hidden;
       continue;
     }

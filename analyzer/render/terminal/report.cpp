@@ -81,15 +81,15 @@ void show_collectives(const Report& report, bool details, size_t most_rows, Scre
 }
 
 void show_kernels(const Report& report, bool details, size_t most_rows, Screen& screen) {
- std::vector<Row> rows;
- double longest_s = 0;
- for (const KernelRow& row : report.kernel_families) {
+  std::vector<Row> rows;
+  double longest_s = 0;
+  for (const KernelRow& row : report.kernel_families) {
     if (rows.size() == most_rows) break;
     // They have their own table, and much of their time is waiting.
     if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
     const bool timed = row.time_s > 0;
     if (rows.empty()) longest_s = row.time_s;
- if (!details && row.time_s < longest_s / 100) break;
+    if (!details && row.time_s < longest_s / 100) break;
     rows.push_back({{row.kernel.short_name, std::string(name_of(row.kernel.kind)), format_calls(row.calls),
                      timed ? format_duration(row.time_s) : "", timed ? format_percent(row.share) : ""}});
   }
@@ -101,10 +101,13 @@ void show_shapes(const Report& report, Screen& screen) {
   std::vector<Row> rows;
   for (const ShapeRow& row : report.shapes) {
     if (rows.size() == kDetailRows) break;
-    rows.push_back({{row.label, std::string(name_of(row.type)), format_calls(row.calls), row.time_s > 0 ? format_duration(row.time_s) : "",
+    rows.push_back({{row.label, std::string(name_of(row.type)), format_calls(row.calls),
+                     row.time_s > 0 ? format_duration(row.time_s) : "",
                      marked(row.tflops, format_significant), marked(row.share_of_peak, format_percent)}});
   }
-  screen.table({{"Shapes", Column::kElastic}, {"Type", Column::kLeft}, {"Calls"}, {"Time"}, {"TFLOP/s"}, {"Of peak"}}, rows);
+  screen.table(
+      {{"Shapes", Column::kElastic}, {"Type", Column::kLeft}, {"Calls"}, {"Time"}, {"TFLOP/s"}, {"Of peak"}},
+      rows);
 }
 
 void show_asides(const Report& report, Screen& screen) {
@@ -170,10 +173,10 @@ std::string render(const Report& report, const TerminalOptions& options, const R
   show_kernels(report, options.details, room.kernels, screen);
   if (options.details) {
     show_shapes(report, screen);
- show_uncounted_kernels(report, screen);
- show_method(report, screen);
- }
- show_asides(report, screen);
+    show_uncounted_kernels(report, screen);
+    show_method(report, screen);
+  }
+  show_asides(report, screen);
   show_verdict(report, screen);
   return screen.text();
 }
