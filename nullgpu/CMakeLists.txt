@@ -10,12 +10,38 @@ add_custom_target(nullgpu_archives)
 add_library(nullgpu_common OBJECT common/driver_client.cpp common/settings.cpp common/support.cpp)
 target_link_libraries(nullgpu_common PUBLIC nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 
-# The functions that a library exports, compiled with the given visibility.
-function(nullgpu_entry_points target file visibility)
+# The functions that a library exports, compiled with the given attributes.
+function(nullgpu_entry_points target file attributes)
   add_library(${target} OBJECT ${file})
   target_link_libraries(${target} PRIVATE nvidia_headers)
-  target_compile_definitions(${target} PRIVATE "EXPORT=__attribute__((visibility(\"${visibility}\")))")
+  target_compile_definitions(${target} PRIVATE "EXPORT=__attribute__((${attributes}))")
   target_compile_options(${target} PRIVATE -O1 -Wno-deprecated-declarations)
+endfunction()
+
+# Links libNAME.so.MAJOR from the objects of nullgpu_library(NAME) and any further libraries.
+function(nullgpu_link target name major versioned)
+  set(node "")
+  if(versioned)
+    set(node lib${name}.so.${major})
+  endif()
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "${node} { global: cu*; __cuda*; nccl*; nvml*; nullgpu_*; local: *; };")
+
+  add_library(${target} SHARED)
+  target_link_libraries(${target} PRIVATE nullgpu_${name}_objects nullgpu_${name}_exported nullgpu_common ${ARGN})
+  target_link_libraries(${target} INTERFACE nvidia_headers)
+  # Preloading must not bring a C++ runtime into a program that ships its own.
+  target_link_options(${target} PRIVATE -static-libstdc++
+                      LINKER:--version-script=${exports},--gc-sections,--exclude-libs,ALL,-z,defs,-z,nodelete)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${output} BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  if(major EQUAL 12)
+    # The link without a number stays CUDA 13's.
+    set_target_properties(${target} PROPERTIES SUFFIX .so.12)
+  else()
+    set_target_properties(${target} PROPERTIES SOVERSION ${major})
+  endif()
+  add_dependencies(nullgpu ${target})
 endfunction()
 
 # nullgpu_library(NAME MAJOR [VERSIONED] [ARCHIVE] SOURCES file... LIBRARIES target...) makes libNAME.so.MAJOR.
@@ -34,30 +60,14 @@ function(nullgpu_library name major)
     DEPENDS generate_entry_points.py ${target}_objects $<TARGET_OBJECTS:${target}_objects>
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND_EXPAND_LISTS VERBATIM)
-  nullgpu_entry_points(${target}_exported ${generated} default)
+  nullgpu_entry_points(${target}_exported ${generated} [[weak,visibility("default")]])
   add_library(${target}_objects OBJECT ${arg_SOURCES})
   target_link_libraries(${target}_objects PRIVATE nvidia_headers)
 
-  set(node "")
-  if(arg_VERSIONED)
-    set(node lib${name}.so.${major})
-  endif()
-  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
-  file(CONFIGURE OUTPUT ${exports} CONTENT "${node} { global: cu*; __cuda*; nccl*; nvml*; nullgpu_*; local: *; };")
-
-  add_library(${target} SHARED)
-  target_link_libraries(${target} PRIVATE ${target}_objects ${target}_exported nullgpu_common ${arg_LIBRARIES})
-  target_link_libraries(${target} INTERFACE nvidia_headers)
-  # Preloading must not bring a C++ runtime into a program that ships its own.
-  target_link_options(${target} PRIVATE -static-libstdc++
-                      LINKER:--version-script=${exports},--gc-sections,--exclude-libs,ALL,-z,defs,-z,nodelete)
-  set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${name} SOVERSION ${major} LIBRARY_OUTPUT_DIRECTORY ${output}
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
-  add_dependencies(nullgpu ${target})
+  nullgpu_link(${target} ${name} ${major} ${arg_VERSIONED} ${arg_LIBRARIES})
 
   if(arg_ARCHIVE)
-    nullgpu_entry_points(${target}_hidden ${generated} hidden)
+    nullgpu_entry_points(${target}_hidden ${generated} [[visibility("hidden")]])
     add_dependencies(${target}_hidden ${target}_exported)
     add_library(${target}_static STATIC $<TARGET_OBJECTS:${target}_objects> $<TARGET_OBJECTS:${target}_hidden>
                 $<TARGET_OBJECTS:nullgpu_common>)
@@ -83,6 +93,13 @@ nullgpu_library(nccl 2 ARCHIVE SOURCES
   nccl/communicators.cpp nccl/fabric.cpp nccl/groups.cpp nccl/operations.cpp nccl/profiler.cpp nccl/proxy.cpp
   nccl/reduce.cpp)
 nullgpu_library(nvidia-ml 1 SOURCES nvml/nvml.cpp)
+
+# CUDA 12 is the same code under other sonames, apart from a few calls of the runtime.
+nullgpu_link(nullgpu_cudart12 cudart 12 ON)
+target_sources(nullgpu_cudart12 PRIVATE runtime/release12.cpp)
+nullgpu_link(nullgpu_cupti12 cupti 12 ON)
+nullgpu_link(nullgpu_cublasLt12 cublasLt 12 ON)
+nullgpu_link(nullgpu_cublas12 cublas 12 ON nullgpu_cublasLt12)
 
 # The names that scripts/nullgpu accepts.
 set(gpu_table ${PROJECT_SOURCE_DIR}/include/fastmon/gpu_table.h)

@@ -55,8 +55,15 @@ STATUS_NAMES = {
     "cudnn": r"CUDNN_STATUS_\w+",
     "nvidia-ml": r"NVML_SUCCESS|NVML_ERROR_\w+",
 }
-# What these headers leave out, but PyTorch or cuSOLVER must find in order to load.
-UNDECLARED = {"cublas": ("cublasSetEnvironmentMode",), "nccl": ("ncclDevCommCreate", "ncclDevCommDestroy")}
+# What these headers leave out, but cuSOLVER or a release of PyTorch must find in order to load.
+UNDECLARED = {
+    "cublas": "cublasSetEnvironmentMode",
+    "nccl": """ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig ncclCommGetUniqueId
+        ncclCommGrow ncclCommMemStats ncclCommResume ncclCommSuspend ncclDevCommCreate ncclDevCommDestroy
+        ncclGatherConfig ncclGetLsaMultimemDevicePointer ncclGetMultimemDeviceLeInfo ncclGetPeerDeviceLeInfo
+        ncclGetPeerDevicePointer ncclPutSignal ncclReduceConfig ncclReduceScatterConfig ncclSetEncryption
+        ncclSignal ncclWaitSignal ncclWinGetUserPtr""",
+}
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 
 
@@ -159,6 +166,19 @@ def error_names(code: str, pattern: str, status: str) -> str:
     )
 
 
+def callback_names(cupti: str) -> str:
+    rows = "".join(
+        f'{{CUPTI_CB_DOMAIN_{domain}_API, {number}, "{name}"}},\n'
+        for domain, name, number in re.findall(r"CUPTI_(DRIVER|RUNTIME)_TRACE_CBID_(_*cu\w+) = (\d+)", cupti)
+    )
+    return (
+        f"static const struct {{ int domain; uint32_t id; const char* name; }} kCallbacks[] = {{\n{rows}}};\n"
+        "namespace nullgpu {\nconst char* callback_name(CUpti_CallbackDomain domain, uint32_t id) {\n"
+        "  for (const auto& row : kCallbacks) if (row.domain == domain && row.id == id) return row.name;\n"
+        "  return nullptr;\n}\n}\n"
+    )
+
+
 def find_definitions(nm: str, objects: list[str]) -> set[str]:
     listing = subprocess.run([nm, "--demangle", *objects], stdout=subprocess.PIPE, text=True, check=True)
     return set(re.findall(r" T nullgpu::api::(\w+)\(", listing.stdout))
@@ -175,7 +195,7 @@ def generate(name: str, defined: set[str], compiler: list[str]) -> str:
         headers += ("cupti.h",)
         cupti = preprocess(compiler, ("cupti.h",))
         callback_ids = find_callback_ids(cupti, library.cupti_domain)
-    symbols = {*prototypes, *UNDECLARED.get(name, ())}
+    symbols = {*prototypes, *UNDECLARED.get(name, "").split()}
     if name == "cuda":
         # The driver keeps the older versions of its functions, which only CUPTI still lists,
         # among some that no Linux driver has.
@@ -192,6 +212,8 @@ def generate(name: str, defined: set[str], compiler: list[str]) -> str:
             parts.append(stub(symbol, prototype.result if prototype else library.status, library))
     if name in STATUS_NAMES:
         parts.append(error_names(code, STATUS_NAMES[name], library.status))
+    if name == "cupti":
+        parts.append(callback_names(code))
     if name == "cuda":
         typedefs = preprocess(compiler, ("cudaTypedefs.h",), "-D__CUDA_API_VERSION_INTERNAL")
         parts.append(driver_versions(typedefs, symbols))

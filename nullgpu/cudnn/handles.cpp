@@ -46,10 +46,11 @@ size_t cudnnGetVersion() {
 size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
 size_t cudnnGetMaxDeviceVersion() { return CUDNN_MAX_DEVICE_VERSION; }
 
-// Always the header's version: PyTorch refuses to start with an older one.
+// Never older than the header, since PyTorch refuses to start with a cuDNN older than its own.
 cudnnStatus_t cudnnGetProperty(libraryPropertyType property, int* value) {
   require_valid(property <= PATCH_LEVEL);
-  return answer(value, std::array{CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL}[property]);
+  const size_t version = std::max<size_t>(api::cudnnGetVersion(), CUDNN_VERSION);
+  return answer(value, std::array{version / 10000, version / 100 % 100, version % 100}[property]);
 }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {

@@ -223,6 +223,11 @@ CUptiResult cuptiGetCallbackState(uint32_t* enable, CUpti_SubscriberHandle handl
   return answer(enable, switch_of(domain, id).load());
 }
 
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
+  const char* found = callback_name(domain, id);
+  return found != nullptr ? answer(name, found) : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t* id) {
   return context != nullptr ? answer(id, context->id) : CUPTI_ERROR_INVALID_CONTEXT;
 }

@@ -7,7 +7,9 @@
 
 namespace nullgpu {
 
+// Generated from NVIDIA's headers. Null for an unknown number.
 const char* status_name(CUptiResult code);
+const char* callback_name(CUpti_CallbackDomain domain, uint32_t id);
 
 template <class Out, class Value>
 CUptiResult answer(Out* out, Value value) {

@@ -119,6 +119,17 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
   return error == CUDA_ERROR_OUT_OF_MEMORY ? answer(text, "out of memory") : api::cuGetErrorName(error, text);
 }
 
+// This driver logs nothing, so the callback never runs.
+CUresult cuLogsRegisterCallback(CUlogsCallback callback, void*, CUlogsCallbackHandle* handle) {
+  require_valid(callback != nullptr);
+  if (handle != nullptr) *handle = reinterpret_cast<CUlogsCallbackHandle>(callback);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLogsUnregisterCallback(CUlogsCallbackHandle handle) {
+  return handle != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuGetProcAddress_v2(const char* name, void** function, int release, cuuint64_t flags,
                              CUdriverProcAddressQueryResult* found) {
   require_valid(name != nullptr && function != nullptr && release <= CUDA_VERSION);

@@ -30,6 +30,21 @@ def test_the_python_that_has_pytorch_comes_first():
     assert Path(run(NULLGPU, A100, "which", "python").stdout.strip()).parent == Path(PYTHON).parent
 
 
+def test_the_libraries_follow_the_interpreters_releases(tmp_path):
+    packages = tmp_path / "lib/python3.11/site-packages"
+    for folder in [packages / "torch", packages / "nvidia_cudnn_cu12-9.10.2.21.dist-info", tmp_path / "bin"]:
+        folder.mkdir(parents=True)
+    (packages / "torch/version.py").write_text("cuda: Optional[str] = '12.8'\n")
+    (tmp_path / "bin/python").symlink_to(sys.executable)
+    # In CUDA 12's cudaDeviceProp, the count of multiprocessors is the 98th int.
+    script = (
+        "import ctypes; cuda = ctypes.CDLL(None); properties = (ctypes.c_int * 258)();"
+        "cuda.cudaGetDeviceProperties_v2(properties, 0); print(properties[97], cuda.cudnnGetVersion())"
+    )
+    job = run(NULLGPU, A100, "python", "-c", script, FASTMON_PYTHON=str(tmp_path / "bin/python"))
+    assert job.stdout == "108 91002\n"
+
+
 def test_an_unknown_card_lists_the_choices():
     job = run(NULLGPU, "A100", "true")
     assert job.returncode == 2
@@ -51,6 +66,8 @@ def test_prebuilt_libraries_work_from_any_folder(tmp_path):
     [
         ("libcuda.so.1", "cu[A-Z]|nullgpu_times_are_modelled", False),
         ("libcudart.so.13", "(__)?cuda", True),
+        ("libcudart.so.12", "(__)?cuda", True),
+        ("libcublas.so.12", "cublas", True),
         ("libcupti.so.13", "cupti", True),
         ("libcublas.so.13", "cublas", True),
         ("libcublasLt.so.13", "cublasLt", True),
