@@ -29,6 +29,7 @@ constexpr auto kPropertyRuns = std::to_array<std::pair<size_t, size_t>>({
     {offsetof(cudaDeviceProp, integrated), 396},
     {offsetof(cudaDeviceProp, concurrentKernels), 576},
     {offsetof(cudaDeviceProp, memoryBusWidth), 612},
+    {offsetof(cudaDeviceProp, sharedMemPerMultiprocessor), 640},
     {offsetof(cudaDeviceProp, pageableMemoryAccess), 672},
     {offsetof(cudaDeviceProp, sharedMemPerBlockOptin), 696},
     {offsetof(cudaDeviceProp, deviceNumaConfig), 780},

@@ -36,13 +36,14 @@ def test_the_libraries_follow_the_interpreters_releases(tmp_path):
         folder.mkdir(parents=True)
     (packages / "torch/version.py").write_text("cuda: Optional[str] = '12.8'\n")
     (tmp_path / "bin/python").symlink_to(sys.executable)
-    # In CUDA 12's cudaDeviceProp, the count of multiprocessors is the 98th int.
+    # In CUDA 12's cudaDeviceProp, ints 97 and 162 are the multiprocessors and the registers of each.
     script = (
         "import ctypes; cuda = ctypes.CDLL(None); properties = (ctypes.c_int * 258)();"
-        "cuda.cudaGetDeviceProperties_v2(properties, 0); print(properties[97], cuda.cudnnGetVersion())"
+        "cuda.cudaGetDeviceProperties_v2(properties, 0);"
+        "print(properties[97], properties[162], cuda.cudnnGetVersion())"
     )
     job = run(NULLGPU, A100, "python", "-c", script, FASTMON_PYTHON=str(tmp_path / "bin/python"))
-    assert job.stdout == "108 91002\n"
+    assert job.stdout == "108 65536 91002\n"
 
 
 def test_an_unknown_card_lists_the_choices():
