@@ -243,3 +243,29 @@ FASTMON_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 }  // extern "C"
+
+// Later releases of NCCL than the build's have a twin of each collective, with a configuration as its last
+// argument. The namespace keeps these clear of NVIDIA's declarations where the headers do have them.
+namespace configurable {
+
+#define FASTMON_CONFIGURABLE(name, kind, peer, parameters, ...)                                          \
+  FASTMON_EXPORT ncclResult_t name parameters __asm__(#name);                                            \
+  ncclResult_t name parameters {                                                                         \
+    return run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                            \
+                          {CollectiveKind::kind, send, receive, count, type, peer, comm}, send, receive, \
+                          count, type, __VA_ARGS__ __VA_OPT__(, ) comm, stream, config);                 \
+  }
+#define FASTMON_WITH(...)                                              \
+  (const void* send, void* receive, size_t count, ncclDataType_t type, \
+   __VA_ARGS__ __VA_OPT__(, ) ncclComm_t comm, cudaStream_t stream, const void* config)
+
+FASTMON_CONFIGURABLE(ncclAllReduceConfig, kAllReduce, -1, FASTMON_WITH(ncclRedOp_t op), op)
+FASTMON_CONFIGURABLE(ncclReduceScatterConfig, kReduceScatter, -1, FASTMON_WITH(ncclRedOp_t op), op)
+FASTMON_CONFIGURABLE(ncclReduceConfig, kReduce, root, FASTMON_WITH(ncclRedOp_t op, int root), op, root)
+FASTMON_CONFIGURABLE(ncclBroadcastConfig, kBroadcast, root, FASTMON_WITH(int root), root)
+FASTMON_CONFIGURABLE(ncclGatherConfig, kGather, root, FASTMON_WITH(int root), root)
+FASTMON_CONFIGURABLE(ncclScatterConfig, kScatter, root, FASTMON_WITH(int root), root)
+FASTMON_CONFIGURABLE(ncclAllGatherConfig, kAllGather, -1, FASTMON_WITH())
+FASTMON_CONFIGURABLE(ncclAlltoAllConfig, kAllToAll, -1, FASTMON_WITH())
+
+}  // namespace configurable

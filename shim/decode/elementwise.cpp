@@ -24,15 +24,18 @@ Types types_of_lambda(std::string_view functor, size_t lambda) {
     types.push_back(type_named(input));
     if (types[0] == DataType::kUnknown && input != "bool") types[0] = types.back();
   }
-  const std::string_view function = Template(functor).name;
-  if (function.starts_with("bfloat16_copy")) {
+  const Template owner(functor);
+  const std::string_view function = owner.name;
+  if (function.starts_with("converting_copy")) {
+    types[0] = type_named(owner[1]);
+  } else if (function.starts_with("bfloat16_copy")) {
     types[0] = DataType::kBf16;
   } else if (function.starts_with("float16_copy")) {
     types[0] = DataType::kF16;
   } else if (contains(function, "tofloat32")) {
     types[0] = DataType::kF32;
-  } else if (function.starts_with("is") ||
-             contains_any(function, {"float8", "logical", "signbit", "compare"})) {
+  } else if (function.starts_with("is") || contains_any(function, {"logical", "signbit", "compare"}) ||
+             (contains(function, "_copy") && !function.starts_with("direct_copy"))) {
     types[0] = DataType::kUnknown;
   }
   return types;
@@ -50,6 +53,7 @@ Types types_of(std::string_view text) {
   if (functor.name == "AUnaryFunctor") return {result, second};
   if (functor.name == "BUnaryFunctor") return {result, first};
   if (functor.name.starts_with("Compare")) return {DataType::kI8, first};
+  if (functor.name.starts_with("Convert")) return {DataType::kUnknown, first};
   return {first};
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 // A model that has not settled by then is given as it stands, with its marks.
 constexpr int64_t kMostStepsToSettle = 3;
+// Set-up work can repeat like steps, and the line comes only once, so "unknown" is said later.
+constexpr int64_t kMostStepsWithoutModel = 20;
 constexpr int64_t kLookEveryNs = 20'000'000, kPatienceNs = 2'000'000'000;
 
 // The tokens fed to the rank in a step, and in the mean of all up to it. Negative where not known.
@@ -112,7 +114,9 @@ void LiveMonitor::share_model(Rank& rank) {
   if (steps == 0 && !ended_) return;
   const RankModel model = inference_->tensors(rank.state.device_index).model;
   const bool last_chance = ended_ && (steps > 0 || model.stage.value);
-  if (!model.settled && steps < kMostStepsToSettle && !last_chance) return;
+  const bool ready =
+      model.stage.value ? model.settled || steps >= kMostStepsToSettle : steps >= kMostStepsWithoutModel;
+  if (!ready && !last_chance) return;
   shares_.publish(rank.number, world_size_, model, world_size_ > local_ranks_);
   rank.shared_at_step = steps;
 }

@@ -20,3 +20,5 @@ foreach(major 12 13)
   add_library(plugin${major} MODULE programs/plugin.c)
   target_link_libraries(plugin${major} PRIVATE pretend_cublas${major})
 endforeach()
+
+add_library(pretend_nccl MODULE programs/pretend_nccl.c)

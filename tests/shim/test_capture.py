@@ -2,10 +2,11 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 from support.paths import ROOT, SHIM
-from support.shim_runs import run_unharmed
+from support.shim_runs import PROGRAMS, run, run_unharmed
 
 MIB = 2**20
 
@@ -142,3 +143,15 @@ def test_communicators_match_across_ranks(tmp_path, nonblocking):
             assert_precedes_its_launch(trace, collective)
     groups = sorted([group[place] for place in range(len(group))] for group in members.values())
     assert groups == [[0, 1, 2, 3], [2, 0], [2, 0], [2, 1, 0], [3, 1], [3, 1]]
+
+
+def test_collectives_that_take_a_configuration(tmp_path):
+    program = f"""
+import ctypes
+ctypes.CDLL("{PROGRAMS}/libpretend_nccl.so")
+ctypes.CDLL(None).ncclReduceConfig(*map(ctypes.c_long, [16, 32, 100, 7, 0, 3, 64, 0, 128]))
+"""
+    result = run(tmp_path, [sys.executable, "-c", program])
+    assert result.output == "16 32 100 7 0 3 64 0 128\n"
+    (seen,) = result.trace.all("collective")
+    assert (seen["kind"], seen["type"], seen["count"], seen["peer"]) == ("reduce", "fp32", 100, 3)

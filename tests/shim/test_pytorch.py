@@ -1,5 +1,6 @@
 """Real PyTorch on the null GPU: kernel arguments, cuDNN, torch.profiler and the live lines."""
 
+import itertools
 import json
 import math
 import re
@@ -99,7 +100,8 @@ def test_foreach_kernels_give_each_tensor_whole(operations):
             tensors, lists = [t[:3] for t in launch["tensors"]], launch.get("lists", 1)
             rows += [tensors[i : i + lists] for i in range(0, len(tensors), lists)]
         assert len(launches) > 2, name
-        assert rows == [*facts["rows"], facts["rows"][-1]], name
+        assert [row for row, _ in itertools.groupby(rows)] == facts["rows"], name
+        assert rows[-2] == rows[-1], name
 
 
 def test_running_out_of_memory(operations):

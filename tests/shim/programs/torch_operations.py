@@ -101,7 +101,7 @@ def attentions():
     }
     for kernel, backend in backends.items():
         attention(f"{kernel} full", kernel, through(backend), keys=384)
-        attention(f"{kernel} causal", kernel, through(backend, is_causal=True, dropout_p=0.1), **causal)
+        attention(f"{kernel} causal", kernel, through(backend, is_causal=True, dropout_p=0.125), **causal)
         if kernel != "fmha_cutlass":
             attention(f"{kernel} grouped", kernel, through(backend, is_causal=True), key_heads=2, **causal)
         if kernel != "flash":
@@ -171,7 +171,7 @@ def operands():
     torch.cat(many[:2], 1, out=joined)
 
     # More tensors than one launch holds, and one that spans launches.
-    sizes = [*range(1, 120), 400 * 65536]
+    sizes = [*range(1, 800), 2300 * 65536]
     weights, others = ([tensor(size, dtype=torch.float32) for size in sizes] for _ in range(2))
     halves, moments = (
         [tensor(size) for size in sizes],
