@@ -267,6 +267,34 @@ TEST(Steps, InferenceRepeatsPassesAndNotLayers) {
   }
 }
 
+TEST(Steps, EachGeneratedTokenIsAStep) {
+  Trainer job;
+  for (int pass = 0; pass < 21; ++pass) {
+    job.fetches = pass % 7 == 0;
+    job.forward();
+    if (pass % 7 == 6) continue;
+    job.kernel("reduce_kernel<512, ArgMax>");
+    job.copy(CopyDirection::kDeviceToHost, 8);
+    job.wait();
+  }
+  const RankResult result = job.infer();
+  EXPECT_EQ(result.steps.size(), 21U);
+  for (const Step& step : result.steps) EXPECT_EQ(step.flops.gemm, job.forward_flops());
+}
+
+TEST(Steps, GenerationBeforeEveryStepBelongsToIt) {
+  Trainer job;
+  const std::array passes = {2, 5, 4, 7, 1, 3, 6};
+  for (const int count : passes) {
+    job.evaluate(count);
+    job.step();
+  }
+  const RankResult result = job.infer();
+  ASSERT_EQ(result.steps.size(), passes.size());
+  for (size_t at = 3; at < passes.size(); ++at)
+    EXPECT_EQ(result.steps[at].flops.gemm, (3 + passes[at]) * job.forward_flops());
+}
+
 TEST(Steps, ReplaysAreCreditedWithWhatWasCaptured) {
   Trainer job;
   job.optimizer = Optimizer::kMuon;
@@ -326,7 +354,7 @@ struct Oversize {
 
 TEST(Steps, WorkLargerThanTheBacklogGoesInPieces) {
   for (const auto& [what, blocks, micro_batches, evaluation_batches] :
-       {Oversize{"micro-batches", 100, 100, 0}, {"evaluation", 100, 1, 250}, {"tensors", 9000, 1, 0}}) {
+       {Oversize{"micro-batches", 100, 70, 0}, {"evaluation", 100, 1, 180}, {"tensors", 5000, 1, 0}}) {
     SCOPED_TRACE(what);
     Trainer job;
     job.timed = false;
@@ -345,7 +373,7 @@ TEST(Steps, WorkLargerThanTheBacklogGoesInPieces) {
     }
     segments.finder.flush();
     EXPECT_EQ(segments.events, fed);
-    EXPECT_LE(segments.largest * sizeof(Event), 17U << 20);
+    EXPECT_LE(segments.largest * sizeof(Event), 13U << 20);
     if (evaluation_batches > 0) continue;
     EXPECT_EQ(segments.steps - earlier_steps, 3);
     EXPECT_EQ(segments.launches[Phase::kOptimizer], 3 * 8 * (2 * blocks + 1));
@@ -356,9 +384,9 @@ TEST(Steps, WorkLargerThanTheBacklogGoesInPieces) {
 TEST(Steps, LongEvaluationsAreNoSteps) {
   Trainer job;
   job.blocks = 100;
-  job.evaluate(250);
+  job.evaluate(180);
   run_steps(job, 2);
-  job.evaluate(250);
+  job.evaluate(180);
   run_steps(job, 2);
   const RankResult result = job.infer();
   EXPECT_EQ(launches_of(result), job.step_launches);

@@ -6,7 +6,7 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kMostBytes = 16 << 20;
+constexpr size_t kMostBytes = 12 << 20;
 
 size_t bytes_held(const Event& event) {
   const auto* operands = event.as<Operands>();

@@ -245,12 +245,17 @@ std::optional<Period> find_period(Marks marks, bool from_start) {
   Period period{length, level->products, marks[level->sample + start].token};
   period.updates = level->updates;
   period.trains = level->trains;
+  const auto from_end = [&](size_t offset) { return (start + 2 * length - offset) % length; };
+  // What follows a model's last product can vary, as between generating a token and taking a new prompt.
+  size_t offset = 2;
+  while (!period.trains && period.products > 0 && offset < length &&
+         marks[level->sample + from_end(offset - 1)].products == 0)
+    ++offset;
   // The last pair that lies wholly in the step; failing that, the one that joins two steps.
-  for (size_t offset = 2; offset <= length + 1; ++offset) {
-    period.closing_offset = offset > length ? 1 : offset;
-    period.closing_pair = pair(start + 2 * length - period.closing_offset);
-    if (counts[period.closing_pair] == 1) break;
-  }
+  while (offset <= length && counts[pair(from_end(offset))] > 1) ++offset;
+  if (offset > length) offset = 1;
+  period.closing_pair = pair(from_end(offset));
+  for (; offset > 0; --offset) period.closing.push_back(marks[level->sample + from_end(offset)].token);
   return period;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "analyzer/infer/steps/marks.h"
 
@@ -12,10 +13,10 @@ struct Period {
   size_t length = 0;  // In marks.
   int64_t products = 0;
   uint32_t first_token = 0;
-  uint64_t closing_pair = 0;  // Two successive marks that come once in a step,
-  size_t closing_offset = 0;  // and how far the step's end is from the first of them.
-  bool updates = false;       // It holds an optimizer's kernel.
-  bool trains = false;        // It holds that, or weight gradients.
+  uint64_t closing_pair = 0;      // Two successive marks that come once in a step.
+  std::vector<uint32_t> closing;  // The tokens from the first of them to the step's end.
+  bool updates = false;           // It holds an optimizer's kernel.
+  bool trains = false;            // It holds that, or weight gradients.
 };
 
 uint64_t pair_at(Marks marks, size_t at);

@@ -50,15 +50,25 @@ void RepeatedSteps::cut_steps(bool stream_ends) {
       ++scanned_;
       continue;
     }
-    const uint64_t end = scanned_ + period_->closing_offset;
+    uint64_t end = scanned_ + period_->closing.size();
     // The step's last frees are known only once the next step has begun.
     if (end >= backlog_.end_mark() && !stream_ends) return;
-    cut_step(std::min(end, backlog_.end_mark()));
+    const Marks closing = backlog_.marks(scanned_, end);
+    const auto unlike = std::ranges::mismatch(closing, period_->closing, {}, &Mark::token).in1;
+    // A kernel may differ with the batch's size, but a fetch or a product out of turn begins the next step.
+    const auto next = std::ranges::find_if(unlike, closing.end(), [&](const Mark& mark) {
+      const uint32_t usual = period_->closing[static_cast<size_t>(&mark - closing.data())];
+      return mark.token != usual && (mark.role == Role::kFetch || mark.role == Role::kProduct);
+    });
+    end =
+        scanned_ + static_cast<uint64_t>((next == closing.end() || period_->trains ? closing.end() : unlike) -
+                                         closing.begin());
+    cut_step(end);
     scanned_ = std::max({end, scanned_ + 1, backlog_.first_mark()});
   }
   // No next step is there to complete a pair that joins two.
   const Marks rest = backlog_.marks();
-  if (stream_ends && period_->closing_offset == 1 && rest.size() >= period_->length)
+  if (stream_ends && period_->closing.size() == 1 && rest.size() >= period_->length)
     cut_step(backlog_.first_mark() + period_->length);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <utility>
 
 #include "analyzer/infer/hash.h"
@@ -243,15 +244,27 @@ void TrainingSteps::learn_opening(const Cut& cut) {
   if (opening_.start != Start::kExact || !same_model) opening_ = std::move(next);
 }
 
-void TrainingSteps::end_step(const Cut& cut, bool last) {
+// Passes that come before every step, in varying numbers, generate its data. An evaluation has a fixed size.
+void TrainingSteps::notice_generation(const Cut& cut) {
+  const auto [older, old] = latest_products_;
+  const int64_t now = count_products(backlog_.marks(cut.pause, cut.end));
+  const auto differ = [](int64_t a, int64_t b) { return 8 * std::abs(a - b) > std::max(a, b); };
+  generates_ |= older > 0 && differ(older, old) && differ(old, now) && differ(older, now);
+  latest_products_ = {old, now};
+}
+
+void TrainingSteps::end_step(Cut cut, bool last) {
+  if (!last) notice_generation(cut);
+  if (generates_ && !last) cut.forward = cut.pause;
   if (last) {
     begin_first_step(nullptr, false);
   } else {
     learn_opening(cut);
   }
-  update_length_ = cut.evidence_end - cut.begin;
-  update_hash_ = hash_tokens(backlog_.marks(cut.begin, cut.evidence_end));
   const uint64_t end_mark = find_step_end(cut, last);
+  const Marks update = backlog_.marks(cut.begin, cut.evidence_end > cut.begin ? cut.evidence_end : end_mark);
+  update_length_ = update.size();
+  update_hash_ = hash_tokens(update);
   uint64_t end = backlog_.start_of(end_mark);
   // The frees of zero_grad belong to the step; those of the job's exit do not.
   if (last && end_mark > 0) end = std::min(end, backlog_.end_of(end_mark - 1) + usual_trailing_events_);
@@ -319,10 +332,10 @@ void TrainingSteps::flush() {
     Cut cut = read_interval(interval_begin_, backlog_.end_mark(), false);
     // The trace can end before the annotation or the kernel that would name the update.
     const bool like_update =
-        update_length_ > 0 &&
+        update_length_ > 0 && (evidence_ != UpdateSign::kNone || update_size_ > 0) &&
         hash_tokens(backlog_.marks(cut.begin, cut.begin + update_length_)) == update_hash_;
     bool ends_step = like_update || (cut.evidence != UpdateSign::kNone && holds_update(cut));
-    if (like_update)
+    if (like_update && evidence_ >= UpdateSign::kOwnProducts)
       cut.evidence_end = std::min(cut.pause, std::max(cut.evidence_end, cut.begin + update_length_));
     if (!ends_step && evidence_ < UpdateSign::kOwnProducts) {
       if (evidence_ == UpdateSign::kNone && !least_update_size_) decide_by_size();

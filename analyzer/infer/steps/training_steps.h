@@ -2,6 +2,7 @@
 // passes that holds an update.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -44,7 +45,8 @@ class TrainingSteps {
   void decide_by_size();
   void begin_first_step(const Opening* later, bool cut_short);
   uint64_t find_step_end(const Cut& cut, bool last);
-  void end_step(const Cut& cut, bool last);
+  void notice_generation(const Cut& cut);
+  void end_step(Cut cut, bool last);
   void learn_opening(const Cut& cut);
   void hand_over_piece(uint64_t to_event);
   void shed_interval();
@@ -72,6 +74,10 @@ class TrainingSteps {
   int inner_updates_ = 0;
 
   uint64_t update_length_ = 0, update_hash_ = 0;  // Of the latest update's marks.
+
+  std::array<int64_t, 2>
+      latest_products_{};  // Between each of the latest updates and the next backward pass.
+  bool generates_ = false;
 
   // What a step usually does after the last sign of its update.
   std::optional<std::vector<uint32_t>> usual_tail_;

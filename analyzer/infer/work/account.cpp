@@ -58,8 +58,9 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
 
   const KernelInfo& kernel = kernels[time.kernel];
   const Activity activity = activity_of(time.kind, kernel);
-  step.gpu_start_ns = busy.empty() ? time.start_ns : std::min(step.gpu_start_ns, time.start_ns);
-  gpu_end_ns = busy.empty() ? time.end_ns : std::max(gpu_end_ns, time.end_ns);
+  step.gpu_start_ns = any_times ? std::min(step.gpu_start_ns, time.start_ns) : time.start_ns;
+  gpu_end_ns = any_times ? std::max(gpu_end_ns, time.end_ns) : time.end_ns;
+  any_times = true;
   busy.push_back({time.start_ns, time.end_ns, launch->time_ns, activity, launch->input});
   if (activity == Activity::kCopy || activity == Activity::kMemset) return true;
 
@@ -68,7 +69,7 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   step.flops.shapeless_kernels += unseen_node && kernel.multiplies;
   step.flops.shapeless_ns += shapeless_ns;
   step.kernel_ns[static_cast<size_t>(kernel.kind)] += duration_ns;
-  totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
+  if (itemized) totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
 
   if (unseen_node && activity == Activity::kCommunication) {
     step.collectives.push_back(
@@ -89,6 +90,7 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
 
 Account AccountOpener::open(const Segment& segment) {
   account_ = {};
+  account_.itemized = itemized_;
   account_.segment = segment;
   account_.segment.events = {};
   if (!segment.events.empty())
@@ -163,6 +165,7 @@ void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
   ++account_.operations;
   ++account_.products;
   Call& call = open_call(id, false);
+  if (!itemized_) return;
   if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
   if (call.first + call.count == account_.calls.size()) ++call.count;
   account_.calls.push_back({.shape = shape, .calls = 1, .flops = static_cast<double>(flops->executed)});
@@ -231,6 +234,7 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
 
 void AccountOpener::add_replay(const Event& replay, Graph& graph) {
   graph.replayed = true;
+  graph.used_ns = replay.time_ns;
   const auto last_backward =
       std::ranges::find(graph.events.rbegin(), graph.events.rend(), Phase::kBackward, &Event::phase);
   const bool has_backward = last_backward != graph.events.rend();
@@ -252,11 +256,21 @@ void AccountOpener::capture(uint32_t id, const Event& event) {
   constexpr size_t kMostCapturedEvents = 1 << 16;
   account_.captures = true;
   Graph& graph = graphs_[id];
-  const bool overflows = captured_events_ >= kMostCapturedEvents && !graph.replayed;
+
+  // A job may capture new graphs for ever, so the one unused for longest makes room.
+  constexpr size_t kMostGraphs = 4096;
+  if ((captured_events_ >= kMostCapturedEvents && graphs_.size() > 1) || graphs_.size() > kMostGraphs) {
+    const auto oldest = std::ranges::min_element(
+        graphs_, {}, [&](const auto& entry) { return std::pair(entry.first == id, entry.second.used_ns); });
+    captured_events_ -= oldest->second.events.size();
+    graphs_.erase(oldest);
+  }
+  const bool overflows = graph.events.size() >= kMostCapturedEvents && !graph.replayed;
   if (graph.replayed || overflows) {
     captured_events_ -= graph.events.size();
     graph = {.too_large = overflows};
   }
+  graph.used_ns = event.time_ns;
   if (graph.too_large) return;
   graph.events.push_back(event);
   ++captured_events_;

@@ -38,6 +38,8 @@ struct Account {
   int64_t operations = 0;  // Its calls and kernels, less those that come and go with the sizes.
   int64_t products = 0;
   bool captures = false, replays = false;
+  bool itemized = false;  // It keeps `calls` and `totals`, which live lines do without.
+  bool any_times = false;
 
   std::vector<Issued> issued;  // By correlation and node.
   int64_t kernels_issued = 0, kernels_untimed = 0, untimed = 0;
@@ -50,7 +52,7 @@ struct Account {
 // Reads a rank's segments, in order, into accounts.
 class AccountOpener {
  public:
-  explicit AccountOpener(const KernelTable& kernels) : kernels_(kernels) {}
+  AccountOpener(const KernelTable& kernels, bool itemized) : kernels_(kernels), itemized_(itemized) {}
 
   Account open(const Segment& segment);
 
@@ -63,6 +65,7 @@ class AccountOpener {
   };
   struct Graph {
     std::vector<Event> events;
+    int64_t used_ns = 0;
     bool replayed = false, too_large = false;
   };
 
@@ -76,6 +79,7 @@ class AccountOpener {
   void close_group(Call& call);
 
   const KernelTable& kernels_;
+  const bool itemized_;
   FlopCounter flops_;
   CollectiveRuns collectives_;
   std::unordered_map<uint32_t, Graph> graphs_;

@@ -46,13 +46,15 @@ void Ledger::close_first() {
   open_.pop_front();
   latest_ -= latest_ > 0;
   open_launches_ -= account.issued.size();
-  account.issued = {};
+
   // A few lost records do not spoil a step, but a lost tail does.
-  account.step.gpu_timed = !account.busy.empty() && account.kernels_untimed * 50 <= account.kernels_issued;
-  if (!live_) {
-    for (const ShapeTotal& call : account.calls) account.totals.add_shape(call);
-  }
+  account.step.gpu_timed = account.any_times && account.kernels_untimed * 50 <= account.kernels_issued;
+  for (const ShapeTotal& call : account.calls) account.totals.add_shape(call);
   timeline_.add(account.busy);
+  // Moving from an empty vector gives the memory back, as clear() would not.
+  account.issued = std::vector<Issued>();
+  account.calls = std::vector<ShapeTotal>();
+  account.busy = std::vector<Busy>();
   if (closed_) place(std::move(*closed_));
   closed_ = std::move(account);
 }
@@ -61,12 +63,12 @@ void Ledger::place(Account&& account) {
   const Segment& segment = account.segment;
   const bool is_step = segment.kind == SegmentKind::kStep;
   Step& step = account.step;
-  if (!is_step && step.launches == 0 && account.calls.empty() && step.collectives.empty()) {
+  if (!is_step && step.launches == 0 && account.products == 0 && step.collectives.empty()) {
     if (segment.interrupts) previous_kind_ = segment.kind;
     return;
   }
 
-  const bool any_times = !account.busy.empty();
+  const bool any_times = account.any_times;
   int64_t start_ns = any_times && !is_step ? step.gpu_start_ns : account.host.start_ns;
   if (any_times) start_ns = std::min(start_ns, step.gpu_start_ns);
   if (previous_end_ns_) {

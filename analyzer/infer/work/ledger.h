@@ -12,7 +12,10 @@ namespace fastmon {
 class Ledger {
  public:
   Ledger(const KernelTable& kernels, Source source, bool live)
-      : kernels_(kernels), live_(live), opener_(kernels), log_(kernels, source == Source::kShim, live) {}
+      : kernels_(kernels),
+        live_(live),
+        opener_(kernels, !live),
+        log_(kernels, source == Source::kShim, live) {}
 
   void add(const Segment& segment);
 

@@ -92,14 +92,14 @@ void StepLog::start_over(bool keep_steps) {
 
 bool StepLog::warms_up() const {
   const Stretch& first = undecided_.front();
-  if (undecided_.size() == 1 || undecided_[1].step.partial)
-    return from_start_ && finished_ == 0 && undecided_.size() > 1;
-  if (finished_ >= kMostWarmupSteps) return false;
-  if (first.captures || (from_start_ && finished_ == 0)) return true;
+  if (from_start_ && finished_ == 0) return true;
+  if (undecided_.size() == 1 || undecided_[1].step.partial || finished_ >= kMostWarmupSteps) return false;
+  if (first.captures) return true;
   // The step after next counts too, as some work alternates.
   const auto later = {&undecided_[1], &undecided_.back()};
   const bool other_work = std::ranges::none_of(later, [&](auto* next) { return same_work(first, *next); });
-  if (other_work && finished_ < kMostStepsOfOtherWork && undecided_.size() > 2) return true;
+  const bool settles = undecided_.size() > 2 && same_work(undecided_[1], undecided_[2]);
+  if (other_work && settles && finished_ < kMostStepsOfOtherWork) return true;
   return std::ranges::all_of(later, [&](auto* next) { return slower(first.step, next->step); });
 }
 
@@ -107,8 +107,7 @@ void StepLog::settle(size_t steps_ahead) {
   while (!undecided_.empty()) {
     Stretch& first = undecided_.front();
     // A job's first step is warm-up whatever follows, and the live line need not wait for that.
-    const bool plain =
-        settled_ || first.step.partial || (from_start_ && finished_ == 0 && undecided_.size() > 1);
+    const bool plain = settled_ || first.step.partial || (from_start_ && finished_ == 0);
     if (!plain && undecided_.size() <= steps_ahead) return;
     // A trace can begin between two of a step's micro-batches.
     if (!from_start_ && finished_ == 0 && undecided_.size() > 1)
