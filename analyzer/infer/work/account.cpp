@@ -33,10 +33,12 @@ Issued* claim(std::vector<Issued>& issued, const GpuTime& time) {
   const auto launch = std::ranges::lower_bound(issued, time.correlation, {}, &Issued::correlation);
   if (launch->correlation != time.correlation) return nullptr;
   if (launch->kind != LaunchKind::kGraph || time.kernel == 0) return &*launch;
-  const auto nodes = std::ranges::equal_range(issued, std::pair(time.correlation, time.kernel), {}, key_of);
-  if (nodes.empty() || nodes.front().timed >= nodes.size()) return &*launch;
+  const std::pair key(time.correlation, time.kernel);
+  const auto nodes = std::ranges::lower_bound(issued, key, {}, key_of);
+  const auto count = static_cast<size_t>(std::ranges::upper_bound(issued, key, {}, key_of) - nodes);
+  if (count == 0 || nodes->timed >= count) return &*launch;
   launch->timed = 1;
-  return &nodes[nodes.front().timed++];
+  return &nodes[nodes->timed++];
 }
 
 }  // namespace
