@@ -39,6 +39,8 @@ struct Field {
   std::string_view key;
   Value Owner::*member;
 };
+template <typename Owner, typename Value>
+Field(const char*, Value Owner::*) -> Field<Owner, Value>;
 
 // An end time, written as its distance from the record's time.
 template <typename Owner>
@@ -46,6 +48,8 @@ struct Duration {
   std::string_view key;
   int64_t Owner::*member;
 };
+template <typename Owner>
+Duration(const char*, int64_t Owner::*) -> Duration<Owner>;
 
 template <typename... Fields>
 struct Record {

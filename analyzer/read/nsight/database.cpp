@@ -20,9 +20,9 @@ std::string immutable_uri(const std::string& path) {
 
 }  // namespace
 
-int64_t Row::operator[](int column) const { return sqlite3_column_int64(statement_, column); }
+int64_t Columns::operator[](int column) const { return sqlite3_column_int64(statement_, column); }
 
-std::string_view Row::text(int column) const {
+std::string_view Columns::text(int column) const {
   const unsigned char* text = sqlite3_column_text(statement_, column);
   return text ? reinterpret_cast<const char*>(text) : "";
 }
@@ -45,12 +45,12 @@ Database::Database(const std::string& path) : connection_(nullptr, &sqlite3_clos
   sqlite3_limit(connection, SQLITE_LIMIT_LENGTH, limits::kValueBytes);
 
   // SQLite refuses a file that is shorter than its header says, unless told to put up with a broken schema.
-  select("name", "sqlite_master", [](Row) {});
+  select("name", "sqlite_master", [](Columns) {});
   if (damaged_) sqlite3_db_config(connection, SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1, nullptr);
 }
 
 bool Database::select(const std::string& columns, const std::string& table,
-                      const std::function<void(Row)>& visit) {
+                      const std::function<void(Columns)>& visit) {
   sqlite3_stmt* prepared = nullptr;
   int result = sqlite3_prepare_v2(connection_.get(), ("SELECT " + columns + " FROM " + table).c_str(), -1,
                                   &prepared, nullptr);
@@ -60,7 +60,7 @@ bool Database::select(const std::string& columns, const std::string& table,
     return false;
   }
   for (int64_t rows = 0; (result = sqlite3_step(prepared)) == SQLITE_ROW && rows < most_rows_; ++rows) {
-    visit(Row(prepared));
+    visit(Columns(prepared));
   }
   damaged_ |= result != SQLITE_DONE;
   return true;

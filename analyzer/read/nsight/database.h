@@ -12,9 +12,9 @@ struct sqlite3_stmt;
 
 namespace fastmon {
 
-class Row {
+class Columns {
  public:
-  explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
+  explicit Columns(sqlite3_stmt* statement) : statement_(statement) {}
 
   // NULL reads as 0 and as empty text.
   int64_t operator[](int column) const;
@@ -31,7 +31,8 @@ class Database {
 
   // Visits the rows up to any damage. False if the table or a column is missing, as exports hold only what
   // was recorded and their columns vary by version.
-  bool select(const std::string& columns, const std::string& table, const std::function<void(Row)>& visit);
+  bool select(const std::string& columns, const std::string& table,
+              const std::function<void(Columns)>& visit);
 
   bool damaged() const { return damaged_; }
 

@@ -69,7 +69,7 @@ class NsightImporter {
 
   void read(EventSink& sink) {
     const bool is_export =
-        database_.select("id, value", "StringIds", [&](Row row) { strings_[row[0]] = row.text(1); });
+        database_.select("id, value", "StringIds", [&](Columns row) { strings_[row[0]] = row.text(1); });
     read_session();
     read_gpu_records();
     if (processes_.empty()) {
@@ -101,17 +101,17 @@ class NsightImporter {
   }
 
   void read_session() {
-    database_.select("utcEpochNs", "TARGET_INFO_SESSION_START_TIME", [&](Row row) {
+    database_.select("utcEpochNs", "TARGET_INFO_SESSION_START_TIME", [&](Columns row) {
       if (Interval{row[0], row[0]}.plausible()) process_.base_ns = row[0];
     });
-    database_.select("name, value", "TARGET_INFO_SYSTEM_ENV", [&](Row row) {
+    database_.select("name, value", "TARGET_INFO_SYSTEM_ENV", [&](Columns row) {
       if (row.text(0) == "Hostname") process_.host = row.text(1);
     });
   }
 
   // `describe` fills in what `columns`, which follow kGpuColumns, say.
   void read_gpu_table(const std::string& table, const std::string& columns, const auto& describe) {
-    database_.select(kGpuColumns + columns, "CUPTI_ACTIVITY_KIND_" + table, [&](Row row) {
+    database_.select(kGpuColumns + columns, "CUPTI_ACTIVITY_KIND_" + table, [&](Columns row) {
       GpuRecord record{{row[0], row[1]}, 0, static_cast<uint32_t>(row[5]), static_cast<uint32_t>(row[4])};
       if (!record.plausible() || !is_device(row[3])) return;
       record.device = static_cast<int16_t>(row[3]);
@@ -127,20 +127,20 @@ class NsightImporter {
 
   void read_gpu_records() {
     read_gpu_table("KERNEL", ", demangledName, gridX, gridY, gridZ",
-                   [&](Row row, GpuRecord& record, Recording& to) {
+                   [&](Columns row, GpuRecord& record, Recording& to) {
                      record.kernel = to.kernel_named(string(row[6]));
                      record.size = count_elements({row[7], row[8], row[9]}).value_or(0);
                    });
-    read_gpu_table("MEMCPY", ", bytes, copyKind", [](Row row, GpuRecord& record, Recording&) {
+    read_gpu_table("MEMCPY", ", bytes, copyKind", [](Columns row, GpuRecord& record, Recording&) {
       record.kind = LaunchKind::kCopy;
       record.size = is_byte_count(row[6]) ? row[6] : 0;
       record.direction = direction_of(row[7]);
     });
-    read_gpu_table("MEMSET", ", bytes", [](Row row, GpuRecord& record, Recording&) {
+    read_gpu_table("MEMSET", ", bytes", [](Columns row, GpuRecord& record, Recording&) {
       record.kind = LaunchKind::kMemset;
       record.size = is_byte_count(row[6]) ? row[6] : 0;
     });
-    read_gpu_table("GRAPH_TRACE", ", graphId", [&](Row row, GpuRecord& record, Recording& to) {
+    read_gpu_table("GRAPH_TRACE", ", graphId", [&](Columns row, GpuRecord& record, Recording& to) {
       record.kernel = to.kernel_named("CUDA graph " + std::to_string(row[6]));
       has_whole_graphs_ = true;
     });
@@ -149,7 +149,7 @@ class NsightImporter {
   void read_devices() {
     std::map<int64_t, Device> cards;
     database_.select("id, name, computeMajor, computeMinor, smCount, totalMemory", "TARGET_INFO_GPU",
-                     [&](Row row) {
+                     [&](Columns row) {
                        cards[row[0]] = {std::string(row.text(1)), "",
                                         static_cast<int>(row[2]), static_cast<int>(row[3]),
                                         static_cast<int>(row[4]), row[5]};
@@ -164,7 +164,7 @@ class NsightImporter {
   void read_calls() {
     std::unordered_map<int64_t, CallKind> kinds;
     database_.select("start, end, globalTid, correlationId, nameId", "CUPTI_ACTIVITY_KIND_RUNTIME",
-                     [&](Row row) {
+                     [&](Columns row) {
                        const auto [kind, is_new] = kinds.try_emplace(row[4]);
                        if (is_new) kind->second = call_kind(string(row[4]));
                        const ApiCall call{{row[0], row[1]},
@@ -180,7 +180,7 @@ class NsightImporter {
   // PyTorch's ranges read "aten::mm, seq = 7, op_id = 9, sizes = [[2, 3], [3, 4]]", without data types.
   void read_ranges() {
     constexpr std::string_view kSizes = ", sizes = ";
-    database_.select("start, end, globalTid, text, textId", "NVTX_EVENTS", [&](Row row) {
+    database_.select("start, end, globalTid, text, textId", "NVTX_EVENTS", [&](Columns row) {
       const std::string_view text = row.text(3).empty() ? string(row[4]) : row.text(3);
       const std::string_view name = text.substr(0, text.find(", "));
       const Interval time{row[0], row[1]};
@@ -204,7 +204,7 @@ class NsightImporter {
   void read_allocations() {
     constexpr int64_t kDeviceMemory = 2, kAllocation = 0;
     const std::string columns = "start, globalPid, deviceId, address, bytes, memKind, memoryOperationType";
-    database_.select(columns, "CUDA_GPU_MEMORY_USAGE_EVENTS", [&](Row row) {
+    database_.select(columns, "CUDA_GPU_MEMORY_USAGE_EVENTS", [&](Columns row) {
       Recording* recording = process_of(row[1]);
       if (!recording || row[5] != kDeviceMemory || !is_device(row[2]) || !is_byte_count(row[4]) ||
           !Interval{row[0], row[0]}.plausible()) {
