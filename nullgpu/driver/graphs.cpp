@@ -4,8 +4,15 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "nullgpu/driver/driver.h"
+
+struct CUuserObject_st {
+  void* object;
+  CUhostFn destroy;
+  std::atomic<unsigned> references;
+};
 
 namespace nullgpu {
 namespace {
@@ -17,6 +24,7 @@ struct Node : CUgraphNode_st {
 
 struct Graph : CUgraph_st {
   std::deque<Node> nodes;
+  std::vector<std::shared_ptr<CUuserObject_st>> user_objects;  // Each releases the graph's references.
 };
 
 // Instantiation clones the graph, and its nodes get new ids.
@@ -82,6 +90,13 @@ bool all_streams_rejoined(const Capture& capture) {
     if (reached[index]) reach(capture.graph->nodes[index].dependencies);
   }
   return std::ranges::count(reached, false) == 0;
+}
+
+// As in CUDA, the destructor runs on another thread.
+void release(CUuserObject object, unsigned count) {
+  if (object->references.fetch_sub(count) != count) return;
+  std::thread(object->destroy, object->object).detach();
+  delete object;
 }
 
 CUresult list_nodes(const std::vector<CUgraphNode>& nodes, CUgraphNode* out, size_t* count) {
@@ -216,12 +231,34 @@ CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* out, CUgra
   return status;
 }
 
+CUresult cuUserObjectCreate(CUuserObject* result, void* object, CUhostFn destroy, unsigned references,
+                            unsigned flags) {
+  require_valid(result != nullptr && destroy != nullptr && references > 0 &&
+                flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  return answer(result, new CUuserObject_st{object, destroy, references});
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count) {
+  release(&from_handle<CUuserObject_st>(object), count);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph handle, CUuserObject object, unsigned count, unsigned flags) {
+  auto& graph = from_handle<Graph>(handle);
+  require_valid(object != nullptr && count > 0);
+  if (flags != CU_GRAPH_USER_OBJECT_MOVE) object->references += count;
+  const std::lock_guard lock(graphs().mutex);
+  graph.user_objects.emplace_back(object, [count](CUuserObject retained) { release(retained, count); });
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph handle, unsigned long long) {
   auto& graph = from_handle<Graph>(handle);
   require_valid(result != nullptr);
   const uint32_t id = graphs().next_id++;
   auto* executable = new Executable{{id}, {{id}}};
   Graph& clone = executable->clone;
+  clone.user_objects = graph.user_objects;
   announce_graph(CUPTI_CBID_RESOURCE_GRAPH_CREATED, {.graph = &clone});
   for (Node& original : graph.nodes) {
     Node& node = add_node(clone, original.work, {});

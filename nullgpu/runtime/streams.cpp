@@ -110,6 +110,20 @@ cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* 
                  count);
 }
 
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* result, void* object, cudaHostFn_t destroy,
+                                 unsigned references, unsigned flags) {
+  return FORWARD(cuUserObjectCreate, result, object, destroy, references, flags);
+}
+
+cudaError_t cudaUserObjectRelease(cudaUserObject_t object, unsigned count) {
+  return FORWARD(cuUserObjectRelease, object, count);
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count,
+                                      unsigned flags) {
+  return FORWARD(cuGraphRetainUserObject, graph, object, count, flags);
+}
+
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
                                           unsigned long long flags) {
   return FORWARD(cuGraphInstantiateWithFlags, executable, graph, flags);

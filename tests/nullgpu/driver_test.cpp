@@ -265,6 +265,28 @@ TEST(Graphs, CaptureRunsNothingAndMustRejoinItsStreams) {
   EXPECT_EQ(download(memory, 1).front(), 2);
 }
 
+TEST(Graphs, AUserObjectLivesAsLongAsTheExecutable) {
+  static std::atomic<bool> destroyed = false;
+  const auto destroy = [](void*) {
+    destroyed = true;
+    destroyed.notify_all();
+  };
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cudaUserObject_t object = nullptr;
+  ASSERT_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  ASSERT_OK(cudaStreamEndCapture(stream, &graph));
+  ASSERT_OK(cudaUserObjectCreate(&object, nullptr, destroy, 1, cudaUserObjectNoDestructorSync));
+  ASSERT_OK(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  ASSERT_OK(cudaGraphInstantiate(&executable, graph));
+  ASSERT_OK(cudaGraphDestroy(graph));
+  usleep(5000);
+  EXPECT_FALSE(destroyed);
+  ASSERT_OK(cudaGraphExecDestroy(executable));
+  destroyed.wait(false);
+}
+
 TEST(Graphs, SynchronizingSpoilsACapture) {
   cudaStream_t stream = new_stream();
   cudaGraph_t graph = nullptr;
