@@ -41,10 +41,14 @@ def run_job(case, folder, prefix=(), timeout=600, library="transformers"):
         )
 
 
-def compare(case, folder):
+def read_report(folder):
     printed = subprocess.run([FASTMON, "report", folder / "traces", "--json"], capture_output=True, text=True)
     if printed.returncode:
         raise RuntimeError(f"fastmon report ended with {printed.returncode}: {printed.stderr}")
-    report = json.loads(printed.stdout)
+    return json.loads(printed.stdout)
+
+
+def compare(case, folder):
+    report = read_report(folder)
     facts = [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(case.gpus)]
     return [row for comparison in (basics, *case.comparisons) for row in comparison(report, facts)]

@@ -29,10 +29,10 @@ def descend(optimizer, loss):
     optimizer.step()
 
 
-def run(step, *held):
+def run(step, *held, steps=STEPS):
     witness = Witness(*map(size_of, held))
     witness.holds(p for model in held for p in model.parameters())
-    for _ in range(STEPS):
+    for _ in range(steps):
         step(witness)
         witness.end_step()
     witness.write()
@@ -74,6 +74,37 @@ def resident_data():
     inputs, targets = torch.randn(700, 1000, device="cuda"), torch.randn(700, 10, device="cuda")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     run(lambda _witness: descend(optimizer, F.mse_loss(model(inputs), targets)), model)
+
+
+def unfreezing():
+    model = mlp(1000, 700, 300, 10)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def step(witness):
+        model[0].requires_grad_(len(witness.facts["step_ends_s"]) >= STEPS)
+        descend(optimizer, model(torch.randn(32, 1000).cuda()).sum())
+
+    run(step, model, steps=2 * STEPS)
+
+
+def two_devices():
+    first, second = mlp(1000, 700, 300), mlp(300, 200, 10).to("cuda:1")
+    model = nn.ModuleList([first, second])
+    optimizer = torch.optim.AdamW(model.parameters())
+    run(lambda _witness: descend(optimizer, second(first(torch.randn(32, 1000).cuda()).to(1)).sum()), model)
+
+
+def data_parallel():
+    model = nn.DataParallel(mlp(1000, 700, 300), device_ids=[0, 1])
+    optimizer = torch.optim.AdamW(model.parameters())
+    run(lambda _witness: descend(optimizer, model(torch.randn(32, 1000).cuda()).sum()), model)
+
+
+def many_tensors():
+    """100,000 live tensors: 25,000 weights with their gradients and two moments."""
+    model = nn.Sequential(*(nn.Linear(16, 16, device="cuda") for _ in range(12_500)))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=False)
+    run(lambda _witness: descend(optimizer, model(torch.randn(4, 16).cuda()).sum()), model, steps=4)
 
 
 def crowded():

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "analyzer/infer/tensors/weights/disjoint_sets.h"
@@ -66,6 +67,16 @@ Pipelines follow_links(std::span<const RankShare> ranks) {
       result.stages[i] = links[0].group.rank;
     }
   }
+  return result;
+}
+
+// One process that puts its layers on several devices copies activations from each to the next.
+std::optional<Pipelines> follow_copies(std::span<const RankShare> ranks) {
+  const auto copying =
+      std::ranges::count_if(ranks, [](const RankShare& r) { return r.model->copies_onward; });
+  if (ranks.size() < 2 || copying + 1 < std::ssize(ranks)) return std::nullopt;
+  Pipelines result{.stages = std::vector<int>(ranks.size()), .depth = static_cast<int>(ranks.size())};
+  std::iota(result.stages.begin(), result.stages.end(), 0);
   return result;
 }
 
@@ -135,7 +146,8 @@ std::vector<Place> place_ranks(std::span<const RankShare> ranks, const Pipelines
   std::vector<Place> places;
   for (size_t i = 0; i < ranks.size(); ++i) {
     const RankModel& model = *ranks[i].model;
-    const int data = indices.try_emplace(batches.find(i), indices.size()).first->second;
+    const size_t batch = *split.replicate * *split.shard == 1 ? 0 : batches.find(i);
+    const int data = indices.try_emplace(batch, indices.size()).first->second;
     Place& place = places.emplace_back(Place{one_axis ? ranks[i].rank : data, model.context.rank,
                                              model.expert.rank, model.tensor.rank, pipelines.stages[i]});
     place.name = name_of(place, split);
@@ -150,7 +162,7 @@ Layout find_layout(std::span<const RankShare> ranks, int world_size) {
   if (ranks.empty() || !std::ranges::all_of(ranks, [](const RankShare& r) { return r.model->sees_layout; })) {
     return {};
   }
-  const Pipelines pipelines = follow_links(ranks);
+  const Pipelines pipelines = follow_copies(ranks).value_or(follow_links(ranks));
   if (!pipelines.whole) return {.doubt = "the other pipeline stages are not seen"};
 
   Parallelism split{.shard = widest(ranks, &RankModel::shard),

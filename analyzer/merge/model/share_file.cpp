@@ -20,8 +20,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageLink, group, peer, sends)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SharedWeight, group, parameters, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageModel, parameters, trainable, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankModel, local, local_trainable, stage, stage_trainable, models, method,
-                                   settled, sees_layout, reduces_gradients, shard, tensor, context, expert,
-                                   links, shared, tokens)
+                                   settled, sees_layout, reduces_gradients, copies_onward, shard, tensor,
+                                   context, expert, links, shared, tokens)
 
 std::string encode_share(const RankModel& model) { return nlohmann::json(model).dump(); }
 

@@ -224,6 +224,7 @@ Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveBlo
 
   RankModel& model = census.model;
   model.sees_layout = true;
+  model.copies_onward = evidence.copies_onward && exchanges.all().empty();
   const WeightSplit split = split_weights(list, dataflow, exchanges, model);
   model.local.value = model.local_trainable.value = 0;
   for (const Weight& weight : list.weights) {

@@ -74,8 +74,7 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
 
   if (launch != nullptr) {
     kernel_ = launch->kernel;
-    if (launch->kind == LaunchKind::kCopy || launch->kind == LaunchKind::kMemset)
-      add(operation_of(*launch, live_));
+    if (launch->kind == LaunchKind::kCopy || launch->kind == LaunchKind::kMemset) add(*launch);
     if (kernels_[kernel_].kind == KernelClass::kAttention && phase_ == Phase::kForward) {
       evidence_.saw_attention = true;
       exchanges_.attention_follows();
@@ -298,6 +297,15 @@ void Dataflow::add(const Operation& operation) {
       in_place.reduced_over |= value.reduced_over;
     }
   }
+}
+
+void Dataflow::add(const Launch& copy) {
+  const Operation operation = operation_of(copy, live_);
+  const bool leaves = copy.direction == CopyDirection::kDeviceToDevice && operation.writes.empty();
+  if (leaves && phase_ == Phase::kForward && !operation.reads.empty()) {
+    evidence_.copies_onward |= !value_of(operation.reads[0]).matrices.empty();
+  }
+  add(operation);
 }
 
 void Dataflow::add(const Operands& operands) {

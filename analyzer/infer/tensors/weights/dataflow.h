@@ -58,6 +58,7 @@ class Dataflow {
   bool follows_weight(const Operation& operation, const Touch& written);
 
   void add(const Operation& operation);
+  void add(const Launch& copy);
   void add(const Operands& operands);
   void add(const Gemm& gemm);
   void add(const Convolution& convolution);

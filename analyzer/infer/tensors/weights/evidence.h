@@ -74,7 +74,7 @@ struct Evidence {
   std::map<std::pair<SliceId, int64_t>, UseId> uses_by_slice;
   std::map<Address, Update> updates;  // Disjoint.
   DisjointSets models;                // Weights that one activation passes through are one model's.
-  bool saw_backward = false, saw_attention = false;
+  bool copies_onward = false, saw_backward = false, saw_attention = false;
 
   // Notes a write, joining it with those that it overlaps.
   void add(Update update);

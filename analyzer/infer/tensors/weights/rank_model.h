@@ -65,6 +65,7 @@ struct RankModel {
 
   bool sees_layout = false;  // Otherwise the groups below say nothing.
   bool reduces_gradients = false;
+  bool copies_onward = false;  // It hands activations to another device of its process, without NCCL.
   Group shard, tensor, context, expert;
   std::vector<StageLink> links;
   std::vector<SharedWeight> shared;

@@ -9,12 +9,14 @@ namespace {
 constexpr int kUnchangedSteps = 2;
 constexpr int kMostStepsFollowed = 24;
 constexpr int kStepsToSettle = 2;
+constexpr int kStepsOfChange = 3;
 
 }  // namespace
 
 void WeightWatch::begin_step(uint64_t next_serial) {
   in_step_ = true;
   rows_in_step_.clear();
+  forward_products_ = backward_products_ = 0;
   following_ = watching_;
   if (!following_) return;
   if (!dataflow_) dataflow_.emplace(kernels_, live_, exchanges_);
@@ -28,6 +30,10 @@ void WeightWatch::add(const Event& event, uint64_t next_serial) {
   if (const auto* gemm = event.as<Gemm>();
       gemm != nullptr && in_step_ && event.phase == Phase::kForward && is_tensor({gemm->n})) {
     rows_in_step_[{gemm->m, gemm->k}] += gemm->n;
+  }
+  if (event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr) {
+    forward_products_ += event.phase == Phase::kForward ? 1 : 0;
+    backward_products_ += event.phase == Phase::kBackward ? 1 : 0;
   }
   if (following_) {
     saw_operands_ = saw_operands_ || event.as<Operands>() != nullptr;
@@ -54,6 +60,7 @@ void WeightWatch::allocated(Block& block) {
 }
 
 void WeightWatch::freed(const Block& block) {
+  weights_freed_ = weights_freed_ || (block.holds_weights && !watching_);
   if (dataflow_) dataflow_->freed(block);
 }
 
@@ -86,8 +93,31 @@ void WeightWatch::adopt(Census census) {
   }
 }
 
+// Unfreezing weights adds their gradients' products to the backward pass.
+void WeightWatch::notice_changes() {
+  const double share = forward_products_ > 0
+                           ? static_cast<double>(backward_products_) / static_cast<double>(forward_products_)
+                           : 0;
+  if (watching_ || !model_) {
+    counted_backward_share_ = std::max(counted_backward_share_, share);
+    return;
+  }
+  steps_training_more_ = share > counted_backward_share_ * 1.02 ? steps_training_more_ + 1 : 0;
+  steps_without_weights_ += weights_freed_ ? 1 : 0;
+  for (Figure<int64_t>* figure : {&model_->local_trainable, &model_->stage_trainable}) {
+    if (steps_training_more_ != kStepsOfChange) continue;
+    figure->weaken(Certainty::kLowerBound, "this is of the first steps, and later ones train more");
+  }
+  for (Figure<int64_t>* figure :
+       {&model_->local, &model_->stage, &model_->local_trainable, &model_->stage_trainable}) {
+    if (steps_without_weights_ != kStepsOfChange) continue;
+    figure->weaken(Certainty::kEstimate, "this is of the first steps, whose weights were later replaced");
+  }
+}
+
 int64_t WeightWatch::end_work() {
   in_step_ = false;
+  notice_changes();
   if (std::exchange(following_, false)) {
     ++steps_followed_;
     dataflow_->end_step();

@@ -34,6 +34,7 @@ class WeightWatch {
   void learn_sizes(const Event& event);
   void note_saved_activations();
   void adopt(Census census);
+  void notice_changes();
 
   const KernelTable& kernels_;
   LiveBlocks& live_;
@@ -44,6 +45,12 @@ class WeightWatch {
   int steps_followed_ = 0, steps_unchanged_ = 0;
   uint64_t first_serial_ = 0;
   std::optional<RankModel> model_;
+
+  // Signs that the model is no longer the one that was counted.
+  int64_t forward_products_ = 0, backward_products_ = 0;
+  double counted_backward_share_ = 0;
+  int steps_training_more_ = 0, steps_without_weights_ = 0;
+  bool weights_freed_ = false;
 
   using Layer = std::pair<int64_t, int64_t>;
   std::map<Layer, int64_t> rows_in_step_;  // Multiplied in the forward passes, by shape of weight.
