@@ -58,11 +58,13 @@ STATUS_NAMES = {
 # What these headers leave out, but cuSOLVER or a release of PyTorch must find in order to load.
 UNDECLARED = {
     "cublas": "cublasSetEnvironmentMode",
-    "nccl": """ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig ncclCommGetUniqueId
+    "nccl": """
+        ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig ncclCommGetUniqueId
         ncclCommGrow ncclCommMemStats ncclCommResume ncclCommSuspend ncclDevCommCreate ncclDevCommDestroy
         ncclGatherConfig ncclGetLsaMultimemDevicePointer ncclGetMultimemDeviceLeInfo ncclGetPeerDeviceLeInfo
         ncclGetPeerDevicePointer ncclPutSignal ncclReduceConfig ncclReduceScatterConfig ncclSetEncryption
-        ncclSignal ncclWaitSignal ncclWinGetUserPtr""",
+        ncclSignal ncclWaitSignal ncclWinGetUserPtr
+    """,
 }
 PER_THREAD = re.compile(r"_pt(sz|ds)$")
 

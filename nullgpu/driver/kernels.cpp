@@ -55,7 +55,7 @@ template <class Opaque>
 CUresult load(Opaque** handle, const void* data, bool lazily) {
   require_initialized();
   require_valid(handle != nullptr && data != nullptr);
-  auto module = std::make_unique<Module>(data);
+  auto module = std::make_unique<Module>(Module{data});
   if (!lazily) image_of(*module);
   *handle = reinterpret_cast<Opaque*>(module.release());
   return CUDA_SUCCESS;

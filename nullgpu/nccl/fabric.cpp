@@ -197,6 +197,7 @@ void Fabric::take_result(const Operation& operation, size_t slot) {
     }
   } else if (operation.function != Function::kReduce || rank == operation.peer) {
     std::vector<ReductionInput> inputs;
+    inputs.reserve(size);
     const size_t offset = operation.function == Function::kReduceScatter ? rank * bytes : 0;
     for (int peer = 0; peer < size; ++peer)
       inputs.push_back({data_of(peer, offset), segment_->ranks[peer].post[slot].scale});
