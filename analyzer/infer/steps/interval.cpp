@@ -228,6 +228,50 @@ size_t guess_first_product(Marks marks, size_t from) {
   return first_product(marks, from);
 }
 
+// The first product of a forward pass, and its counterpart in the opening.
+struct FirstProduct {
+  size_t ours = 0, theirs = 0;
+  bool cut_short = false;
+};
+
+// The pass has more products than an opening that the trace's edge may have cut.
+FirstProduct complete_opening(Marks marks, size_t from, const Opening& opening, FirstProduct aligned) {
+  const Marks known = opening.marks;
+  const Marks before = marks.subspan(from, aligned.ours - from), after = marks.subspan(aligned.ours);
+  const size_t guess = guess_first_product(marks, from);
+  const bool fetched = find_role(marks, Role::kFetch, from) < guess;
+  const bool whole_pass = 2 * count_products(before) >= count_products(after);
+  const bool optimizer_multiplies = count_products(marks.first(from)) > 0;
+  if (guess >= aligned.ours) return aligned;
+  if (optimizer_multiplies && !fetched && !whole_pass && !like_forward(before, after)) return aligned;
+  // An opening that has its own fetch is whole, and what comes before it here is an evaluation.
+  const bool has_fetch =
+      find_role(known, Role::kFetch) < aligned.theirs &&
+      last_fetch(marks, after_last(marks, Role::kProduct, from, aligned.ours), aligned.ours);
+  if (has_fetch && (whole_pass || !fetched)) return aligned;
+
+  // Records lost here and there shorten an opening without cutting its start off.
+  const size_t lead = opening.first_product;
+  const bool cut_short = lead == 0 || lead > guess - from ||
+                         4 * opening.products < 3 * count_products(marks.subspan(guess)) ||
+                         !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
+  return {guess, cut_short ? 0 : lead, cut_short};
+}
+
+FirstProduct find_forward_product(Marks marks, size_t from, const Opening& opening) {
+  const bool may_be_cut = opening.start == Start::kUnknown;
+  if (opening.products == 0)
+    return {may_be_cut ? guess_first_product(marks, from) : first_product(marks, from), 0, may_be_cut};
+  const auto [ours, theirs] = align_products(marks, from, opening);
+  const Marks before = marks.subspan(from, ours - from), after = marks.subspan(ours);
+  if (opening.start == Start::kExact || count_products(before) == 0) return {ours, theirs};
+  if (may_be_cut) return complete_opening(marks, from, opening, {ours, theirs});
+  // A little more of the same is the pass itself, as where more experts ran than in the first step.
+  if (2 * count_products(before) < count_products(after) && like_forward(before, after))
+    return {first_product(marks, from), opening.first_product};
+  return {ours, theirs};
+}
+
 }  // namespace
 
 Opening::Opening(Marks work, Start how_it_starts) : start(how_it_starts) {
@@ -263,35 +307,10 @@ IntervalParts split_interval(Marks marks, const Opening& opening, bool backward_
   const int64_t products = count_products(marks.subspan(from));
   interval.pause = interval.forward = marks.size();
 
-  size_t product = marks.size(), known_product = opening.first_product;
-  if (backward_follows && products > 0) {
-    if (opening.products > 0) std::tie(product, known_product) = align_products(marks, from, opening);
-    const Marks before = marks.subspan(from, product - from);
-    const int64_t more = count_products(before);
-    // More of the same, where the opening may be incomplete, is the forward pass itself.
-    if (opening.start == Start::kUnknown && more > 0 &&
-        (2 * more > products || guess_first_product(marks, from) > find_role(marks, Role::kFetch, from) ||
-         like_forward(before, marks.subspan(product)))) {
-      const size_t guess = guess_first_product(marks, from);
-      const bool opening_is_whole =
-          find_role(known.first(known_product), Role::kFetch) < known_product &&
-          last_fetch(marks, after_last(marks, Role::kProduct, from, product), product);
-      if (guess < product && !opening_is_whole) {
-        product = guess;
-        // Records lost here and there shorten an opening without cutting its start off.
-        const size_t lead = opening.first_product;
-        interval.cut_short = lead == 0 || lead > guess - from ||
-                             4 * opening.products < 3 * count_products(marks.subspan(guess)) ||
-                             !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
-        known_product = interval.cut_short ? 0 : opening.first_product;
-      }
-    } else if (opening.products == 0) {
-      product = first_product(marks, from), known_product = 0;
-    } else if (!exact && more > 0 && 2 * more < products - more &&
-               like_forward(before, marks.subspan(product))) {
-      product = first_product(marks, from), known_product = opening.first_product;
-    }
-  }
+  const auto [product, known_product, cut_short] = backward_follows && products > 0
+                                                       ? find_forward_product(marks, from, opening)
+                                                       : FirstProduct{marks.size(), opening.first_product};
+  interval.cut_short = cut_short;
   const size_t lead_floor = after_last(known, Role::kProduct, 0, known_product);
   const Marks known_lead = known.subspan(lead_floor, known_product - lead_floor);
   if (backward_follows && (products > 0 || opening.products == 0))

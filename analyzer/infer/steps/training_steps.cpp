@@ -264,6 +264,7 @@ void TrainingSteps::end_step(Cut cut, bool last) {
   const uint64_t end_mark = find_step_end(cut, last);
   const Marks update = backlog_.marks(cut.begin, cut.evidence_end > cut.begin ? cut.evidence_end : end_mark);
   update_length_ = update.size();
+  update_products_ = count_products(update);
   update_hash_ = hash_tokens(update);
   uint64_t end = backlog_.start_of(end_mark);
   // The frees of zero_grad belong to the step; those of the job's exit do not.
@@ -348,7 +349,11 @@ void TrainingSteps::flush() {
     }
     ends_step = ends_step && completes_step(backward_shapes_);
     release_held_update();
-    partial_ |= !ends_step;
+    // Where the last launches' calls are missing, so are their threads, and several steps may run together.
+    const bool runs_on = !from_start_ && backlog_.steps() > 0 &&
+                         count_products(backlog_.marks(cut.begin, cut.evidence_end)) >
+                             2 * update_products_ + opening_.products;
+    partial_ |= !ends_step || runs_on;
     if (ends_step || backlog_.mid_step()) end_step(cut, true);
   }
   backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});

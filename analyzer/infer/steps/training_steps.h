@@ -74,6 +74,7 @@ class TrainingSteps {
   int inner_updates_ = 0;
 
   uint64_t update_length_ = 0, update_hash_ = 0;  // Of the latest update's marks.
+  int64_t update_products_ = 0;
 
   std::array<int64_t, 2>
       latest_products_{};  // Between each of the latest updates and the next backward pass.
