@@ -155,9 +155,8 @@ def print_table(result):
         added = ""
         if share := result["overhead"].get(mode):
             added = "{:+.1%} ({:+.1%} to {:+.1%})".format(share["median"], *share["quartiles"])
-        print(
-            f"{mode:16}{result['step_s'][mode] * 1e3:7.2f} ms{added:>30}{result['cpu_s'][mode] * 1e3:17.2f} ms"
-        )
+        step_ms, cpu_ms = (result[measure][mode] * 1e3 for measure in ("step_s", "cpu_s"))
+        print(f"{mode:16}{step_ms:7.2f} ms{added:>30}{cpu_ms:17.2f} ms")
     print(
         f"Each step: {result['launches_per_step']} launches, {result['allocator_events_per_step']} allocator "
         f"events, {result['trace_bytes_per_step'] // 1000} KB of trace."

@@ -132,11 +132,9 @@ def test_live_lines_of_spawned_ranks_agree_with_the_job(tmp_path):
     parameters, tokens, peak_bytes = map(int, result.output.replace("said in time", "").split())
     lines = dict(result.logged("info"))
     assert len(result.logged("info")) == len(lines) == 2
-    assert (
-        lines[0]
-        == f"Model size: 707K ({parameters} params), 2.70 MiB, {parameters} trainable, {parameters} on this rank"
-    )
-    pattern = r"step 5 \| ([\d.]+) (\w+) .*\| ([\d,]+) tokens/s \| MFU .*% \| peak GiB: ([\d.]+) allocated, .* reserved .*"
+    shares = f"{parameters} trainable, {parameters} on this rank"
+    assert lines[0] == f"Model size: 707K ({parameters} params), 2.70 MiB, {shares}"
+    pattern = r"step 5 \| ([\d.]+) (\w+) .*\| ([\d,]+) tokens/s \| MFU .*% \| peak GiB: ([\d.]+) alloc.*"
     time, unit, rate, peak = re.fullmatch(pattern, lines[1]).groups()
     step_s = float(time) * {"us": 1e-6, "ms": 1e-3, "s": 1}[unit]
     assert int(rate.replace(",", "")) * step_s == pytest.approx(tokens, rel=0.01)

@@ -19,7 +19,8 @@ for attempt in range({attempts}):
     for local in range({per_node}):
         own = dict(RANK={node * per_node} + local, LOCAL_RANK=local, TORCHELASTIC_RESTART_COUNT=attempt,
                    GROUP_RANK={node}, WORLD_SIZE={nodes * per_node}, LOCAL_WORLD_SIZE={per_node})
-        subprocess.run("{SCENARIO} launches; true", shell=True, env=os.environ | {{k: str(v) for k, v in own.items()}})
+        environment = os.environ | {{name: str(value) for name, value in own.items()}}
+        subprocess.run("{SCENARIO} launches; true", shell=True, env=environment)
 """
     run(folder, [sys.executable, "-c", launcher], **RENDEZVOUS | {"TORCHELASTIC_RUN_ID": "none"} | variables)
 
