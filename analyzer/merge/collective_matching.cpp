@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <limits>
 #include <map>
+#include <tuple>
 
 #include "analyzer/merge/collectives.h"
 
@@ -19,7 +20,8 @@ struct Channel {
   CollectiveKind kind = CollectiveKind::kUnknown;
   int sender = -1, receiver = -1;
 
-  auto operator<=>(const Channel&) const = default;
+  auto key() const { return std::tie(hash, size, kind, sender, receiver); }
+  bool operator<(const Channel& other) const { return key() < other.key(); }
 };
 
 // Nothing for a collective whose ranks need not finish together, such as a broadcast.

@@ -102,7 +102,8 @@ void tabulate_collectives(const std::vector<Meeting>& meetings, Report& report) 
   const auto ranks = static_cast<double>(std::ranges::count_if(report.ranks, counts));
   std::map<RowKey, Totals> sizes, families;
   for (const Meeting& meeting : meetings) {
-    const int64_t shortest_ns = std::ranges::min(meeting.arrivals, {}, &Arrival::duration_ns).duration_ns();
+    const int64_t shortest_ns =
+        std::ranges::min_element(meeting.arrivals, {}, &Arrival::duration_ns)->duration_ns();
     for (const Arrival& arrival : meeting.arrivals) {
       RankReport& rank = report.ranks[arrival.rank];
       if (!counts(rank) || !is_averaged(rank, arrival.step)) continue;

@@ -64,7 +64,8 @@ std::vector<TimeChange> kernel_changes(const RunFigures& before, const RunFigure
   for (const RunFigures* run : {&before, &after}) {
     for (const KernelRow& row : run->kernels) {
       TimeChange& change =
-          by_name.try_emplace(row.kernel.name, row.kernel.name, row.kernel.short_name).first->second;
+          by_name.try_emplace(row.kernel.name, TimeChange{row.kernel.name, row.kernel.short_name})
+              .first->second;
       (run == &before ? change.before_s : change.after_s) += row.time_s;
       (run == &before ? change.calls_before : change.calls_after) += row.calls;
     }

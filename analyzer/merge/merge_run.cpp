@@ -53,6 +53,11 @@ void add_model(Report& report) {
   add_notices(report, report.model.notices);
 
   Figure<int64_t>& whole = report.model.size.parameters;
+  if (!report.options.step_kernel.empty()) {
+    // Weights are told by what each step reads and updates, so a wrong cut would miscount them.
+    for (Figure<int64_t>* count : {&whole, &report.model.size.trainable})
+      qualify(*count, Certainty::kEstimate, "counted over the declared steps");
+  }
   if (report.options.parameters) {
     whole = {report.options.parameters, Certainty::kDeclared,
              "declared with --parameters" +

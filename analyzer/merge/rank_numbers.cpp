@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <tuple>
@@ -130,9 +131,9 @@ Numbering from_largest_communicator(const std::vector<RankResult>& results) {
 
 // A rank cannot see that another claims its number. The first way that tells the most ranks apart wins.
 Numbering best_numbering(const std::vector<RankResult>& results) {
-  return std::ranges::max(
-      {from_own_identity(results), from_largest_communicator(results), from_blocks(results)}, {},
-      &Numbering::distinct);
+  const std::array ways = {from_own_identity(results), from_largest_communicator(results),
+                           from_blocks(results)};
+  return *std::ranges::max_element(ways, {}, &Numbering::distinct);
 }
 
 void number_the_rest(Numbering& numbering, const std::vector<RankResult>& results, Report& report) {

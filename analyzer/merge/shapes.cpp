@@ -55,7 +55,7 @@ std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
     for (const ShapeTotal& total : rank.result.shapes) {
       const auto key =
           std::visit([](const auto& shape) { return std::pair(label_of(shape), shape.type); }, total.shape);
-      Totals& sum = table.try_emplace(key, ShapeRow{total.shape, key.first, key.second}).first->second;
+      Totals& sum = table.try_emplace(key, Totals{{total.shape, key.first, key.second}}).first->second;
       sum.row.calls += static_cast<double>(total.calls) * weight;
       sum.row.time_s += seconds(total.time_ns) * weight;
       sum.row.flops += total.flops * weight;

@@ -107,7 +107,7 @@ std::string holding_of(const RankReport& rank) {
 Row row_of(RankGroup group, bool straggler) {
   const std::string numbers = numbers_of(group);
   const RankReport* fullest =
-      std::ranges::max(group, {}, [](const RankReport* rank) { return peak_of(*rank).value; });
+      *std::ranges::max_element(group, {}, [](const RankReport* rank) { return peak_of(*rank).value; });
   std::ranges::stable_sort(group, {},
                            [](const RankReport* rank) { return share_of(*rank, &TimeSplit::compute_s); });
   const RankReport& rank = *group[group.size() / 2];
