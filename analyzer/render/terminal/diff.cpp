@@ -34,7 +34,7 @@ Style style_of(double worse_by) {
 }
 
 void show_metrics(const Diff& diff, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const MetricChange& row : diff.metrics) {
     if (!row.before.value && !row.after.value && &row != diff.metrics.data()) continue;
     const Metric& metric = *row.metric;
@@ -48,7 +48,7 @@ void show_metrics(const Diff& diff, Screen& screen) {
 }
 
 void show_times(const char* title, const std::vector<TimeChange>& changes, size_t most_rows, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const TimeChange& change : changes) {
     if (rows.size() == most_rows) break;
     const double longer_s = change.after_s - change.before_s;

@@ -52,7 +52,7 @@ std::string outline_of(const std::vector<WeightGroup>& structure) {
 }
 
 void show_weights(const std::string& title, const std::vector<WeightGroup>& structure, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const WeightGroup& group : structure) {
     const bool block = group.repeat > 1;
     if (block)
@@ -112,7 +112,7 @@ std::string contents_of(const MemorySplit& split) {
 }
 
 void show_memory_of_ranks(const Report& report, Screen& screen) {
-  std::vector<Row> contents, totals;
+  std::vector<TableRow> contents, totals;
   for (const RankReport& rank : report.ranks) {
     const RankMemory& memory = rank.result.tensors.memory;
     const std::string number = std::to_string(rank.rank);
@@ -151,7 +151,7 @@ void show_memory_of_ranks(const Report& report, Screen& screen) {
 void show_steps(const RankReport& rank, Screen& screen) {
   constexpr size_t kAtEachEnd = 10;
   const std::vector<Step>& steps = rank.result.steps;
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (i == kAtEachEnd && steps.size() > 2 * kAtEachEnd) {
       rows.push_back({{"…"}});

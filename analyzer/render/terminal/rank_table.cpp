@@ -104,7 +104,7 @@ std::string holding_of(const RankReport& rank) {
 }
 
 // A group shows its median rank by compute time, and its highest peak of memory.
-Row row_of(RankGroup group, bool straggler) {
+TableRow row_of(RankGroup group, bool straggler) {
   const std::string numbers = numbers_of(group);
   const RankReport* fullest =
       *std::ranges::max_element(group, {}, [](const RankReport* rank) { return peak_of(*rank).value; });
@@ -158,7 +158,7 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
     groups = groups_of(report.ranks, stragglers);
     keep_most_telling(groups, stragglers, most_rows);
   }
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   size_t hidden = report.ranks.size();
   for (const RankGroup& group : groups) {
     rows.push_back(row_of(group, stragglers.contains(group[0]->rank)));

@@ -34,7 +34,7 @@ std::string duration_or_blank(const std::optional<double>& time_s) {
 void show_waterfall(const Report& report, bool details, Screen& screen) {
   constexpr int kBarWidth = 20;
   const bool reaches_mfu = !report.waterfall.empty() && report.waterfall.back().code == "mfu";
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   double left = 1;
   for (const WaterfallPart& part : report.waterfall) {
     const bool is_mfu = part.code == "mfu";
@@ -55,7 +55,7 @@ void show_waterfall(const Report& report, bool details, Screen& screen) {
 void show_collectives(const Report& report, bool details, size_t most_rows, Screen& screen) {
   const auto gigabytes = [](double rate) { return format_significant(rate / 1e9); };
   const std::vector<CollectiveRow>& all = details ? report.collectives : report.collective_families;
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const CollectiveRow& row : all) {
     const bool sliver = row.time_s && *row.time_s < kSliver * report.performance.span_s;
     if (rows.size() == most_rows || (sliver && !details && !rows.empty())) break;
@@ -81,7 +81,7 @@ void show_collectives(const Report& report, bool details, size_t most_rows, Scre
 }
 
 void show_kernels(const Report& report, bool details, size_t most_rows, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   double longest_s = 0;
   for (const KernelRow& row : report.kernel_families) {
     if (rows.size() == most_rows) break;
@@ -98,7 +98,7 @@ void show_kernels(const Report& report, bool details, size_t most_rows, Screen& 
 }
 
 void show_shapes(const Report& report, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const ShapeRow& row : report.shapes) {
     if (rows.size() == kDetailRows) break;
     rows.push_back({{row.label, std::string(name_of(row.type)), format_calls(row.calls),
@@ -118,7 +118,7 @@ void show_asides(const Report& report, Screen& screen) {
 }
 
 void show_uncounted_kernels(const Report& report, Screen& screen) {
-  std::vector<Row> rows;
+  std::vector<TableRow> rows;
   for (const KernelRow& row : report.kernel_families) {
     if (row.shapeless_s <= 0 || rows.size() == kDetailRows) continue;
     rows.push_back({{row.kernel.short_name, format_duration(row.shapeless_s),

@@ -45,7 +45,7 @@ std::string cut_to(const std::string& text, size_t width) {
 }
 
 // 0 for a column that is left out.
-std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vector<Row>& lines) {
+std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vector<TableRow>& lines) {
   constexpr size_t kNarrowest = 8;
   std::vector<size_t> widths(columns.size());
   size_t used = 0;
@@ -126,11 +126,11 @@ void Screen::note(std::string_view text, size_t indent) {
   if (!text.empty()) paragraph(std::string(indent, ' ').append(text), Style::kDim, {}, indent);
 }
 
-void Screen::table(const std::vector<Column>& columns, const std::vector<Row>& rows) {
+void Screen::table(const std::vector<Column>& columns, const std::vector<TableRow>& rows) {
   if (rows.empty()) return;
-  std::vector<Row> lines = {{{}, Style::kBold}};
+  std::vector<TableRow> lines = {{{}, Style::kBold}};
   for (const Column& column : columns) lines[0].cells.push_back(printable(column.heading));
-  for (Row row : rows) {
+  for (TableRow row : rows) {
     row.cells.resize(columns.size());
     for (std::string& cell : row.cells) cell = printable(cell);
     row.cells[0].insert(0, kGutter, ' ');
@@ -138,7 +138,7 @@ void Screen::table(const std::vector<Column>& columns, const std::vector<Row>& r
   }
   const std::vector<size_t> widths = widths_of(columns, lines);
   gap();
-  for (const Row& row : lines) {
+  for (const TableRow& row : lines) {
     std::string line;
     for (size_t i = 0; i < columns.size(); ++i) {
       if (widths[i] == 0) continue;

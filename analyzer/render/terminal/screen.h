@@ -23,7 +23,7 @@ struct Column {
   Layout layout = kRight;
 };
 
-struct Row {
+struct TableRow {
   std::vector<std::string> cells;
   Style style = Style::kPlain;
 };
@@ -42,7 +42,7 @@ class Screen {
   void note(std::string_view text, size_t indent = 2);
 
   // The first heading is the table's title. Columns without any text are left out.
-  void table(const std::vector<Column>& columns, const std::vector<Row>& rows);
+  void table(const std::vector<Column>& columns, const std::vector<TableRow>& rows);
 
   const std::string& text() const { return text_; }
 
