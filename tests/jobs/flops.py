@@ -262,7 +262,7 @@ def graphed():
 def counted(work):
     with FlopCounterMode(display=False) as counter:
         work()
-    return sum(counter.get_flop_counts()["Global"].get(op, 0) for op in MATRIX_PRODUCTS)
+    return sum(counter.get_flop_counts().get("Global", {}).get(op, 0) for op in MATRIX_PRODUCTS)
 
 
 def recomputed(kind):

@@ -25,6 +25,9 @@ const Case kCases[] = {
     {kMatrix, true, "nvjet_sm100_tst_128x256_64x6_2x1_2cta_v_bz_TNT"},
     {kMatrix, true,
      "void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<cute::tuple<int, int> > >(P)"},
+    {kMatrix, true,
+     "_ZN7cutlass13device_kernelIN2at4cuda6detail25enable_3x_kernel_for_sm9xINS_"
+     "4gemm6kernel13GemmUniversalIN"},
     {kMatrix, true, "void deep_gemm::sm90_fp8_gemm_1d2d_impl<128u, 7168u>(float*)"},
     {kMatrix, true, "triton_tem_fused_addmm_gelu_3"},
     {kMatrix, true, "void kgemm_4bit_inference_naive<__half, 128, 16>(int, int)"},

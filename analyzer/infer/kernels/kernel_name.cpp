@@ -49,7 +49,7 @@ std::string_view unqualified(std::string_view name) {
 
 bool is_launcher(std::string_view function) {
   const std::string_view name = unqualified(function);
-  return std::ranges::find(kLaunchers, name) != kLaunchers.end() || name.starts_with("enable_sm");
+  return std::ranges::find(kLaunchers, name) != kLaunchers.end() || name.starts_with("enable_");
 }
 
 // Back-references can double a name's length again and again, and the demangler has no limit. The product of

@@ -2,18 +2,17 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <utility>
+#include <vector>
 
 #include "analyzer/infer/tensors/weights/dataflow.h"
+#include "analyzer/infer/tensors/weights/token_count.h"
 
 namespace fastmon {
 
 struct Census {
   RankModel model;
 
-  // The first layer's outputs and inputs. Its products grow with the tokens, and are traced in every step.
-  std::pair<int64_t, int64_t> first_layer;
+  Layer first_layer;
 
   // For each of the largest repeated blocks, the allocator's position when a forward pass first entered it.
   std::vector<uint64_t> block_serials;

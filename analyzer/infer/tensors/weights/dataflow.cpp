@@ -48,6 +48,13 @@ void Dataflow::begin_step(uint64_t first_serial) {
   for (auto& [address, block] : live_) block.written = true;
 }
 
+void Dataflow::allocated(Block& block) {
+  constexpr size_t kNewest = 8;
+  copies_.allocated(block);
+  newest_.push_front(block.address);
+  if (newest_.size() > kNewest) newest_.pop_back();
+}
+
 void Dataflow::freed(const Block& block) {
   pass_on();
   values_.erase(block.address);
@@ -310,8 +317,22 @@ void Dataflow::add(const Launch& copy) {
 
 void Dataflow::add(const Operands& operands) {
   if (operands.layout == OperandLayout::kLookup && operands.tensors.size() == 3) return look_up(operands);
+  if (operands.layout == OperandLayout::kForeach && phase_ == Phase::kOptimizer) join_updated(operands);
   for (size_t i = 0; i < operation_count(operands); ++i)
     add(operation_of(operands, i, kernels_[kernel_], live_));
+}
+
+// What one optimizer's kernel updates is one model, even in branches that only meet at the loss.
+void Dataflow::join_updated(const Operands& operands) {
+  uint32_t first = kNone;
+  for (const Operand& tensor : operands.tensors) {
+    const auto slice = evidence_.live_slices.find(tensor.address);
+    if (slice == evidence_.live_slices.end() || tensor.access != Access::kWrite) continue;
+    const UseId id = use(slice->second, 0);
+    if (id == kNone || evidence_.uses[id].role == WeightRole::kOther) continue;
+    if (first == kNone) first = evidence_.uses[id].model;
+    evidence_.models.join(first, evidence_.uses[id].model);
+  }
 }
 
 void Dataflow::look_up(const Operands& operands) {
@@ -409,6 +430,15 @@ void Dataflow::add(const Convolution& convolution) {
   one.rows = convolution.filter[0];
   one.columns = columns;
   one.type = convolution.type;
+
+  // The call does not name its output, which is the newest unwritten block of that size.
+  auto bytes = static_cast<double>(bytes_of(convolution.type, 1));
+  for (const int32_t size : convolution.output) bytes *= std::max(size, 1);
+  for (const Address address : newest_) {
+    const Touch output = touch(live_, address, 0, DataType::kUnknown);
+    if (!output || output.block->written || bytes > static_cast<double>(output.block->bytes)) continue;
+    if (output.block->fits(static_cast<int64_t>(bytes))) return write(output, latest_);
+  }
 }
 
 }  // namespace fastmon

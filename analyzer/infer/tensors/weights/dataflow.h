@@ -23,7 +23,7 @@ class Dataflow {
   void add(const Event& event, uint64_t next_serial);
   void end_step() { pass_on(); }
 
-  void allocated(Block& block) { copies_.allocated(block); }
+  void allocated(Block& block);
   void freed(const Block& block);
 
   const Evidence& evidence() const { return evidence_; }
@@ -62,6 +62,7 @@ class Dataflow {
   void add(const Operands& operands);
   void add(const Gemm& gemm);
   void add(const Convolution& convolution);
+  void join_updated(const Operands& operands);
   void look_up(const Operands& operands);
 
   // In dataflow_collectives.cpp.
@@ -79,6 +80,7 @@ class Dataflow {
   std::unordered_map<Address, Value> values_;  // By block.
   std::map<Address, Update> written_in_step_;  // Lasting ranges, by a forward or backward pass.
   std::vector<Collective> point_to_point_;     // The NCCL group that is open.
+  std::deque<Address> newest_;                 // The blocks that were allocated last.
   Value latest_;  // Stands in for the output of a kernel whose operands are not seen.
 
   uint64_t first_serial_ = 0, next_serial_ = 0;

@@ -14,8 +14,7 @@ constexpr int kStepsOfChange = 3;
 }  // namespace
 
 void WeightWatch::begin_step(uint64_t next_serial) {
-  in_step_ = true;
-  rows_in_step_.clear();
+  tokens_.begin_step();
   forward_products_ = backward_products_ = 0;
   following_ = watching_;
   if (!following_) return;
@@ -27,10 +26,7 @@ void WeightWatch::begin_step(uint64_t next_serial) {
 
 void WeightWatch::add(const Event& event, uint64_t next_serial) {
   if (const auto* communicator = event.as<Communicator>()) return exchanges_.add(*communicator);
-  if (const auto* gemm = event.as<Gemm>();
-      gemm != nullptr && in_step_ && event.phase == Phase::kForward && is_tensor({gemm->n})) {
-    rows_in_step_[{gemm->m, gemm->k}] += gemm->n;
-  }
+  tokens_.add(event);
   if (event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr) {
     forward_products_ += event.phase == Phase::kForward ? 1 : 0;
     backward_products_ += event.phase == Phase::kBackward ? 1 : 0;
@@ -77,11 +73,14 @@ void WeightWatch::adopt(Census census) {
   steps_unchanged_ = known && model_ && counts(*model_) == counts(census.model) ? steps_unchanged_ + 1 : 0;
   if (!census.model.stage.value) return;
 
+  // A step that only replays graphs shows no lookup.
+  if (census.model.tokens.value) {
+    tokens_.calibrate(census.first_layer, *census.model.tokens.value);
+  } else if (model_) {
+    census.model.tokens = model_->tokens;
+  }
   model_ = std::move(census.model);
   model_->settled = known && steps_followed_ >= kStepsToSettle;
-  first_layer_ = census.first_layer;
-  counted_tokens_ = model_->tokens.value.value_or(-1);
-  counted_rows_ = rows_in_step_[first_layer_];
 
   // The last whole block, since the first also makes what all of them share.
   const std::vector<uint64_t>& serials = census.block_serials;
@@ -116,9 +115,9 @@ void WeightWatch::notice_changes() {
 }
 
 int64_t WeightWatch::end_work() {
-  in_step_ = false;
   notice_changes();
-  if (std::exchange(following_, false)) {
+  const bool followed = std::exchange(following_, false);
+  if (followed) {
     ++steps_followed_;
     dataflow_->end_step();
     if (saw_operands_) adopt(take_census(*dataflow_, exchanges_, live_));
@@ -129,11 +128,12 @@ int64_t WeightWatch::end_work() {
       dataflow_.reset();
       if (model_) model_->settled = true;
     }
-    if (saw_operands_) return model_ ? counted_tokens_ : -1;
   }
-  if (!model_ || counted_tokens_ < 0 || counted_rows_ == 0) return -1;
-  model_->tokens.value = static_cast<int64_t>(static_cast<__int128>(counted_tokens_) *
-                                              rows_in_step_[first_layer_] / counted_rows_);
+  if (!model_ || !model_->tokens.value) return -1;
+  if (const int64_t tokens = tokens_.tokens(); tokens >= 0) return *(model_->tokens.value = tokens);
+  // The first layer's products are hidden, as in a kernel for quantised weights.
+  if (!followed)
+    model_->tokens.weaken(Certainty::kEstimate, "later steps are taken to be as long as the first ones");
   return *model_->tokens.value;
 }
 

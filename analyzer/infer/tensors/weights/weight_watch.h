@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -39,9 +38,10 @@ class WeightWatch {
   const KernelTable& kernels_;
   LiveBlocks& live_;
   Exchanges exchanges_;
+  TokenCount tokens_;
   std::optional<Dataflow> dataflow_;
   KernelId kernel_ = 0;
-  bool watching_ = true, following_ = false, in_step_ = false, saw_operands_ = false;
+  bool watching_ = true, following_ = false, saw_operands_ = false;
   int steps_followed_ = 0, steps_unchanged_ = 0;
   uint64_t first_serial_ = 0;
   std::optional<RankModel> model_;
@@ -51,11 +51,6 @@ class WeightWatch {
   double counted_backward_share_ = 0;
   int steps_training_more_ = 0, steps_without_weights_ = 0;
   bool weights_freed_ = false;
-
-  using Layer = std::pair<int64_t, int64_t>;
-  std::map<Layer, int64_t> rows_in_step_;  // Multiplied in the forward passes, by shape of weight.
-  Layer first_layer_;
-  int64_t counted_tokens_ = 0, counted_rows_ = 0;
 
   std::vector<std::pair<uint64_t, int64_t>> saved_;  // Serials and sizes, when the first backward pass began.
   bool saved_noted_ = false;
