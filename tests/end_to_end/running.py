@@ -26,6 +26,8 @@ def run_job(case, folder, prefix=(), timeout=600, library="transformers"):
     folder.mkdir(parents=True, exist_ok=True)
     variables = {"LD_PRELOAD": SHIM, "FASTMON_DIR": folder / "traces", "WITNESS_DIR": folder}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", **case.environment}
+    variables |= {"TORCHINDUCTOR_CACHE_DIR": folder.parent / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    variables |= {"TRITON_CACHE_DIR": folder.parent / "triton"}
     with (folder / "job.log").open("w") as log:
         job = subprocess.Popen(
             command, env=os.environ | variables, cwd=folder, stdout=log, stderr=log, start_new_session=True
