@@ -257,6 +257,13 @@ TEST(TorchTrace, AProductsGradientIsKnownWithoutStrides) {
       product_within("MmBackward0", R"("Sequence number": 3, "Input Dims": [[8, 8], [8, 8]])").gradient);
 }
 
+TEST(TorchTrace, WholeNumbersMayBeSpelledOtherwise) {
+  const std::string text = replaced(sample("torch.json"), R"("world_size": 2)", R"("world_size": "2")");
+  const Collected trace = read_torch(replaced(text, "[32, 64]", "[32.0, 64.0]"));
+  EXPECT_EQ(trace.processes.at(0).world_size, 2);
+  EXPECT_EQ(trace.only<Gemm>().k, 64);
+}
+
 TEST(TorchTrace, ASparseProductHasNoDenseFlops) {
   const std::string text = replaced(sample("torch.json"), "cutlass::Kernel", "cusparse::csrmm_kernel");
   EXPECT_TRUE(read_torch(text).all<Gemm>().empty());

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -41,7 +42,8 @@ Shape parse_integers(std::string_view text) {
     int64_t value = -1;
     const char* past = std::from_chars(next, end, value).ptr;
     if (past != next) integers.push_back(value);
-    next = past == next ? next + 1 : past;
+    // Whatever rewrote the file may have made 2 into 2.0.
+    next = past == next ? next + 1 : std::find(past, end, ',');
   }
   return integers;
 }

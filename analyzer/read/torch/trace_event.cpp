@@ -119,11 +119,16 @@ bool read_argument(std::string_view key, json::value value, EventArguments& to) 
   return true;
 }
 
+// However it is spelled: 2, 2.0 or "2".
+int64_t integer_at(simdjson::dom::element object, std::string_view key, int64_t otherwise) {
+  constexpr double kLargest = 1e15;
+  if (std::string_view text; !object[key].get(text)) return integer(text, otherwise);
+  double value = 0;
+  return object[key].get(value) || std::abs(value) > kLargest ? otherwise : static_cast<int64_t>(value);
+}
+
 void read_device(simdjson::dom::element entry, Recording& recording) {
-  const auto number = [&](std::string_view key) {
-    int64_t value = 0;
-    return entry[key].get(value) == simdjson::SUCCESS ? value : 0;
-  };
+  const auto number = [&](std::string_view key) { return integer_at(entry, key, 0); };
   const int64_t id = number("id");
   std::string_view name;
   if (!is_device(id) || entry["name"].get(name)) return;
@@ -225,8 +230,8 @@ void TraceParser::header(std::string_view key, std::string_view text, Recording&
   }
   const auto read_count = [&](std::string_view name, int least, std::optional<int>& target) {
     constexpr int64_t kMostRanks = 1 << 20;
-    int64_t count = 0;
-    if (!value[name].get(count) && count >= least && count <= kMostRanks) target = static_cast<int>(count);
+    const int64_t count = integer_at(value, name, -1);
+    if (count >= least && count <= kMostRanks) target = static_cast<int>(count);
   };
   if (key == "distributedInfo") {
     read_count("rank", 0, process.rank);
