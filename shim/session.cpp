@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "shim/capture/cublas_log.h"
 #include "shim/capture/cupti.h"
+#include "shim/capture/nccl_plugin.h"
 #include "shim/log.h"
 #include "shim/record/recorder.h"
 #include "shim/write/writer.h"
@@ -102,6 +104,7 @@ void start_writer(Buffers& buffers) {
   if (dladdr(&loaded_in, &self) != 0) own_path = realpath(self.dli_fname, nullptr);
   const char* tool = std::getenv(kInjectionVariable);
   if (own_path != nullptr && (tool == nullptr || *tool == '\0')) setenv(kInjectionVariable, own_path, 1);
+  request_cublas_log();
 }
 
 }  // namespace
@@ -152,6 +155,8 @@ void step_aside(const std::exception& error) noexcept {
 // The driver calls this from the first cuInit, before any context exists.
 extern "C" FASTMON_EXPORT int InitializeInjection() {
   using namespace fastmon::shim;
-  if (!injected.exchange(true) && !is_off()) contained(attach_cupti);
+  if (injected.exchange(true) || is_off()) return 1;
+  contained(attach_cupti);
+  contained([] { offer_nccl_plugin(own_path); });
   return 1;
 }

@@ -95,6 +95,8 @@ Settings parse_settings() {
   constexpr std::string_view kFromZero = "a whole number from 0", kFromOne = "a whole number from 1";
   read("FASTMON_DISK_BUDGET_MB", settings.disk_budget_bytes, parse_megabytes, "a number of megabytes");
   read("FASTMON_KERNEL_ARGUMENTS", settings.kernel_arguments, parse_switch, "0 or 1");
+  bool cublas_log = false;  // It is acted on when the shim loads, and only checked here.
+  read("FASTMON_CUBLAS_LOG", cublas_log, parse_switch, "0 or 1");
   read("FASTMON_LOG_LEVEL", settings.log_level, parse_level, "debug, info, warning or off");
   read("FASTMON_LOG_INTERVAL", settings.log_interval, parse_interval,
        "a number of steps, such as 10, or a time, such as 30s");

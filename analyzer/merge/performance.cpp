@@ -23,6 +23,7 @@ struct DoubtfulCount {
 
 constexpr auto kDoubtfulCounts = std::to_array<DoubtfulCount>({
     {"inferred_convolutions", "some convolutions' shapes are inferred"},
+    {"cublas_log", "GEMM shapes come from cuBLASLt's log"},
     {"dropped_records", "records were dropped"},
     {"damaged_lines", "damaged lines were skipped"},
     {"damaged", "the trace is damaged"},

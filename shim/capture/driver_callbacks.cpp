@@ -6,6 +6,7 @@
 #include <cstring>
 #include <span>
 
+#include "shim/capture/cublas_log.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
@@ -109,7 +110,7 @@ void copy_arguments(const Kernel& kernel, void** arguments, std::byte* to) {
 
 void record_launch(const Call& call, CUfunction function, const auto& shape, void** arguments, void** extra) {
   if (function == nullptr) return;
-  const CallId owner = call.owner();
+  const CallId owner = follows_cublas_log ? claim_logged_gemms(call.owner(), call.device()) : call.owner();
   const Kernel* kernel = find_kernel(function, call.data.symbolName, owner != 0);
   if (kernel == nullptr) return;
   KernelLaunch launch{kernel,

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "shim/capture/handle_lookups.h"
 #include "shim/session.h"
 
 namespace fastmon::shim {
@@ -87,7 +88,14 @@ void* Hook::bind(uintptr_t caller) noexcept {
     for (const LoadedObject& object : objects) {
       if (caller >= object.begin && caller < object.end) from = object;
     }
-    target = find_for(from.path, name_);
+    // Each of the shim's stand-ins for dlsym serves one copy of a library.
+    const bool from_shim = is_in_shim(reinterpret_cast<const void*>(caller));
+    if (from_shim) from = {from.path, caller, caller + 1};
+    if (const LookedUp* call = from_shim ? looked_up_call() : nullptr) {
+      const bool same = std::string_view(call->name) == name_;
+      target = same ? call->function : find_from(object_of(call->function).dli_fname, name_);
+    }
+    if (target == nullptr) target = find_for(from.path, name_);
     // After a tail call, the return address names an object that knows nothing of the library.
     for (auto object = objects.begin(); target == nullptr && object != objects.end(); ++object) {
       target = find_from(object->path, name_);

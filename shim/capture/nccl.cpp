@@ -6,6 +6,7 @@
 
 #include "shim/capture/communicators.h"
 #include "shim/capture/hook.h"
+#include "shim/capture/nccl_plugin.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 
@@ -97,6 +98,7 @@ template <typename... Arguments>
 ncclResult_t forward(ncclResult_t (*real)(Arguments...), std::type_identity_t<Arguments>... arguments) {
   if (real == nullptr) return ncclSystemError;
   if (!LibraryCall::wanted()) return real(arguments...);
+  note_wrapped_nccl();
   const auto nothing = [](CallId, int) {};
   const LibraryCall call(nothing);
   return real(arguments...);

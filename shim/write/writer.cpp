@@ -5,6 +5,7 @@
 #include "shim/log.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
+#include "shim/write/late_collectives.h"
 #include "shim/write/trace_file.h"
 #include "shim/write/translator.h"
 
@@ -45,7 +46,7 @@ class Writer final : EventSink {
         file_(place_, start.settings.disk_budget_bytes),
         live_(place_, start.settings),
         records_(start.buffers),
-        translator_(*this, place_.process.base_ns) {}
+        translator_(late_collectives_, place_.process.base_ns) {}
 
   void run() {
     bool caught_up = true;
@@ -58,6 +59,7 @@ class Writer final : EventSink {
     flush_cupti(true);
     // Once for a round that was under way, and once for what came after it.
     for (int rounds = 0; rounds < 2;) rounds += translate_some(kLongestHoleNs / 20) ? 1 : 0;
+    late_collectives_.flush();
     check_gpu_times();
     flush();
     file_.finish(now_ns());
@@ -156,6 +158,7 @@ class Writer final : EventSink {
   TraceFile file_;
   LiveMonitor live_;
   BufferReader records_;
+  LateCollectives late_collectives_{*this};
   Translator translator_;
   std::vector<TimedWork> gpu_times_;
   std::vector<Notice> notices_;

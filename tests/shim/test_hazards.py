@@ -39,7 +39,7 @@ def test_needs_only_the_c_library_and_exports_only_wrappers():
     needed = re.findall(r"NEEDED.*\[(.*?)\.so", binutil("readelf", "--dynamic"))
     assert {name for name in needed if not name.startswith("ld-")} <= {"libc", "libm", "libdl", "libpthread"}
     wrapper = re.compile(
-        r"InitializeInjection|cublas\w*([gG]emm|Matmul)\w*|cupti\w+|cudnn\w+|nccl\w+|_ZN3c1027report\w+"
+        r"InitializeInjection|dlsym|cublas\w*([gG]emm|Matmul)\w*|cupti\w+|cudnn\w+|nccl\w+|_ZN3c1027report\w+"
     )
     exported = binutil("nm", "--dynamic", "--defined-only", "--format=just-symbols").split()
     assert [name for name in exported if not wrapper.fullmatch(name)] == []

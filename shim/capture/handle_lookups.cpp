@@ -1,0 +1,224 @@
+// Interposes dlsym. Every process of a job runs this, at times before any constructor or from inside malloc.
+// - dlsym tells whose RTLD_NEXT and RTLD_DEFAULT it serves by its return address, so all that is not ours
+//   leaves by a jump, with the stack as it came.
+// - Only a wrapped function's exact name is ours, and the answer leads to the function that the handle gave.
+// - The real dlsym is the last call to the loader, so dlerror says what it would have said.
+#include "shim/capture/handle_lookups.h"
+
+#include <cublasLt.h>
+#include <cublas_v2.h>
+#include <cudnn.h>
+#include <dlfcn.h>
+#include <nccl.h>
+
+#include <array>
+#include <atomic>
+#include <string_view>
+#include <utility>
+
+#include "shim/capture/cupti.h"
+#include "shim/record/recorder.h"
+
+// The linker's marks around the shim's code.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
+
+namespace fastmon::shim {
+namespace {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local const LookedUp* current_call = nullptr;
+
+}  // namespace
+
+const LookedUp* looked_up_call() { return current_call; }
+
+bool is_in_shim(const void* address) { return address >= __ehdr_start && address < __etext; }
+
+}  // namespace fastmon::shim
+
+#if defined(__x86_64__) || defined(__aarch64__)
+
+namespace fastmon::shim {
+namespace {
+
+// A process may hold two major versions of a library. A third copy goes unwrapped.
+constexpr size_t kCopies = 2;
+
+template <auto kWrapper, typename = decltype(kWrapper)>
+struct StandIns;
+
+// Each copy of a function has its own stand-in, by whose return address the wrapper's Hook tells them apart.
+template <auto kWrapper, typename Result, typename... Arguments>
+struct StandIns<kWrapper, Result (*)(Arguments...)> {
+  static inline constinit std::array<std::atomic<void*>, kCopies> functions{};
+  static inline constinit std::atomic<const char*> name{nullptr};
+
+  template <size_t kCopy>
+  static Result call(Arguments... arguments) {
+    const LookedUp looked_up{name.load(), functions[kCopy].load()};
+    const LookedUp* outer = std::exchange(current_call, &looked_up);
+    const Result result = kWrapper(arguments...);
+    current_call = outer;
+    return result;
+  }
+
+  static void* for_function(const char* its_name, void* function) {
+    name.store(its_name);
+    constexpr std::array<Result (*)(Arguments...), kCopies> kStandIns{call<0>, call<1>};
+    for (size_t copy = 0; copy < kCopies; ++copy) {
+      void* held = nullptr;
+      if (functions[copy].compare_exchange_strong(held, function) || held == function)
+        return reinterpret_cast<void*>(kStandIns[copy]);
+    }
+    return function;
+  }
+};
+
+struct Wrapped {
+  std::string_view name;
+  void* (*stand_in_for)(const char* name, void* function);
+};
+
+// cuBLAS overloads some names for C++. The real one is its 64-bit twin with narrower sizes.
+template <typename... Arguments>
+auto narrowed(cublasStatus_t (*)(Arguments...))
+    -> cublasStatus_t (*)(std::conditional_t<std::is_same_v<Arguments, int64_t>, int, Arguments>...);
+
+// clang-format off
+#define FASTMON_ONE(name) {#name, StandIns<&name>::for_function},
+#define FASTMON_TWINS(name) FASTMON_ONE(name) FASTMON_ONE(name##_64)
+#define FASTMON_OVERLOADED(name) \
+  {#name, StandIns<static_cast<decltype(narrowed(&name##_64))>(&name)>::for_function}, FASTMON_ONE(name##_64)
+#define FASTMON_SHAPES(single, stem) \
+  FASTMON_TWINS(single) FASTMON_TWINS(stem##Batched) FASTMON_TWINS(stem##StridedBatched)
+
+constexpr Wrapped kWrapped[] = {
+    FASTMON_SHAPES(cublasHgemm, cublasHgemm) FASTMON_SHAPES(cublasSgemm_v2, cublasSgemm)
+    FASTMON_SHAPES(cublasDgemm_v2, cublasDgemm) FASTMON_SHAPES(cublasCgemm_v2, cublasCgemm)
+    FASTMON_SHAPES(cublasCgemm3m, cublasCgemm3m) FASTMON_SHAPES(cublasZgemm_v2, cublasZgemm)
+    FASTMON_TWINS(cublasZgemm3m) FASTMON_TWINS(cublasSgemmEx) FASTMON_TWINS(cublasCgemmEx)
+    FASTMON_TWINS(cublasCgemm3mEx) FASTMON_TWINS(cublasSgemmGroupedBatched)
+    FASTMON_TWINS(cublasDgemmGroupedBatched) FASTMON_TWINS(cublasGemmGroupedBatchedEx)
+    FASTMON_OVERLOADED(cublasGemmEx) FASTMON_OVERLOADED(cublasGemmBatchedEx)
+    FASTMON_OVERLOADED(cublasGemmStridedBatchedEx) FASTMON_ONE(cublasLtMatmul)
+
+    FASTMON_ONE(cudnnBackendSetAttribute) FASTMON_ONE(cudnnBackendGetAttribute)
+    FASTMON_ONE(cudnnBackendDestroyDescriptor) FASTMON_ONE(cudnnBackendExecute)
+
+    FASTMON_ONE(cuptiSubscribe) FASTMON_ONE(cuptiSubscribe_v2) FASTMON_ONE(cuptiActivityRegisterCallbacks)
+    FASTMON_ONE(cuptiActivityRegisterTimestampCallback)
+
+    FASTMON_ONE(ncclAllReduce) FASTMON_ONE(ncclReduceScatter) FASTMON_ONE(ncclBroadcast) FASTMON_ONE(ncclBcast)
+    FASTMON_ONE(ncclGather) FASTMON_ONE(ncclScatter) FASTMON_ONE(ncclAllGather) FASTMON_ONE(ncclAlltoAll)
+    FASTMON_ONE(ncclReduce) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)
+    FASTMON_ONE(ncclGroupEnd) FASTMON_ONE(ncclGroupSimulateEnd) FASTMON_ONE(ncclCommInitRank)
+    FASTMON_ONE(ncclCommInitRankConfig) FASTMON_ONE(ncclCommInitRankScalable) FASTMON_ONE(ncclCommInitAll)
+    FASTMON_ONE(ncclCommSplit) FASTMON_ONE(ncclCommShrink) FASTMON_ONE(ncclCommDestroy)
+    FASTMON_ONE(ncclCommAbort)
+};
+// clang-format on
+
+using Dlsym = void* (*)(void*, const char*);
+
+// Another tool's dlsym, if one was preloaded after the shim; else the C library's.
+Dlsym next_dlsym() {
+#ifdef __x86_64__
+  constexpr const char* kFirstVersion = "GLIBC_2.2.5";
+#else
+  constexpr const char* kFirstVersion = "GLIBC_2.17";
+#endif
+  static constinit std::atomic<Dlsym> known{nullptr};
+  Dlsym next = known.load(std::memory_order_relaxed);
+  if (next != nullptr) return next;
+  const auto libc = reinterpret_cast<Dlsym>(dlvsym(RTLD_NEXT, "dlsym", kFirstVersion));
+  next = reinterpret_cast<Dlsym>(libc(RTLD_NEXT, "dlsym"));
+  known.store(next, std::memory_order_relaxed);
+  return next;
+}
+
+// Compares by hand, since a sanitizer's strcmp does not work until its own lookups are done.
+const Wrapped* find_wrapped(const char* name) {
+  if (name == nullptr || (name[0] != 'c' && name[0] != 'n')) return nullptr;
+  for (const Wrapped& wrapped : kWrapped) {
+    size_t same = 0;
+    while (name[same] != '\0' && name[same] == wrapped.name.data()[same]) ++same;
+    if (name[same] == '\0' && same == wrapped.name.size()) return &wrapped;
+  }
+  return nullptr;
+}
+
+void* look_up_wrapped(void* handle, const char* name) {
+  void* function = next_dlsym()(handle, name);
+  if (function == nullptr || is_in_shim(function)) return function;
+  const Wrapped& wrapped = *find_wrapped(name);
+  return wrapped.stand_in_for(wrapped.name.data(), function);
+}
+
+// cuDNN passes each call on to a part of itself that it finds under the same name.
+bool is_in_cudnn(const void* address) {
+  Dl_info object{};
+  if (dladdr(address, &object) == 0 || object.dli_fname == nullptr) return false;
+  const std::string_view path = object.dli_fname;
+  return path.substr(path.rfind('/') + 1).starts_with("libcudnn");
+}
+
+}  // namespace
+
+// The function to which dlsym jumps.
+extern "C" [[gnu::used]] Dlsym fastmon_route_dlsym(void* handle, const char* name, const void* caller) {
+  const bool ours = handle != RTLD_NEXT && handle != RTLD_DEFAULT && !is_off() && !is_in_shim(caller) &&
+                    find_wrapped(name) != nullptr && !is_in_cudnn(caller);
+  return ours ? look_up_wrapped : next_dlsym();
+}
+
+}  // namespace fastmon::shim
+
+asm(R"(
+  .pushsection .text.dlsym, "ax", %progbits
+  .globl dlsym
+  .type dlsym, %function
+  .p2align 4
+dlsym:
+  .cfi_startproc
+)"
+#ifdef __x86_64__
+    R"(
+  endbr64
+  mov (%rsp), %rdx
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call fastmon_route_dlsym
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  jmp *%rax
+)"
+#else
+    R"(
+  hint 34  // bti c
+  stp x29, x30, [sp, -32]!
+  .cfi_adjust_cfa_offset 32
+  .cfi_offset 29, -32
+  .cfi_offset 30, -24
+  mov x29, sp
+  stp x0, x1, [sp, 16]
+  mov x2, x30
+  bl fastmon_route_dlsym
+  mov x16, x0
+  ldp x0, x1, [sp, 16]
+  ldp x29, x30, [sp], 32
+  .cfi_adjust_cfa_offset -32
+  .cfi_restore 29
+  .cfi_restore 30
+  br x16
+)"
+#endif
+    R"(
+  .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");
+
+#endif
