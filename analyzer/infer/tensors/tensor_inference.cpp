@@ -5,6 +5,7 @@
 
 #include "analyzer/infer/tensors/memory/leak.h"
 #include "analyzer/infer/tensors/memory/memory_ledger.h"
+#include "analyzer/infer/tensors/weights/carved_count.h"
 #include "analyzer/infer/tensors/weights/gradient_count.h"
 #include "analyzer/infer/tensors/weights/weight_watch.h"
 
@@ -21,7 +22,7 @@ bool is_work(const Event& event) {
 }  // namespace
 
 struct TensorInference::State {
-  explicit State(const KernelTable& kernels) : weights(kernels, live), gradients(kernels) {}
+  explicit State(const KernelTable& kernels) : weights(kernels, live), gradients(kernels), carved(kernels) {}
 
   void add(const Segment& segment);
   void add(const Event& event, Phase phase);
@@ -33,6 +34,7 @@ struct TensorInference::State {
   MemoryLedger ledger;
   WeightWatch weights;
   GradientCount gradients;
+  CarvedCount carved;
   Moment now;
   std::vector<StepTensors> steps;
   bool in_step = false, trains = false, allocator_reports = false, saw_operands = false;
@@ -40,6 +42,7 @@ struct TensorInference::State {
 
 void TensorInference::State::add(const Segment& segment) {
   gradients.add(segment);
+  carved.add(segment);
   if (segment.kind == SegmentKind::kRest && now.step == 0 && !weights.model())
     return add_lone_pass(segment.events);
   if (segment.kind != SegmentKind::kStep) {
@@ -61,7 +64,7 @@ void TensorInference::State::add(const Segment& segment) {
   const int64_t tokens = weights.end_work();
   for (const Event& event : std::span(end_of_work, segment.events.end())) add(event, event.phase);
   steps.push_back(ledger.step());
-  steps.back().tokens = tokens;
+  steps.back().tokens = weights.model() ? tokens : carved.tokens();
   ++now.step;
   in_step = false;
 }
@@ -138,8 +141,10 @@ void TensorInference::forget_steps() { state_->steps.clear(); }
 
 TensorResult TensorInference::result(int64_t card_bytes) const {
   const State& state = *state_;
-  TensorResult result{state.weights.model() ? *state.weights.model() : state.gradients.result(),
-                      state.ledger.result(state.live, card_bytes), state.steps};
+  const std::optional<RankModel>& model =
+      state.weights.model() ? state.weights.model() : state.carved.model();
+  TensorResult result{model ? *model : state.gradients.result(), state.ledger.result(state.live, card_bytes),
+                      state.steps};
   RankMemory& memory = result.memory;
   memory.activation_bytes_per_block = state.weights.activation_bytes_per_block();
   // Without training, memory that grows is a cache of keys and values at work.

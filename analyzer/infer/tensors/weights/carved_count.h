@@ -1,0 +1,44 @@
+// Estimates the model of a program that carves its tensors from large allocations of its own, where no
+// allocator says where one ends. docs/without-source.md gives the method.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "analyzer/infer/steps/segment.h"
+#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/weights/carved_step.h"
+#include "analyzer/infer/tensors/weights/rank_model.h"
+
+namespace fastmon {
+
+class CarvedCount {
+ public:
+  explicit CarvedCount(const KernelTable& kernels) : kernels_(kernels) {}
+
+  void add(const Segment& segment);
+
+  // Empty until a step has shown weights.
+  const std::optional<RankModel>& model() const { return model_; }
+
+  // Of the latest step. -1: not known.
+  int64_t tokens() const { return model_ ? model_->tokens.value.value_or(-1) : -1; }
+
+ private:
+  void follow(const Event& event);
+  void end_step();
+
+  const KernelTable& kernels_;
+  LiveBlocks allocations_;  // Each stays until another takes its place.
+  carved::GroupSizes groups_;
+  std::vector<Event> work_;  // Of the step so far.
+  int steps_read_ = 0;
+  bool allocator_reports_ = false;
+
+  std::optional<RankModel> model_;
+  carved::Matrix first_matrix_;
+  int64_t step_tokens_ = 0;
+};
+
+}  // namespace fastmon
