@@ -22,3 +22,15 @@ target_compile_definitions(trainer_dlsym PRIVATE THROUGH_HANDLES)
 target_link_libraries(trainer_dlsym PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
 # Without a path of their own to the null GPU, they take NVIDIA's libraries where there is a card.
 set_target_properties(trainer_shared trainer_static trainer_dlsym PROPERTIES SKIP_BUILD_RPATH ON LINK_OPTIONS -s)
+
+add_executable(lookups programs/lookups.c)
+add_library(scoped_library MODULE programs/scoped_library.c)
+target_link_libraries(scoped_library PRIVATE -Wl,--no-as-needed pretend_cublas12)
+add_library(other_tool MODULE programs/other_tool.c)
+add_library(other_plugin MODULE programs/other_plugin.c)
+
+fastmon_test(closed_source_test SOURCES carved_test.cpp log_line_test.cpp LIBRARIES fastmon_infer fastmon_shim_core)
+
+add_executable(gemm_benchmark EXCLUDE_FROM_ALL ../benchmarks/gemm.cpp)
+target_compile_options(gemm_benchmark PRIVATE -O2)
+target_link_libraries(gemm_benchmark PRIVATE nullgpu_cudart nullgpu_cublas nullgpu_cublasLt ${CMAKE_DL_LIBS})
