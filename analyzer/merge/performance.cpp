@@ -100,6 +100,9 @@ void name_remedy(const RankResult& result, Throughput& throughput) {
                        : result.process.source == Source::kNsight ? "; use emit_nvtx(record_shapes=True)"
                                                                   : "; use record_shapes=True";
   for (Figure<double>* figure : figures_in(throughput)) figure->reason += remedy;
+  if (result.process.source != Source::kShim || result.whole.flops.shapeless_kernels == 0) return;
+  for (Figure<double>* figure : figures_in(throughput))
+    figure->reason += ", and FASTMON_CUBLAS_LOG=1 counts those of a static cuBLAS";
 }
 
 // FLOPs of no stated type are taken to be of the commonest that was counted, else of 16 bits.
@@ -341,6 +344,12 @@ void measure_performance(Report& report) {
   }
   report.peaks = peaks_used(measured);
   report.waterfall = waterfall_of(report.performance);
+}
+
+bool count_is_doubtful(const RankResult& result) {
+  return std::ranges::any_of(result.notices, [](const Notice& notice) {
+    return std::ranges::count(kDoubtfulCounts, notice.code, &DoubtfulCount::notice) > 0;
+  });
 }
 
 double kernel_total_steps(const RankReport& rank) {

@@ -10,6 +10,9 @@ constexpr double seconds(int64_t nanoseconds) { return static_cast<double>(nanos
 // Fills in each rank's performance, then the job's with its peaks and waterfall.
 void measure_performance(Report& report);
 
+// Whether the FLOPs that were counted may not be those that ran.
+bool count_is_doubtful(const RankResult& result);
+
 // The number of steps that the rank's kernel totals cover; 1 where they cover a trace without steps.
 double kernel_total_steps(const RankReport& rank);
 

@@ -38,6 +38,20 @@ bool is_in_shim(const void* address) { return address >= __ehdr_start && address
 #if defined(__x86_64__) || defined(__aarch64__)
 
 namespace fastmon::shim {
+
+// The wrappers of collectives' twins, which are newer than the build's nccl.h may be.
+namespace twins {
+
+template <typename... Arguments>
+auto configurable(ncclResult_t (*)(Arguments...)) -> ncclResult_t (*)(Arguments..., const void*);
+
+#define FASTMON_CONFIGURABLE(X) \
+  X(ncclAllReduce) X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) X(ncclAllGather) X(ncclAlltoAll)
+#define FASTMON_DECLARE(name) std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
+FASTMON_CONFIGURABLE(FASTMON_DECLARE)
+
+}  // namespace twins
+
 namespace {
 
 // A process may hold two major versions of a library. A third copy goes unwrapped.
@@ -88,6 +102,7 @@ auto narrowed(cublasStatus_t (*)(Arguments...))
 #define FASTMON_TWINS(name) FASTMON_ONE(name) FASTMON_ONE(name##_64)
 #define FASTMON_OVERLOADED(name) \
   {#name, StandIns<static_cast<decltype(narrowed(&name##_64))>(&name)>::for_function}, FASTMON_ONE(name##_64)
+#define FASTMON_COLLECTIVE(name) FASTMON_ONE(name) {#name "Config", StandIns<&twins::name##Config>::for_function},
 #define FASTMON_SHAPES(single, stem) \
   FASTMON_TWINS(single) FASTMON_TWINS(stem##Batched) FASTMON_TWINS(stem##StridedBatched)
 
@@ -107,9 +122,8 @@ constexpr Wrapped kWrapped[] = {
     FASTMON_ONE(cuptiSubscribe) FASTMON_ONE(cuptiSubscribe_v2) FASTMON_ONE(cuptiActivityRegisterCallbacks)
     FASTMON_ONE(cuptiActivityRegisterTimestampCallback)
 
-    FASTMON_ONE(ncclAllReduce) FASTMON_ONE(ncclReduceScatter) FASTMON_ONE(ncclBroadcast) FASTMON_ONE(ncclBcast)
-    FASTMON_ONE(ncclGather) FASTMON_ONE(ncclScatter) FASTMON_ONE(ncclAllGather) FASTMON_ONE(ncclAlltoAll)
-    FASTMON_ONE(ncclReduce) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)
+    FASTMON_CONFIGURABLE(FASTMON_COLLECTIVE)
+    FASTMON_ONE(ncclBcast) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)
     FASTMON_ONE(ncclGroupEnd) FASTMON_ONE(ncclGroupSimulateEnd) FASTMON_ONE(ncclCommInitRank)
     FASTMON_ONE(ncclCommInitRankConfig) FASTMON_ONE(ncclCommInitRankScalable) FASTMON_ONE(ncclCommInitAll)
     FASTMON_ONE(ncclCommSplit) FASTMON_ONE(ncclCommShrink) FASTMON_ONE(ncclCommDestroy)

@@ -4,6 +4,7 @@
 // The shim sees the launch in both, so the difference is the wrapper with its record.
 #include <cublasLt.h>
 #include <cublas_v2.h>
+#include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <unistd.h>
 

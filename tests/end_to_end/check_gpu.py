@@ -7,11 +7,13 @@ other packages than there are, or that the time limit cuts off, are shown as ski
 import argparse
 import fnmatch
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from closed_source.trainer_runs import PROGRAMS, disagreements, train
 from end_to_end.cases import CASES
 from end_to_end.running import compare, is_installed, run_job
 from support.paths import FASTMON, PYTHON, ROOT, SHIM
@@ -57,6 +59,24 @@ def check_case(case, folder, gpus, seconds):
     return "ok", f"{len(rows)} figures agree"
 
 
+def check_trainer(build, folder, gpus):
+    """The static build holds the null GPU's own libraries, so it cannot run on a card."""
+    if not (PROGRAMS / f"trainer_{build}").exists():
+        return "skipped", f"needs scripts/build trainer_{build}"
+    packages = [path for place in sys.path for path in Path(place).glob("nvidia/*/lib")]
+    places = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *packages]
+    places.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64"))
+    if not any(Path(place, "libcudart.so.13").exists() for place in places):
+        return "skipped", "needs the libraries of CUDA 13"
+    folder.mkdir(parents=True, exist_ok=True)
+    options = f"ranks={min(len(gpus), 2)} micro_batches=2"
+    job, report, facts = train(folder, build, options, LD_LIBRARY_PATH=":".join(map(str, places)))
+    (folder / "job.log").write_text(job.output + job.errors)
+    if wrong := disagreements(report, facts):
+        return "FAILED", "; ".join(wrong[:3])
+    return "ok", "steps, FLOPs, collectives, model and memory agree"
+
+
 def check_overhead(folder, seconds):
     command = [PYTHON, ROOT / "tests/benchmarks/overhead.py", "--json", "--rounds", "2"]
     printed = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
@@ -81,6 +101,9 @@ def main():
 
     checks = {case.name: lambda f, s, case=case: check_case(case, f, gpus, s) for case in CASES}
     first, *rest = checks.items()
+    for build in "dlsym", "shared":
+        checks[f"closed-{build}"] = lambda f, _, build=build: check_trainer(build, f, gpus)
+        rest.insert(0, (f"closed-{build}", checks[f"closed-{build}"]))
     print(f"{len(gpus)} × {gpus[0]['name']}\n{'Case':<24}{'Result':<10}Detail")
     results = []
     for name, check in [first, ("overhead", check_overhead), *rest]:

@@ -79,7 +79,10 @@ void RepeatedSteps::cut_step(uint64_t end) {
   Marks marks = backlog_.marks(0, end);
   const int64_t products = count_products(marks);
   // An evaluation can end as a step does.
-  if ((period.trains || (first && from_start_)) && 2 * products < period.products && (from_start_ || !first))
+  const bool evaluates = period.trains && std::ranges::none_of(marks, &Mark::gradient) &&
+                         find_role(marks, Role::kUpdate) == marks.size();
+  const bool brief = (period.trains || (first && from_start_)) && 2 * products < period.products;
+  if ((evaluates || brief) && (from_start_ || !first))
     return backlog_.hand_over(backlog_.start_of(end), {.kind = outside});
 
   if (marks.size() > period.length && (first || (period.trains && 20 * products > 21 * period.products))) {

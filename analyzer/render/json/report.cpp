@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analyzer/merge/performance.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/json/values.h"
 
@@ -133,7 +134,7 @@ Json parallelism_json(const Parallelism& layout) {
           {"name", text_or_null(layout.name)}};
 }
 
-Json flops_json(const StepFlops& flops, bool full_attention) {
+Json flops_json(const StepFlops& flops, bool doubtful, bool full_attention) {
   const auto sum = [](const FlopsByType& by_type) {
     return static_cast<int64_t>(std::accumulate(by_type.begin(), by_type.end(), uint64_t{0}));
   };
@@ -143,7 +144,7 @@ Json flops_json(const StepFlops& flops, bool full_attention) {
     return unknown ? Json() : Json(ran + (full_attention ? sum(masked) : 0));
   };
   const char* certainty = unknown                             ? "unknown"
-                          : undercounted && flops.upper_bound ? name_of(Certainty::kEstimate)
+                          : doubtful || (undercounted && flops.upper_bound) ? name_of(Certainty::kEstimate)
                           : undercounted                      ? name_of(Certainty::kLowerBound)
                           : flops.upper_bound                 ? name_of(Certainty::kUpperBound)
                                                               : name_of(Certainty::kExact);
@@ -159,7 +160,7 @@ Json flops_json(const StepFlops& flops, bool full_attention) {
           {"certainty", certainty}};
 }
 
-Json span_json(const Step& step, const ReportOptions& options) {
+Json span_json(const RankResult& result, const Step& step, const ReportOptions& options) {
   const Timeline& timeline = step.timeline;
   return {{"start_ns", step.start_ns},
           {"end_ns", step.end_ns},
@@ -169,7 +170,7 @@ Json span_json(const Step& step, const ReportOptions& options) {
           {"launches", step.launches},
           {"synchronizations", step.synchronizations},
           {"host_wait_ns", step.host_wait_ns},
-          {"flops", flops_json(step.flops, options.full_attention)},
+          {"flops", flops_json(step.flops, count_is_doubtful(result), options.full_attention)},
           {"timeline", step.gpu_timed ? Json{{"compute_ns", timeline.compute_ns},
                                              {"exposed_communication_ns", timeline.exposed_communication_ns},
                                              {"copy_ns", timeline.copy_ns},
@@ -184,7 +185,7 @@ Json span_json(const Step& step, const ReportOptions& options) {
 Json step_json(const RankResult& result, size_t index, const ReportOptions& options) {
   const auto known = [](int64_t number) { return number >= 0 ? Json(number) : Json(); };
   const StepTensors tensors = tensors_of_step(result, index);
-  Json step = span_json(result.steps[index], options);
+  Json step = span_json(result, result.steps[index], options);
   step["tokens"] = known(tensors.tokens);
   step["peak_allocated_bytes"] = known(tensors.peak_allocated_bytes);
   step["peak_reserved_bytes"] = known(tensors.peak_reserved_bytes);
@@ -195,7 +196,7 @@ Json step_json(const RankResult& result, size_t index, const ReportOptions& opti
 Json rank_json(const RankReport& rank, const ReportOptions& options) {
   const RankResult& result = rank.result;
   const TensorResult& tensors = result.tensors;
-  Json whole = span_json(result.whole, options);
+  Json whole = span_json(result, result.whole, options);
   whole.erase("warmup");
   whole.erase("partial");
   return {
