@@ -45,9 +45,12 @@ namespace twins {
 template <typename... Arguments>
 auto configurable(ncclResult_t (*)(Arguments...)) -> ncclResult_t (*)(Arguments..., const void*);
 
-#define FASTMON_CONFIGURABLE(X) \
-  X(ncclAllReduce) X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) X(ncclAllGather) X(ncclAlltoAll)
-#define FASTMON_DECLARE(name) std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
+#define FASTMON_CONFIGURABLE(X)                                                                     \
+  X(ncclAllReduce)                                                                                  \
+  X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) X(ncclAllGather) \
+      X(ncclAlltoAll)
+#define FASTMON_DECLARE(name) \
+  std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
 FASTMON_CONFIGURABLE(FASTMON_DECLARE)
 
 }  // namespace twins

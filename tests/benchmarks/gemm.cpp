@@ -47,8 +47,8 @@ int main() {
 
   cublasHandle_t classic = nullptr;
   cublasCreate(&classic);
-  compare("cublasSgemm_v2", "libcublas.so.13", cublasSgemm_v2, classic, CUBLAS_OP_T, CUBLAS_OP_N, kSide, kSide,
-          kSide, &one, data, kSide, data, kSide, &one, out, kSide);
+  compare("cublasSgemm_v2", "libcublas.so.13", cublasSgemm_v2, classic, CUBLAS_OP_T, CUBLAS_OP_N, kSide,
+          kSide, kSide, &one, data, kSide, data, kSide, &one, out, kSide);
 
   cublasLtHandle_t light = nullptr;
   cublasLtMatmulDesc_t product = nullptr;
@@ -56,6 +56,6 @@ int main() {
   cublasLtCreate(&light);
   cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F);
   cublasLtMatrixLayoutCreate(&square, CUDA_R_32F, kSide, kSide, kSide);
-  compare("cublasLtMatmul", "libcublasLt.so.13", cublasLtMatmul, light, product, &one, data, square, data, square,
-          &one, out, square, out, square, nullptr, nullptr, 0, nullptr);
+  compare("cublasLtMatmul", "libcublasLt.so.13", cublasLtMatmul, light, product, &one, data, square, data,
+          square, &one, out, square, out, square, nullptr, nullptr, 0, nullptr);
 }

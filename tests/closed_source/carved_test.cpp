@@ -40,23 +40,38 @@ struct Job {
   }
 
   void all_reduce(Address buffer, int64_t count) {
-    events.push_back({.what = Collective{0, CollectiveKind::kAllReduce, DataType::kBf16, 1, -1, count, buffer, buffer}});
+    events.push_back(
+        {.what = Collective{0, CollectiveKind::kAllReduce, DataType::kBf16, 1, -1, count, buffer, buffer}});
   }
 
   RankModel run() {
     events = {{.what = DeviceMemory{kArena, int64_t{1} << 30}}, {.what = Communicator{1, 7, 0, 2}}};
     kernel(1, {activation(0), table()});
     for (int64_t layer = 0; layer < kLayers; ++layer) {
-      multiply({.transpose_a = true, .m = kWidth, .n = kTokens, .k = kWidth, .a = weight(layer),
-                .b = activation(layer), .d = activation(layer + 1)});
+      multiply({.transpose_a = true,
+                .m = kWidth,
+                .n = kTokens,
+                .k = kWidth,
+                .a = weight(layer),
+                .b = activation(layer),
+                .d = activation(layer + 1)});
       if (tensor_parallel) all_reduce(activation(layer + 1), kTokens * kWidth);
     }
     for (int64_t layer = kLayers - 1; trains && layer >= 0; --layer) {
-      multiply({.m = kWidth, .n = kTokens, .k = kWidth, .a = weight(layer), .b = activation(11 + layer),
+      multiply({.m = kWidth,
+                .n = kTokens,
+                .k = kWidth,
+                .a = weight(layer),
+                .b = activation(11 + layer),
                 .d = activation(10 + layer)});
       if (layer < frozen_layers) continue;
-      multiply({.transpose_b = true, .m = kWidth, .n = kWidth, .k = kTokens, .a = activation(layer),
-                .b = activation(11 + layer), .d = gradient_of(weight(layer))});
+      multiply({.transpose_b = true,
+                .m = kWidth,
+                .n = kWidth,
+                .k = kTokens,
+                .a = activation(layer),
+                .b = activation(11 + layer),
+                .d = gradient_of(weight(layer))});
     }
     if (trains) kernel(2, {gradient_of(table()), activation(10)});
     if (reduces) all_reduce(gradient_of(table()), kParameters);

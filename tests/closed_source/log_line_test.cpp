@@ -7,8 +7,8 @@
 namespace fastmon::shim {
 namespace {
 
-std::string line(const std::string& a, const std::string& b, const std::string& d, const std::string& operation,
-                 const std::string& function = "[Trace][cublasLtMatmul]") {
+std::string line(const std::string& a, const std::string& b, const std::string& d,
+                 const std::string& operation, const std::string& function = "[Trace][cublasLtMatmul]") {
   return "[2026-01-02 03:04:05][cublasLt][4321]" + function + " A=0X7F00A000 Adesc=[" + a +
          "] B=0X7F00B000 Bdesc=[" + b + "] C=0X0 Cdesc=[" + d + "] D=0X7F00D000 Ddesc=[" + d +
          "] computeDesc=[" + operation + "] algo=[algoId=66 tile=MATMUL_TILE_64x8] beta=? stream=0X0";
@@ -26,7 +26,8 @@ TEST(LogLine, GivesALinearLayer) {
   EXPECT_EQ(std::tuple(gemm.m, gemm.n, gemm.k, gemm.batch), std::tuple(96, 32, 64, 1));
   EXPECT_EQ(std::tuple(gemm.type, gemm.output_type), std::tuple(DataType::kFp8, DataType::kBf16));
   EXPECT_EQ(std::tuple(gemm.transpose_a, gemm.transpose_b), std::tuple(true, false));
-  EXPECT_EQ(std::tuple(gemm.a, gemm.b, gemm.d, gemm.bias), std::tuple(0x7F00A000, 0x7F00B000, 0x7F00D000, 0x7F00E000));
+  EXPECT_EQ(std::tuple(gemm.a, gemm.b, gemm.d, gemm.bias),
+            std::tuple(0x7F00A000, 0x7F00B000, 0x7F00D000, 0x7F00E000));
 }
 
 TEST(LogLine, GivesTheBatchAndArithmeticOfAClassicCall) {

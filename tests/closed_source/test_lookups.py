@@ -3,11 +3,10 @@
 import shutil
 import subprocess
 
+from closed_source.trainer_runs import NULL_LIBRARIES, PROGRAMS
 from support import shim_runs
 from support.paths import SHIM
 from support.shim_runs import run
-
-from closed_source.trainer_runs import NULL_LIBRARIES, PROGRAMS
 
 CUBLAS_12, CUBLAS_13 = (shim_runs.PROGRAMS / f"{major}/libcublas.so.{major}" for major in (12, 13))
 

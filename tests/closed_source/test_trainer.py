@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import pytest
-
 from closed_source.trainer_runs import NULL_LIBRARIES, PROGRAMS, disagreements, train
 
 
@@ -13,7 +12,7 @@ from closed_source.trainer_runs import NULL_LIBRARIES, PROGRAMS, disagreements, 
 def trainer(tmp_path):
     def run(build, options, **variables):
         defaults = {"LD_LIBRARY_PATH": NULL_LIBRARIES, "TMPDIR": tmp_path, "HOME": tmp_path}
-        defaults |= {"FASTMON_CUBLAS_LOG": int(build == "static"), "NULLGPU_INSTANT": 1}
+        defaults |= {"FASTMON_CUBLAS_LOG": int(build == "static")}
         return train(tmp_path, build, options, **defaults | variables)
 
     return run

@@ -33,6 +33,7 @@ const Case kCases[] = {
     {kMatrix, true, "void kgemm_4bit_inference_naive<__half, 128, 16>(int, int)"},
     {kMatrix, true, "void marlin::Marlin<__half, 256>(int4 const*)"},
     {kMatrix, true, "fused_moe_kernel"},
+    {kMatrix, false, "void matmul_backward_bias_kernel9<float, true>(float*, __nv_bfloat16 const*, int)"},
     {kMatrix, false, "void cublasLt::splitKreduce_kernel<32, 16, int, float>(float const*)"},
     {kAttention, true, "fmha_cutlassB_bf16_aligned_128x128_k128_sm80(AttentionBackwardKernel<Sm80>::Params)"},
     {kAttention, true,

@@ -82,7 +82,7 @@ constexpr auto kRules = std::to_array<Rule>({
     // cuBLAS, CUTLASS, DeepGEMM, TensorRT-LLM, the quantised kernels, and Muon's products in Triton.
     {kMatrix, kHelper,
      "splitkreduce reducesplitk _epilogue_impl_ _reduce_1block_ _scal_kernel gemm_starts gemm_data "
-     "prepare_grouped_gemm _gemm_args_ _kernel_args_"},
+     "prepare_grouped_gemm _gemm_args_ _kernel_args_ matmul_backward_bias"},
     {kMatrix, kWork, "_fbgemm_", "_gemm gemv grouped_"},
     {kOther, kHelper, "_fbgemm_"},
     {kMatrix, kWork,

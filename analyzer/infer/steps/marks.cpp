@@ -117,6 +117,7 @@ size_t find_role(Marks marks, Role role, size_t from) {
 }
 
 void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) {
+  backward_seen_ |= event.phase == Phase::kBackward;
   std::visit(
       [&]<typename Kind>(const Kind& what) {
         if constexpr (std::is_same_v<Kind, Launch>) {
@@ -126,7 +127,9 @@ void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) 
           mark.event = number;
           add_call(event, what.call, mark, marks);
         } else if constexpr (std::is_same_v<Kind, Synchronize>) {
-          if (event.phase != Phase::kBackward)
+          // A blocking copy is recorded as a wait only when it is slow, which would break a repetition.
+          const bool in_copy = !backward_seen_ && !marks.empty() && marks.back().role == Role::kReadBack;
+          if (event.phase != Phase::kBackward && !in_copy)
             marks.push_back({.event = number, .token = token_of(TokenSpace::kCopy), .role = Role::kWait});
         }
       },

@@ -80,7 +80,7 @@ class Marker {
   // A call is marked when its first launch shows that it runs, or at once where launches are not recorded.
   std::vector<std::pair<Event, Mark>> unlaunched_;
   CallId call_ = 0;
-  bool launches_seen_ = false;
+  bool launches_seen_ = false, backward_seen_ = false;
 };
 
 }  // namespace fastmon

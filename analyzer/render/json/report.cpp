@@ -143,11 +143,11 @@ Json flops_json(const StepFlops& flops, bool doubtful, bool full_attention) {
   const auto count = [&](int64_t ran, const FlopsByType& masked) {
     return unknown ? Json() : Json(ran + (full_attention ? sum(masked) : 0));
   };
-  const char* certainty = unknown                             ? "unknown"
+  const char* certainty = unknown                                           ? "unknown"
                           : doubtful || (undercounted && flops.upper_bound) ? name_of(Certainty::kEstimate)
-                          : undercounted                      ? name_of(Certainty::kLowerBound)
-                          : flops.upper_bound                 ? name_of(Certainty::kUpperBound)
-                                                              : name_of(Certainty::kExact);
+                          : undercounted                                    ? name_of(Certainty::kLowerBound)
+                          : flops.upper_bound                               ? name_of(Certainty::kUpperBound)
+                                                                            : name_of(Certainty::kExact);
   return {{"gemm", count(flops.gemm, {})},
           {"conv", count(flops.conv, {})},
           {"attention", count(flops.attention, flops.masked_executed)},

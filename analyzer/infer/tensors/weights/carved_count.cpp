@@ -119,9 +119,8 @@ class Survey {
   }
 
   // Gradients are often laid out as the weights are.
-  void find_mirror(Piece& piece) const {
-    if (piece.beside == nullptr || piece.beside->gradient == 0) return;
-    const Address mirror = piece.address + piece.beside->gradient - piece.beside->address;
+  void find_mirror(Piece& piece, const Matrix& trained) const {
+    const Address mirror = piece.address + trained.gradient - trained.address;
     const auto found = uses_.pointers.find(mirror);
     if (found == uses_.pointers.end() || may_hold_weights(mirror, found->second)) return;
     piece.trained = piece.trained || found->second.forward_uses == 0 || uses_.written.contains(mirror);
@@ -131,12 +130,14 @@ class Survey {
     const auto is_sure = [](const Piece& piece) { return piece.matrix != nullptr && piece.matrix->sure; };
     const auto first_sure = std::ranges::find_if(run.pieces, is_sure);
     const Matrix* beside = first_sure != run.pieces.end() ? first_sure->matrix : nullptr;
+    const auto trained = std::ranges::find_if(
+        run.pieces, [&](const Piece& one) { return is_sure(one) && one.matrix->gradient != 0; });
     size_t first = run.pieces.size(), last = 0;
     for (size_t at = 0; at < run.pieces.size(); ++at) {
       Piece& piece = run.pieces[at];
       piece.beside = beside = is_sure(piece) ? piece.matrix : beside;
       piece.trained = piece.pointer->optimized || (piece.matrix != nullptr && piece.matrix->gradient != 0);
-      if (!is_sure(piece)) find_mirror(piece);
+      if (piece.matrix == nullptr && trained != run.pieces.end()) find_mirror(piece, *trained->matrix);
       piece.confirmed = is_sure(piece) || piece.trained || piece.pointer->bias_elements > 0;
       if (piece.confirmed) first = std::min(first, last = at);
     }
@@ -154,15 +155,15 @@ class Survey {
 
 struct Tally {
   StageModel stage;
-  int64_t unexplained = 0;  // Elements beside the weights that may be weights too.
-  std::vector<WeightShape> shapes;
+  int64_t unexplained = 0;                    // Elements beside the weights that may be weights too.
+  std::multimap<size_t, WeightShape> shapes;  // By first use.
 
-  void add(const WeightShape& shape) {
+  void add(const Piece& piece, const WeightShape& shape) {
     if (shape.elements() <= 0) return;
     stage.parameters += shape.elements();
     stage.trainable += shape.trainable ? shape.elements() : 0;
     stage.bytes += bytes_of(shape.type, shape.elements());
-    shapes.push_back(shape);
+    shapes.emplace(piece.pointer->order, shape);
   }
 };
 
@@ -198,8 +199,8 @@ Tally add_up(const std::vector<Run>& runs, const StepUses& uses, const Matrix& f
                      : room <= widest                 ? room
                                                       : 0;
       }
-      tally.add(shape);
-      tally.add({.type = type, .trainable = piece.trained, .rows = unseen});
+      tally.add(piece, shape);
+      tally.add(piece, {.type = type, .trainable = piece.trained, .rows = unseen});
       tally.unexplained += std::max<int64_t>(0, room - shape.elements() - unseen);
     }
   }
@@ -219,14 +220,18 @@ bool within_one_percent(int64_t a, int64_t b) { return 100 * std::abs(a - b) <= 
 
 RankModel count_from_addresses(StepUses& uses, const LiveBlocks& allocations, const Matrix& first) {
   Tally tally = add_up(Survey(uses, allocations).runs, uses, first);
-  tally.stage.structure = group_weights(tally.shapes);
+  std::vector<WeightShape> shapes;
+  shapes.reserve(tally.shapes.size());
+  for (const auto& [order, shape] : tally.shapes) shapes.push_back(shape);
+  tally.stage.structure = group_weights(shapes);
   StageModel& stage = tally.stage;
   // Summed gradients tell how much of the unexplained room is weights.
   const int64_t reduced = uses.exchanges_activations ? 0 : uses.reduced_elements;
   const bool checked = 2 * reduced > stage.trainable && stage.trainable > 0;
-  const int64_t missed = checked ? reduced - stage.trainable : 0;
+  const int64_t missed =
+      checked && !within_one_percent(reduced, stage.trainable) ? reduced - stage.trainable : 0;
   const bool explained = missed > 0 && missed <= tally.unexplained;
-  const bool disagrees = checked && !explained && !within_one_percent(reduced, stage.trainable);
+  const bool disagrees = missed != 0 && !explained;
   if (explained || (disagrees && missed < 0)) {
     stage.parameters += missed;
     stage.trainable += missed;

@@ -152,6 +152,7 @@ class Reader {
   void touch(Address address) {
     if (address == 0) return;
     Pointer& pointer = uses_.pointers[address];
+    if (pointer.order == 0) pointer.order = ++addresses_seen_;
     pointer.forward_uses += forward_ ? 1 : 0;
     pointer.before_products = pointer.before_products || before_products_;
   }
@@ -167,6 +168,7 @@ class Reader {
   std::map<int64_t, std::vector<size_t>> by_size_;
   std::set<std::tuple<Address, Address, Address>> gradients_;
   std::set<Address> reduced_;
+  size_t addresses_seen_ = 0;
   KernelId kernel_ = 0;
   bool forward_ = true, before_products_ = true, closing_ = false, weight_first_ = true;
 };

@@ -35,6 +35,7 @@ struct Matrix {
 };
 
 struct Pointer {
+  size_t order = 0;      // Of its first use, from 1.
   int forward_uses = 0;  // By the first forward pass.
   bool before_products = false;
   bool optimized = false;  // The optimizer's kernel takes it where it takes weights.
