@@ -19,6 +19,8 @@ namespace {
 using Handle = cudnnBackendDescriptor_t;
 
 struct Graph {
+  explicit Graph(CudnnWork read) : work(std::move(read)) {}
+
   CudnnWork work;
   std::atomic<int> plans{0};  // That exist now.
 };

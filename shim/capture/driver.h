@@ -12,7 +12,7 @@ namespace fastmon::shim {
 struct Parameter {
   uint32_t offset = 0, size = 0;
 
-  auto operator<=>(const Parameter&) const = default;
+  auto operator<=>(const Parameter&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The calling thread's device; 0 if it has none.

@@ -18,7 +18,7 @@ struct Kernel {
   uint32_t argument_bytes = 0;
   bool attention = false;  // Its arguments are needed at every launch.
 
-  auto operator<=>(const Kernel&) const = default;
+  auto operator<=>(const Kernel&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Takes a lock, and asks the driver, only when it first sees a handle. The arguments of a kernel that a

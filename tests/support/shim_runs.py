@@ -12,7 +12,9 @@ from support.paths import ROOT, SHIM
 
 PROGRAMS = ROOT / "build/tests/shim"
 SCENARIO = PROGRAMS / "scenario"
-LAUNCHER_VARIABLE = re.compile(r"FASTMON_|SLURM_|OMPI_|PMIX?_|MASTER_|TORCHELASTIC_|.*RANK$|.*WORLD_SIZE$")
+LAUNCHER_VARIABLE = re.compile(
+    r"FASTMON_(?!PYTHON)|SLURM_|OMPI_|PMIX?_|MASTER_|TORCHELASTIC_|.*RANK$|.*WORLD_SIZE$"
+)
 LOG_LINE = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}\] \[fastmon\] \[(\w+)\] \[rank (\d+)\] (.*)")
 
 
