@@ -122,7 +122,7 @@ TEST(Steps, TracesCutAtBothEdgesKeepTheirWholeSteps) {
       }
       if (job.shapes && !step.partial) {
         EXPECT_EQ(step.flops.gemm - step.flops.optimizer - step.flops.recomputed,
-                  3 * job.micro_batches * job.forward_flops())
+                  3 * job.forward_flops() * job.micro_batches)
             << at;
       }
     }
@@ -211,6 +211,24 @@ TEST(Steps, TwoModelsUpdatedInTurnMakeOneStep) {
     job.update();
   }
   EXPECT_EQ(launches_of(job.infer()), std::vector<int64_t>(4, job.launches / 4));
+}
+
+TEST(Steps, DroppedGradientsShowTheUpdateWhereLaunchesAreNotRecorded) {
+  Trainer job;
+  for (int step = 0; step < 3; ++step) {
+    job.forward();
+    job.backward();
+    job.phase = Phase::kBackward;
+    for (const Address address : {512, 1024, 1536}) job.add(TensorMemory{address, 512});
+    job.phase = Phase::kUnknown;
+    job.forward();
+    job.backward();
+    for (const Address address : {512, 1024, 1536}) job.add(TensorMemory{address, -512});
+  }
+  std::erase_if(job.events, [](const Event& event) { return event.as<Launch>() || event.as<GpuTime>(); });
+  const RankResult result = job.infer();
+  EXPECT_EQ(result.steps.size(), 3U);
+  for (const Step& step : result.steps) EXPECT_EQ(step.flops.gemm, 6 * job.forward_flops());
 }
 
 TEST(Steps, PassesWithoutAnUpdateSaySo) {

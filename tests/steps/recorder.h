@@ -191,7 +191,7 @@ class Trainer : public Recorder {
     wait();
   }
 
-  int64_t forward_flops() const { return 2 * tokens * kWidth * (2 * blocks * kHidden + kVocabulary); }
+  int64_t forward_flops() const { return 2 * tokens * kWidth * (2 * kHidden * blocks + kVocabulary); }
 
   int blocks = 3, micro_batches = 1, checkpointed_blocks = 0;
   int64_t tokens = 96;

@@ -331,6 +331,7 @@ void TrainingSteps::shed_interval() {
 void TrainingSteps::flush() {
   if (!paused_) {
     Cut cut = read_interval(interval_begin_, backlog_.end_mark(), false);
+    cut.size += backlog_.marker().watch().take_dropped_gradients();
     // The trace can end before the annotation or the kernel that would name the update.
     const bool like_update =
         update_length_ > 0 && (evidence_ != UpdateSign::kNone || update_size_ > 0) &&
