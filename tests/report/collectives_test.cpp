@@ -13,7 +13,7 @@ using testing::Pair;
 
 // Hosts that are hours apart, and drift.
 int64_t wild_clock(int rank, int step) {
-  return (rank % 2 ? 1 : -1) * 3'600'000 * kMs * rank + int64_t{2000} * rank * step;
+  return kMs * 3'600'000 * (rank % 2 ? 1 : -1) * rank + int64_t{2000} * rank * step;
 }
 
 MadeUpJob::Time slower_on(int slow_rank, int64_t usual_ns, int64_t extra_ns) {
@@ -23,7 +23,8 @@ MadeUpJob::Time slower_on(int slow_rank, int64_t usual_ns, int64_t extra_ns) {
 // Repeatable for a rank and step, with a long tail as a busy host has.
 MadeUpJob::Time noise(unsigned seed, int64_t mean_ns) {
   return [=](int rank, int step) {
-    std::minstd_rand random((seed * 1'000'003 + rank * 1009 + step) * 2'654'435'761U);
+    const uint32_t mixed = (seed * 1'000'003 + rank * 1009 + step) * 2'654'435'761U;
+    std::minstd_rand random(mixed);
     random.discard(2);
     return static_cast<int64_t>(std::exponential_distribution<>(1)(random) * static_cast<double>(mean_ns));
   };

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "analyzer/merge/performance.h"
 #include "analyzer/render/json/json.h"
@@ -136,7 +135,10 @@ Json parallelism_json(const Parallelism& layout) {
 
 Json flops_json(const StepFlops& flops, bool doubtful, bool full_attention) {
   const auto sum = [](const FlopsByType& by_type) {
-    return static_cast<int64_t>(std::accumulate(by_type.begin(), by_type.end(), uint64_t{0}));
+    // Each may stand at the largest int64_t, so the sum stops there too.
+    int64_t flops = 0;
+    for (const int64_t part : by_type) flops += std::min(part, INT64_MAX - flops);
+    return flops;
   };
   const bool undercounted = flops.shapeless_kernels > 0;
   const bool unknown = undercounted && sum(flops.executed) == 0;
