@@ -130,7 +130,6 @@ void note_attribute(Handle handle, cudnnBackendAttributeName_t name, cudnnBacken
   }
   if (name == CUDNN_ATTR_OPERATIONGRAPH_OPS) {
     noted.graph = std::make_shared<Graph>(read_cudnn_graph(noted.descriptor));
-    noted.descriptor = {};
   }
   if (makes_plan && noted.graph && noted.plan == nullptr) {
     plans_in_use.insert(noted.plan = &all.plans.emplace_back(Plan{handle, noted.graph, fp32_arithmetic}));

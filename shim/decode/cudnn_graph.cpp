@@ -37,6 +37,15 @@ class Node {
     return found != descriptor_->children.end() && found->first <= last;
   }
 
+  // Of a graph.
+  std::vector<Node> operations() const {
+    std::vector<Node> all;
+    if (!(*this)[CUDNN_ATTR_OPERATIONGRAPH_OPS]) return all;
+    for (const auto& operation : descriptor_->children.at(CUDNN_ATTR_OPERATIONGRAPH_OPS))
+      all.emplace_back(operation.get());
+    return all;
+  }
+
   // Of a tensor.
   int64_t id() const { return number(CUDNN_ATTR_TENSOR_UNIQUE_ID); }
   bool is_virtual() const { return number(CUDNN_ATTR_TENSOR_IS_VIRTUAL) > 0; }
@@ -90,6 +99,15 @@ constexpr int kLeft = CUDNN_ATTR_OPERATION_MATMUL_ADESC, kRight = CUDNN_ATTR_OPE
               kProduct = CUDNN_ATTR_OPERATION_MATMUL_CDESC;
 constexpr int kFirst = CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kSecond = CUDNN_ATTR_OPERATION_POINTWISE_BDESC;
 constexpr int kQueryAxis = 2, kKeyAxis = 3;
+
+// Attributes of releases after the build's headers.
+constexpr int kForwardSubgraph = 2811, kBackwardSubgraph = 2867;
+constexpr int kBandInput = 3000, kBandKeys = 3001, kBandQueries = 3002, kBandLeft = 3003, kBandRight = 3004;
+constexpr int kBandComparison = 3007, kLastOfBand = 3099, kLastOfSoftmax = 3199;
+
+// Of fused attention: block masks, pages and lengths, and the numbers that no release has used yet.
+constexpr std::pair<int, int> kLimitingAttributes[] = {{2806, 2810}, {2820, 2821}, {2830, 2850},
+                                                       {2857, 2858}, {2870, 2871}, {2876, 2899}};
 
 void add_convolution(Node operation, CudnnWork& work) {
   struct Pass {
@@ -196,6 +214,49 @@ class MaskReader {
   int column_sign_ = 0, terms_ = 0;
 };
 
+// The same arithmetic as one operation: row + keys − queries + right ≥ column, or the mirror of that with
+// left.
+std::optional<CudnnBand> read_band_operation(Node operation) {
+  const int64_t comparison = operation.number(kBandComparison);
+  if (comparison != CUDNN_POINTWISE_CMP_GE && comparison != CUDNN_POINTWISE_CMP_GT) return {};
+  if (operation.has_child_between(kBandComparison, kLastOfBand) ||
+      (operation[kBandLeft] && operation[kBandRight]))
+    return {};
+  const int sign = operation[kBandLeft] ? -1 : 1;
+  CudnnBand band{.row_sign = sign, .constant = comparison == CUDNN_POINTWISE_CMP_GT ? -1 : 0};
+  const std::pair<int, int> terms[] = {
+      {kBandKeys, sign}, {kBandQueries, -sign}, {kBandLeft, 1}, {kBandRight, 1}};
+  for (const auto& [attribute, term_sign] : terms) {
+    const Node term = operation[attribute];
+    if (term && !term.by_value()) return {};
+    if (term) band.scalars.push_back({term.id(), term.type(), term_sign});
+  }
+  return band;
+}
+
+void read_masks(std::span<const Node> operations, CudnnAttention& attention) {
+  MaskReader masks(operations);
+  for (const Node operation : operations) {
+    if (operation.mode() == CUDNN_POINTWISE_BINARY_SELECT) {
+      std::optional<CudnnBand> band = masks.band_of(operation[CUDNN_ATTR_OPERATION_POINTWISE_TDESC]);
+      const bool keeps_when_true = !operation[kFirst].by_value();
+      attention.shape.upper_bound |= !band || !keeps_when_true;
+      if (band && keeps_when_true) attention.bands.push_back(std::move(*band));
+    }
+    if (operation[kBandInput]) {
+      std::optional<CudnnBand> band = read_band_operation(operation);
+      attention.shape.upper_bound |= !band;
+      if (band) attention.bands.push_back(std::move(*band));
+    }
+    // An operation that is not known may be a mask too.
+    attention.shape.upper_bound |= operation.has_child_between(kLastOfSoftmax + 1, INT32_MAX);
+    // A bias on the device is how PyTorch passes any other mask.
+    const Node bias = operation[kSecond];
+    attention.shape.upper_bound |=
+        operation.mode() == CUDNN_POINTWISE_ADD && !bias.is_virtual() && bias.size(kKeyAxis) > 1;
+  }
+}
+
 // Two products forward and five backward. The first makes the scores, and the second involves the values.
 CudnnAttention composite_attention(std::span<const Node> products, std::span<const Node> operations) {
   const Node queries = products[0][kLeft], keys = products[0][kRight], second = products[1];
@@ -212,19 +273,7 @@ CudnnAttention composite_attention(std::span<const Node> products, std::span<con
                                      .head_size = queries.size(3),
                                      .value_head_size = values.size(3)},
                            .tensors = {queries.id(), keys.id(), second[kRight].id(), second[kProduct].id()}};
-  MaskReader masks(operations);
-  for (const Node operation : operations) {
-    if (operation.mode() == CUDNN_POINTWISE_BINARY_SELECT) {
-      std::optional<CudnnBand> band = masks.band_of(operation[CUDNN_ATTR_OPERATION_POINTWISE_TDESC]);
-      const bool keeps_when_true = !operation[kFirst].by_value();
-      attention.shape.upper_bound |= !band || !keeps_when_true;
-      if (band && keeps_when_true) attention.bands.push_back(std::move(*band));
-    }
-    // A bias on the device is how PyTorch passes any other mask.
-    const Node bias = operation[kSecond];
-    attention.shape.upper_bound |=
-        operation.mode() == CUDNN_POINTWISE_ADD && !bias.is_virtual() && bias.size(kKeyAxis) > 1;
-  }
+  read_masks(operations, attention);
   return attention;
 }
 
@@ -235,26 +284,24 @@ std::optional<CudnnAttention> fused_attention(Node operation) {
   const Node queries = operation[first], keys = operation[first + 1], values = operation[first + 2],
              output = operation[first + 3];
   if (!queries) return {};
-  // Whatever else it is given may limit the work: lengths, block masks, or a later version's subgraph.
-  constexpr int kLastForward = CUDNN_ATTR_OPERATION_SDPA_BWD_QDESC - 1, kLastBackward = 2899;
-  const bool limited =
-      operation.has_child_between(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC + 1, kLastForward) ||
-      operation.has_child_between(CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_QDESC,
-                                  CUDNN_ATTR_OPERATION_SDPA_BWD_SEQ_LEN_KVDESC) ||
-      operation.has_child_between(CUDNN_ATTR_OPERATION_SDPA_BWD_DODDESC + 1, kLastBackward);
+  const bool limited = std::ranges::any_of(kLimitingAttributes, [&](const auto& range) {
+    return operation.has_child_between(range.first, range.second);
+  });
   // With paged values, their sizes are those of the pages.
   if (operation[CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC]) return {};
-  return CudnnAttention{.shape = {.type = queries.type(),
-                                  .backward = backward,
-                                  .upper_bound = limited || queries.ragged(),
-                                  .batch = queries.size(0),
-                                  .heads = queries.size(1),
-                                  .key_heads = keys.size(1),
-                                  .queries = queries.size(2),
-                                  .keys = values.size(2),
-                                  .head_size = queries.size(3),
-                                  .value_head_size = output.size(3)},
-                        .tensors = {queries.id(), keys.id(), values.id(), output.id()}};
+  CudnnAttention attention{.shape = {.type = queries.type(),
+                                     .backward = backward,
+                                     .upper_bound = limited || queries.ragged(),
+                                     .batch = queries.size(0),
+                                     .heads = queries.size(1),
+                                     .key_heads = keys.size(1),
+                                     .queries = queries.size(2),
+                                     .keys = values.size(2),
+                                     .head_size = queries.size(3),
+                                     .value_head_size = output.size(3)},
+                           .tensors = {queries.id(), keys.id(), values.id(), output.id()}};
+  read_masks(operation[backward ? kBackwardSubgraph : kForwardSubgraph].operations(), attention);
+  return attention;
 }
 
 std::optional<int64_t> read_scalar(const void* place, DataType type) {
@@ -311,11 +358,9 @@ DecodedAttention CudnnAttention::as_executed(const CudnnBindings& bindings) cons
 
 CudnnWork read_cudnn_graph(const CudnnDescriptor& graph) {
   CudnnWork work;
-  const auto listed = graph.children.find(CUDNN_ATTR_OPERATIONGRAPH_OPS);
-  if (listed == graph.children.end()) return work;
-  std::vector<Node> operations, products;
-  for (const auto& descriptor : listed->second) {
-    const Node operation = operations.emplace_back(descriptor.get());
+  const std::vector<Node> operations = Node(&graph).operations();
+  std::vector<Node> products;
+  for (const Node operation : operations) {
     add_convolution(operation, work);
     if (operation[kProduct]) products.push_back(operation);
     if (!work.attention) work.attention = fused_attention(operation);

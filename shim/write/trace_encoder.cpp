@@ -34,9 +34,7 @@ class TraceEncoder::Line {
       const auto& value = record.*field.member;
       if constexpr (std::is_same_v<decltype(field), const trace::Duration<Kind>&>) {
         add(field.key, value - time_ns);
-      } else if constexpr (std::is_same_v<decltype(value), const std::vector<Operand>&>) {
-        add(field.key, value);
-      } else if (value != defaults.*field.member) {
+      } else if (!is_default(value, defaults.*field.member)) {
         add(field.key, value);
       }
     });
@@ -51,6 +49,11 @@ class TraceEncoder::Line {
   static constexpr size_t kFixedFieldsBytes =
       1024;  // More than any record takes without its strings and lists.
   static constexpr size_t kNumberBytes = 24, kOperandBytes = 80;
+
+  static bool is_default(const auto& value, const auto& standard) { return value == standard; }
+  static bool is_default(const std::vector<Operand>& operands, const std::vector<Operand>&) {
+    return operands.empty();
+  }
 
   [[gnu::noinline]] void make_room(size_t bytes) {
     std::vector<char>& buffer = encoder_.buffer_;
