@@ -45,10 +45,11 @@ namespace twins {
 template <typename... Arguments>
 auto configurable(ncclResult_t (*)(Arguments...)) -> ncclResult_t (*)(Arguments..., const void*);
 
-#define FASTMON_CONFIGURABLE(X)                                                                     \
-  X(ncclAllReduce)                                                                                  \
-  X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) X(ncclAllGather) \
-      X(ncclAlltoAll)
+// clang-format off
+#define FASTMON_CONFIGURABLE(X) \
+  X(ncclAllReduce) X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) \
+  X(ncclAllGather) X(ncclAlltoAll)
+// clang-format on
 #define FASTMON_DECLARE(name) \
   std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
 FASTMON_CONFIGURABLE(FASTMON_DECLARE)
