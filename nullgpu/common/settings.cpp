@@ -11,6 +11,8 @@
 
 #include "nullgpu/common/support.h"
 
+#include "fastmon/modelled_marker.h"
+
 namespace nullgpu {
 namespace {
 
@@ -81,7 +83,8 @@ const Settings& settings() { return immortal<Settings>(); }
 uint64_t card_memory_bytes() {
   constexpr uint64_t kMiB = 1 << 20;
   // Real drivers keep about a hundredth for themselves.
-  return static_cast<uint64_t>(settings().card->memory_gb) * 1024 * 99 / 100 * kMiB;
+  return static_cast<uint64_t>(settings().card->memory_gb) * 1024 * 99 / 100 * kMiB -
+         fastmon::kModelledMemoryShortfall;
 }
 
 std::array<uint8_t, 16> device_uuid(int index) {

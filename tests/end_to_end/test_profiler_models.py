@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from support.paths import FASTMON
+from support.paths import A100, FASTMON, NULLGPU, PYTHON
 
 
 def report_and_truth(traces, name):
@@ -38,3 +38,20 @@ def test_peak_memory_is_exact(shared_traces, model):
     assert {kind: memory[f"peak_{kind}_bytes"] for kind in ("allocated", "reserved")} == truth[
         "peak_memory_bytes"
     ]
+
+
+PROFILED = """
+import sys, torch
+layer = torch.nn.Linear(64, 64).cuda()
+with torch.profiler.profile(record_shapes=True) as profile:
+    for _ in range(3):
+        layer(torch.ones(8, 64).cuda()).sum().backward()
+profile.export_chrome_trace(sys.argv[1])
+"""
+
+
+def test_times_are_modelled_only_if_profiled_on_the_null_gpu(shared_traces, tmp_path):
+    subprocess.run([NULLGPU, A100, PYTHON, "-c", PROFILED, tmp_path / "trace.json"], check=True, timeout=300)
+    printed = subprocess.run([FASTMON, "report", tmp_path, "--json"], capture_output=True, check=True)
+    assert json.loads(printed.stdout)["timing"] == "modelled"
+    assert report_and_truth(shared_traces, "resnet50-a100-ddp")[0]["timing"] == "measured"

@@ -50,7 +50,7 @@ void TensorInference::State::add(const Segment& segment) {
     return;
   }
   if (!std::exchange(in_step, true)) {
-    ledger.begin_step();
+    ledger.begin_step(now);
     weights.begin_step(now.next_serial);
   }
   // The model may be freed right after its last step.

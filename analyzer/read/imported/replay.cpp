@@ -8,6 +8,8 @@
 #include "analyzer/read/imported/recording.h"
 #include "analyzer/read/imported/submissions.h"
 
+#include "fastmon/modelled_marker.h"
+
 namespace fastmon {
 namespace {
 
@@ -185,6 +187,8 @@ class Replayer {
   }
 
   void begin() {
+    for (const int16_t device : devices_)
+      recording_.process.modelled |= is_modelled_card(recording_.devices[device].memory_bytes);
     sink_.begin(recording_.process);
     for (const int16_t device : devices_) send(0, device, recording_.devices[device]);
     for (Notice& notice : recording_.notices) send_to_process(std::move(notice));

@@ -74,11 +74,15 @@ void MemoryLedger::add(const DeviceMemory& memory) {
 }
 
 void MemoryLedger::enter(const Moment& now) {
-  if (now.phase == Phase::kBackward) backward_serial_ = now.next_serial;
+  if (now.phase == Phase::kBackward) {
+    backward_serial_ = now.next_serial;
+    lasting_serial_ = step_serial_;
+  }
   if (now.phase == Phase::kOptimizer) optimizer_serial_ = now.next_serial;
 }
 
-void MemoryLedger::begin_step() {
+void MemoryLedger::begin_step(const Moment& now) {
+  step_serial_ = now.next_serial;
   step_ = {};
   if (!has_totals_ && !has_pools_) return;
   step_.peak_allocated_bytes = allocated_;
@@ -96,15 +100,13 @@ MemoryCategory MemoryLedger::category_of(const Block& block, bool alive) const {
   const bool reached_optimizer = traced ? block.used_by_optimizer : block.serial < optimizer_serial_;
   if (from_backward && reached_optimizer) return kGradients;
 
-  // Whatever the forward pass makes meets a backward pass in its own step; anything else, only in the next.
   const bool met_backward = block.serial < backward_serial_;
-  const bool lasts =
-      alive || (met_backward && block.born != Phase::kForward && block.born != Phase::kBackward);
+  const bool lasts = alive || block.serial < lasting_serial_;
   if (lasts && block.used_by_optimizer) return kOptimizerState;
   if (block.communicated && (lasts || block.born != Phase::kForward || block.written_in_backward)) {
     return kCommunication;
   }
-  if (block.born == Phase::kForward && !alive && (met_backward || backward_serial_ == 0)) return kActivations;
+  if (block.born == Phase::kForward && !lasts && (met_backward || backward_serial_ == 0)) return kActivations;
   return lasts ? kOther : kTemporaries;
 }
 

@@ -29,7 +29,7 @@ class MemoryLedger {
   void enter(const Moment& now);
   void operands_traced_until(uint64_t serial) { traced_serial_ = serial; }
 
-  void begin_step();
+  void begin_step(const Moment& now);
   const StepTensors& step() const { return step_; }
 
   RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
@@ -51,6 +51,9 @@ class MemoryLedger {
 
   // Blocks with lower serials were live when the latest such phase began.
   uint64_t backward_serial_ = 0, optimizer_serial_ = 0, traced_serial_ = 0;
+
+  // Blocks with lower serials were made before this step, and before the step of the latest backward pass.
+  uint64_t step_serial_ = 0, lasting_serial_ = 0;
 
   bool refused_ = false;  // The driver has refused, and the allocator has not answered its caller yet.
   int64_t retries_ = 0;

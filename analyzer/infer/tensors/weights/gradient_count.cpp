@@ -64,6 +64,7 @@ void GradientCount::add(const Collective& collective, Phase phase) {
     shards_weights_ = true;
   } else if (phase == Phase::kForward && collective.kind != kBroadcast && collective.kind != kUnknown) {
     splits_model_ = true;
+    passes_activations_ = passes_activations_ || collective.kind == kReceive;
   }
 }
 
@@ -108,6 +109,8 @@ RankModel GradientCount::result() const {
   at_least(!saw_whole_step_, "the trace holds no whole step");
   at_least(fused_tables_, "embedding tables with a fused optimizer get no gradient that can be counted");
   at_least(passes_differ_, "the backward passes differ, and this is the largest");
+  if (passes_activations_)
+    trainable.weaken(Certainty::kEstimate, "a pipeline stage's input gets a gradient too");
   model.local_trainable = trainable;
   at_least(splits_model_ && !fused_tables_,
            "the ranks exchange activations, so others may hold other weights");

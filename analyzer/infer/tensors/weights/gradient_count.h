@@ -34,7 +34,8 @@ class GradientCount {
   Pass pass_, largest_;
   bool in_backward_ = false, partial_ = false, saw_whole_step_ = false;
   int64_t whole_pass_elements_ = 0;
-  bool passes_differ_ = false, fused_tables_ = false, splits_model_ = false, shards_weights_ = false;
+  bool passes_differ_ = false, fused_tables_ = false, splits_model_ = false, passes_activations_ = false,
+       shards_weights_ = false;
   std::vector<bool> kernels_seen_;
 };
 
