@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from end_to_end.comparisons import (
+    block_activations,
     flops,
     flops_bound,
     layout,
@@ -83,7 +84,7 @@ ONE_RANK = [
     train("adamw-averaged", "--model gpt2 --length 16 --clip --average", EXACT, memory_split("optimizer")),
     train("adamw-fused-scaled", "--loop fused --scale-loss --clip", EXACT),
     train("sgd", "--optimizer sgd --keep-gradients --micro-batches 2", EXACT, memory_split("backward")),
-    train("sgd-fused", "--optimizer sgd --loop fused --model small-llama", EXACT),
+    train("sgd-fused", "--optimizer sgd --loop fused --model small-llama", EXACT, block_activations),
     train("rmsprop-plain", "--optimizer rmsprop --loop plain --scale-loss", EXACT),
     train("adafactor", "--optimizer adafactor --model small-llama", EXACT),
     train("adafactor-plain", "--optimizer adafactor --loop plain", EXACT),

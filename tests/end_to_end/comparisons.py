@@ -1,5 +1,6 @@
 """Compares a report with what the job said of itself. Each function yields one Row for each figure."""
 
+import re
 from dataclasses import dataclass
 from statistics import mean
 
@@ -71,6 +72,11 @@ def size(total=0.0, trainable=0.0, exact=True):
         yield Row("trainable", model["trainable"], sum(m["trainable"] for m in models), trainable)
         if exact is not None or model["parameters"] != sum(m["parameters"] for m in models):
             yield Row("marked exact", model["exact"], bool(exact))
+        live = re.findall(r"Model size: (\D*)\S+ \((\d+) params\)", facts[0]["output"])
+        yield Row("live lines on the model's size", len(live), 1)
+        for mark, count in live:
+            if "least" not in mark and "≥" not in mark:
+                yield Row("live parameters", int(count), sum(m["parameters"] for m in models), total)
         yield Row("models", len(report["models"]), len(models))
         by_size = (sorted(listed, key=lambda m: m["parameters"]) for listed in (report["models"], models))
         for found, own in zip(*by_size, strict=False) if len(models) > 1 else ():
@@ -178,6 +184,12 @@ def memory_split(phase):
             yield Row(f"{name} leak", rank["memory"]["leak"], None)
 
     return compare
+
+
+def block_activations(report, facts):
+    before, after = facts[0]["allocated_at_block"]
+    found = report["ranks"][0]["memory"]["activation_bytes_per_block"]
+    yield Row("activations per block", found, after - before, 0.03)
 
 
 def retries(report, facts):

@@ -53,4 +53,5 @@ def read_report(folder):
 def compare(case, folder):
     report = read_report(folder)
     facts = [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(case.gpus)]
+    facts[0]["output"] = (folder / "job.log").read_text()
     return [row for comparison in (basics, *case.comparisons) for row in comparison(report, facts)]

@@ -129,6 +129,7 @@ def main():
     ranks.join(args.ranks)
     model = adapt(models.build(SHAPES[args.model], args.library), args)
     witness = Witness(size_of(model))
+    witness.watch_blocks(models.blocks_of(model))
     if args.parallel:
         model = distribute(model, args.parallel)
     witness.holds(model.parameters())

@@ -42,6 +42,17 @@ class Witness:
         self.facts["parameter_bytes"] = bytes_of(parameters)
         self.facts["gradient_bytes"] = bytes_of(p for p in parameters if p.requires_grad)
 
+    def watch_blocks(self, blocks):
+        """What a block keeps is the growth of live memory from its start to the next one's."""
+        starts = self.facts["allocated_at_block"] = []
+
+        def note(*_):
+            if len(starts) < 2:
+                starts.append(torch.cuda.memory_allocated())
+
+        for block in blocks[-2:]:
+            block.register_forward_pre_hook(note)
+
     def fed(self, ids):
         self.tokens += ids.numel()
         return ids

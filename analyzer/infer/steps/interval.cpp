@@ -80,7 +80,13 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
   const bool fetch_expected =
       known_lead.empty() ? !exact : find_role(unexplained, Role::kFetch) < unexplained.size();
   if (fetch_expected && (exact || !fetch_matched)) {
-    if (const auto fetch = last_fetch(marks, floor, lead); fetch && lead - *fetch <= kLongestLead) {
+    // The first lead's copies may be of weights, and this one an optimizer's, with other work after it.
+    const auto leads_on = [&](size_t fetch) {
+      return exact || known_lead.empty() ||
+             same_in_any_order(marks.subspan(fetch, lead - fetch), unexplained);
+    };
+    if (const auto fetch = last_fetch(marks, floor, lead);
+        fetch && lead - *fetch <= kLongestLead && leads_on(*fetch)) {
       lead = *fetch;
       // The copies of a model's weights can come right before those of its first batch.
       if (const auto known = last_fetch(unexplained, 0, unexplained.size()); exact && known) {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "analyzer/infer/tensors/weights/structure.h"
 #include "analyzer/infer/tensors/weights/weight_split.h"
 
 namespace fastmon {
 namespace {
+
+constexpr int64_t kLargeWeightBytes = 128 << 10;
 
 // One use of a weight. A weight with none that was seen has one entry all the same.
 struct Entry {
@@ -166,17 +169,21 @@ std::vector<uint64_t> find_block_serials(const Entries& entries, const StageMode
   return serials;
 }
 
-// Tensors that were made amid the weights and that no step touched may be weights that no step needed.
+// Tensors that no step touched may be weights that no step needed, if they were made amid the weights or
+// have the size of a large one.
 bool has_idle_tensors(const WeightList& list, const LiveBlocks& live) {
   uint64_t first = UINT64_MAX, last = 0;
   int64_t bytes = 0, idle = 0;
+  std::set<int64_t> large_sizes;
   for (const Weight& weight : list.weights) {
     first = std::min(first, weight.block->serial);
     last = std::max(last, weight.block->serial);
     bytes += weight.bytes;
+    if (weight.bytes > kLargeWeightBytes) large_sizes.insert(weight.block->bytes);
   }
   for (const auto& [address, block] : live) {
-    if (!block.touched && block.serial > first && block.serial < last && block.bytes > kSmallestBlock)
+    if (block.touched || block.born != Phase::kUnknown || block.bytes <= kSmallestBlock) continue;
+    if ((block.serial > first && block.serial < last) || large_sizes.contains(block.bytes))
       idle += block.bytes;
   }
   return idle > bytes / 10000;
@@ -201,7 +208,7 @@ void qualify(RankModel& model, const WeightList& list, const WeightSplit& split,
   doubt(list.rounded, all, kEstimate, "the sizes of some weights are rounded to the allocator's blocks");
   doubt(list.from_host, all, kEstimate,
         "the optimizer runs on the CPU, so only the weights it sends back show");
-  doubt(idle, totals, kLowerBound, "some tensors made with the weights were not used by any step");
+  doubt(idle, all, kLowerBound, "some tensors made with the weights were not used by any step");
   doubt(split.experts_by_routing, {&model.stage, &model.stage_trainable}, kEstimate,
         "experts are told from shared weights by the routing alone");
   if (trains && model.local_trainable.value == 0) {

@@ -40,6 +40,7 @@ bool is_scalar_beside(const Touch& touch, const Operation& operation) {
 void Dataflow::begin_step(uint64_t first_serial) {
   first_serial_ = first_serial;
   episode_ = 0;
+  multiplied_ = false;
   phase_ = Phase::kForward;
   latest_ = {};
   written_in_step_.clear();
@@ -78,6 +79,8 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
   phase_ = event.phase;
   next_serial_ = next_serial;
   evidence_.saw_backward |= phase_ == Phase::kBackward;
+  multiplied_ = phase_ == Phase::kForward &&
+                (multiplied_ || event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr);
 
   if (launch != nullptr) {
     kernel_ = launch->kernel;
@@ -95,6 +98,14 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
   } else if (const auto* collective = event.as<Collective>()) {
     add(*collective);
   }
+}
+
+bool Dataflow::lasts(const Touch& touch) const {
+  if (touch.block->serial >= first_serial_ || copies_.holds(touch.address)) return false;
+  // An activation may cross into the next step, as a cache of keys and values does.
+  const auto value =
+      touch.block->born == Phase::kForward ? values_.find(touch.block->address) : values_.end();
+  return value == values_.end() || value->second.models.empty();
 }
 
 SliceId Dataflow::slice_at(const Touch& touch, bool create) {
@@ -197,6 +208,7 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
   block.written_in_backward |= phase_ == Phase::kBackward;
 
   if (block.serial >= first_serial_) {
+    if (phase_ == Phase::kOptimizer) value.models.clear();
     if (!value.models.empty()) latest_ = value;
     const auto earlier = values_.find(block.address);
     if (!whole && earlier != values_.end()) {
@@ -215,7 +227,11 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
   update.sized = touch.bytes > 0;
   const auto slice = evidence_.live_slices.find(touch.address);
   const bool read_before = slice != evidence_.live_slices.end();
-  if (phase_ == Phase::kOptimizer || update.by_gather || (phase_ == Phase::kBackward && read_before)) {
+  // An optimizer may run within the backward pass, and the end of a plain loop may pass for the next step.
+  const bool between_passes = read_before && evidence_.saw_backward && !multiplied_ && !update.from_host &&
+                              !evidence_.slices[slice->second].is_data;
+  if (phase_ == Phase::kOptimizer || update.by_gather || (phase_ == Phase::kBackward && read_before) ||
+      between_passes) {
     block.averaged |= update.follows_weight;
     evidence_.add(update);
   } else if (read_before) {
@@ -227,7 +243,7 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
 
 // An averaged copy is written from a weight that the same work leaves as it is.
 bool Dataflow::follows_weight(const Operation& operation, const Touch& written) {
-  if (phase_ != Phase::kOptimizer || !operation.elementwise || operation.writes.size() != 1) return false;
+  if (multiplied_ || !lasts(written) || !operation.elementwise || operation.writes.size() != 1) return false;
   return std::ranges::any_of(operation.reads, [&](const Touch& read) {
     if (read.address == written.address || read.bytes == 0) return false;
     const Origin origin = origin_of(read);

@@ -42,9 +42,7 @@ class Dataflow {
     uint64_t reduced_over = 0;
   };
 
-  bool lasts(const Touch& touch) const {
-    return touch.block->serial < first_serial_ && !copies_.holds(touch.address);
-  }
+  bool lasts(const Touch& touch) const;
   SliceId slice_at(const Touch& touch, bool create);
   Origin origin_of(const Touch& touch);
   Value value_of(const Touch& touch) const;
@@ -85,6 +83,7 @@ class Dataflow {
 
   uint64_t first_serial_ = 0, next_serial_ = 0;
   Phase phase_ = Phase::kUnknown;
+  bool multiplied_ = false;  // Since the step or the latest backward pass began.
   int32_t episode_ = 0;
   KernelId kernel_ = 0;
   uint32_t pipeline_model_ = kNone;

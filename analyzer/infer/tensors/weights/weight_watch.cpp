@@ -63,7 +63,7 @@ void WeightWatch::freed(const Block& block) {
 void WeightWatch::note_saved_activations() {
   saved_noted_ = true;
   for (const auto& [address, block] : live_) {
-    if (block.serial >= first_serial_ && !block.gathered) saved_.emplace_back(block.serial, block.bytes);
+    if (block.serial >= first_serial_ && !block.gathered) saved_.push_back(block);
   }
 }
 
@@ -86,9 +86,11 @@ void WeightWatch::adopt(Census census) {
   const std::vector<uint64_t>& serials = census.block_serials;
   if (serials.size() < 2 || saved_.empty() || serials[0] < first_serial_) return;
   activation_bytes_per_block_ = 0;
-  for (const auto& [serial, bytes] : saved_) {
-    if (serial >= serials[serials.size() - 2] && serial < serials.back())
-      *activation_bytes_per_block_ += bytes;
+  for (const Block& block : saved_) {
+    if (block.serial < serials[serials.size() - 2] || block.serial >= serials.back()) continue;
+    // What outlives the step, such as a library's workspace, is no activation.
+    const Block* now = range_holding(live_, block.address);
+    if (now == nullptr || now->serial != block.serial) *activation_bytes_per_block_ += block.bytes;
   }
 }
 

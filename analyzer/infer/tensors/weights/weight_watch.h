@@ -52,7 +52,7 @@ class WeightWatch {
   int steps_training_more_ = 0, steps_without_weights_ = 0;
   bool weights_freed_ = false;
 
-  std::vector<std::pair<uint64_t, int64_t>> saved_;  // Serials and sizes, when the first backward pass began.
+  std::vector<Block> saved_;  // What the step had made when its first backward pass began.
   bool saved_noted_ = false;
   std::optional<int64_t> activation_bytes_per_block_;
 };
