@@ -36,7 +36,7 @@ FROZEN = size(total=0.001, exact=False)
 CLOSE = size(total=0.001, trainable=0.001, exact=None)
 EVERY_WAY = layout("DP 2 × TP 2 × PP 2", replicate=2, tensor=2, pipeline=2)
 
-MEASURED = "train.py --library transformers --count-flops --length 1024 --steps 8"
+MEASURED = "train.py --library transformers --count-flops --length 1024 --steps 24"
 GPT2_BLOCK = 12 * 768**2 + 13 * 768
 LLAMA_BLOCK = 2 * 2048 * (2048 + 512) + 3 * 2048 * 8192 + 2 * 2048
 

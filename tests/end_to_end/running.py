@@ -24,7 +24,8 @@ def run_job(case, folder, prefix=(), timeout=600, library="transformers"):
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={case.gpus}"]
     command = [*prefix, PYTHON, *(launcher if case.torchrun else []), JOBS / script, *arguments]
     folder.mkdir(parents=True, exist_ok=True)
-    variables = {"LD_PRELOAD": SHIM, "FASTMON_DIR": folder / "traces", "WITNESS_DIR": folder}
+    preloads = ":".join(filter(None, [str(SHIM), os.environ.get("LD_PRELOAD")]))
+    variables = {"LD_PRELOAD": preloads, "FASTMON_DIR": folder / "traces", "WITNESS_DIR": folder}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", **case.environment}
     variables |= {"TORCHINDUCTOR_CACHE_DIR": folder.parent / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     variables |= {"TRITON_CACHE_DIR": folder.parent / "triton"}

@@ -1,10 +1,14 @@
 import pytest
-from end_to_end.cases import CASES
+from end_to_end.cases import CASES, MAIN
 from end_to_end.running import CARDS, compare, is_installed, run_job
 from support.paths import NULLGPU
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def marked(case):
+    return pytest.param(case, id=case.name, marks=[pytest.mark.alone] if case in MAIN else [])
+
+
+@pytest.mark.parametrize("case", [marked(case) for case in CASES])
 def test_report_agrees_with_the_job(case, tmp_path):
     if "flash_attn" in case.needs and not is_installed("flash_attn"):
         pytest.skip("needs conda-forge's flash-attn in the environment that FASTMON_PYTHON names")

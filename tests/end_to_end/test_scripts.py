@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 
+import pytest
 from support.paths import NULLGPU, ROOT
 
 CHECK_GPU = ROOT / "scripts/check-gpu"
@@ -24,6 +25,7 @@ def test_demo_prints_a_report_that_fits_one_screen(tmp_path):
     assert max(map(len, lines)) <= 80
 
 
+@pytest.mark.alone
 def test_check_gpu_runs_what_one_card_allows_and_keeps_the_traces(tmp_path):
     cases = ["gpt2", "gpt2-ddp", "overhead"]
     command = [NULLGPU, "NVIDIA H100 80GB HBM3", CHECK_GPU, "--output", tmp_path, *cases]

@@ -141,6 +141,8 @@ def main():
                 trainer.accumulate()
             trainer.update()
             leaked.append(torch.empty(args.leak_mb << 20, dtype=torch.uint8, device="cuda"))
+            if args.count_flops and args.parallel:
+                dist.barrier()  # Counting slows the ranks unevenly, which must not spill into a timed step.
             witness.end_step()
     witness.write(trainer.optimizers)
     ranks.leave()

@@ -9,6 +9,7 @@ import pytest
 from support.paths import A100, FASTMON, JOBS, NULLGPU, PYTHON, SHIM
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("arguments", "variables", "expected"),
     [

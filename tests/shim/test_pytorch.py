@@ -129,7 +129,7 @@ def test_live_lines_of_spawned_ranks_agree_with_the_job(tmp_path):
     result.errors = log.read_text()
     assert result.code == 0, result.errors
     assert "said in time" in result.output
-    parameters, tokens, peak_bytes = map(int, result.output.replace("said in time", "").split())
+    parameters, tokens, peak_then, last_peak = map(int, result.output.replace("said in time", "").split())
     lines = dict(result.logged("info"))
     assert len(result.logged("info")) == len(lines) == 2
     shares = f"{parameters} trainable, {parameters} on this rank"
@@ -138,5 +138,5 @@ def test_live_lines_of_spawned_ranks_agree_with_the_job(tmp_path):
     time, unit, rate, peak = re.fullmatch(pattern, lines[1]).groups()
     step_s = float(time) * {"us": 1e-6, "ms": 1e-3, "s": 1}[unit]
     assert int(rate.replace(",", "")) * step_s == pytest.approx(tokens, rel=0.01)
-    assert float(peak) == pytest.approx(peak_bytes / 2**30, abs=0.001)
+    assert peak_then / 2**30 - 0.001 <= float(peak) <= last_peak / 2**30 + 0.001
     assert len({trace.header["run"] for trace in result.traces}) == 1

@@ -21,6 +21,7 @@ def train(rank, log):
     layers = [torch.nn.Embedding(1000, 128), torch.nn.Linear(128, 512), torch.nn.Linear(512, 1000)]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers).cuda())
     optimizer = torch.optim.AdamW(model.parameters())
+    peaks = []
     for step in range(1, 7):
         ids = torch.randint(1000, (3, 200)).cuda()
         torch.nn.functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()).backward()
@@ -28,8 +29,9 @@ def train(rank, log):
             print("said in time" if said("Model size", log) else "said too late")
         optimizer.step()
         optimizer.zero_grad()
-    if rank == 0:
-        print(sum(p.numel() for p in model.parameters()), 2 * ids.numel(), torch.cuda.max_memory_allocated())
+        peaks.append(torch.cuda.max_memory_allocated())
+    if rank == 1:
+        print(sum(p.numel() for p in model.parameters()), 2 * ids.numel(), peaks[4], peaks[5])
     dist.destroy_process_group()
 
 

@@ -17,12 +17,6 @@ void include(std::vector<Id>& into, const std::vector<Id>& ids, size_t most = kM
   if (into.size() > most) into.erase(into.begin(), into.end() - static_cast<ptrdiff_t>(most));
 }
 
-bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts) {
-  return kernel != nullptr && std::ranges::any_of(parts, [&](const char* part) {
-           return kernel->name.find(part) != std::string::npos;
-         });
-}
-
 bool multiplies(const Operation& operation) {
   return operation.kernel != nullptr && operation.kernel->multiplies &&
          operation.kernel->kind == KernelClass::kMatrix;
@@ -150,51 +144,6 @@ void Dataflow::mix(Value& into, const Value& from) const {
   }
   include(into.matrices, from.matrices);
   if (from.dispatched_over != 0) into.dispatched_over = from.dispatched_over;
-}
-
-UseId Dataflow::use(SliceId slice, int64_t offset) {
-  if (phase_ != Phase::kForward) {
-    const auto known = evidence_.uses_by_slice.find({slice, offset});
-    return known == evidence_.uses_by_slice.end() ? kNone : known->second;
-  }
-  const auto [entry, added] = evidence_.uses_by_slice.try_emplace({slice, offset}, evidence_.uses.size());
-  if (added) evidence_.uses.push_back({.slice = slice, .offset = offset, .first_serial = next_serial_});
-  return entry->second;
-}
-
-// Several models may share a buffer or an input, so this joins no models.
-void Dataflow::use_beside(const Origin& origin, const Value& activation, const KernelInfo* kernel) {
-  if (phase_ != Phase::kForward) return;
-  for (const SliceId id : origin.slices) {
-    Use& one = evidence_.uses[use(id, id == origin.slices[0] ? origin.offset : 0)];
-    if (one.model == kNone && !activation.models.empty()) one.model = activation.models[0];
-    if (one.after == kNone && !activation.matrices.empty()) one.after = std::ranges::max(activation.matrices);
-    if (activation.dispatched_over != 0) one.dispatched_over = activation.dispatched_over;
-    Slice& slice = evidence_.slices[id];
-    slice.scales_or_shifts |= kernel == nullptr || named(kernel, {"norm", "Norm"});
-    slice.batch_norm |= named(kernel, {"batch_norm", "bn_fw", "batchnorm"});
-  }
-}
-
-// Turns `activation` into the value that comes of putting it through the weight.
-UseId Dataflow::use_as(WeightRole role, const Origin& origin, Value& activation) {
-  const UseId id = use(origin.slices[0], origin.offset);
-  if (id == kNone || phase_ != Phase::kForward) return id;
-  Use& one = evidence_.uses[id];
-  const bool tied = one.role != role && one.role != WeightRole::kOther && role != WeightRole::kFilter;
-  if (one.role == WeightRole::kOther) one.model = static_cast<uint32_t>(evidence_.models.add());
-  one.role = tied ? WeightRole::kEmbeddingAndHead : role;
-  one.dispatched_over = activation.dispatched_over;
-  for (const uint32_t model : activation.models) evidence_.models.join(one.model, model);
-  activation.models = {one.model};
-  activation.matrices = {id};
-  return id;
-}
-
-void Dataflow::mark_data(const Origin& origin) {
-  if (phase_ == Phase::kForward && !origin.slices.empty() && origin.unchanged) {
-    evidence_.slices[origin.slices[0]].is_data = true;
-  }
 }
 
 void Dataflow::write(const Touch& touch, Value value, Update update) {
@@ -336,125 +285,6 @@ void Dataflow::add(const Operands& operands) {
   if (operands.layout == OperandLayout::kForeach && phase_ == Phase::kOptimizer) join_updated(operands);
   for (size_t i = 0; i < operation_count(operands); ++i)
     add(operation_of(operands, i, kernels_[kernel_], live_));
-}
-
-// What one optimizer's kernel updates is one model, even in branches that only meet at the loss.
-void Dataflow::join_updated(const Operands& operands) {
-  uint32_t first = kNone;
-  for (const Operand& tensor : operands.tensors) {
-    const auto slice = evidence_.live_slices.find(tensor.address);
-    if (slice == evidence_.live_slices.end() || tensor.access != Access::kWrite) continue;
-    const UseId id = use(slice->second, 0);
-    if (id == kNone || evidence_.uses[id].role == WeightRole::kOther) continue;
-    if (first == kNone) first = evidence_.uses[id].model;
-    evidence_.models.join(first, evidence_.uses[id].model);
-  }
-}
-
-void Dataflow::look_up(const Operands& operands) {
-  const auto touch_of = [&](const Operand& one) { return touch(live_, one.address, one.elements, one.type); };
-  const Touch output = touch_of(operands.tensors[0]), table = touch_of(operands.tensors[1]);
-  const Touch indices = touch_of(operands.tensors[2]);
-  const int64_t rows = operands.tensors[2].elements;
-  const Origin origin = origin_of(table);
-  mark_data(origin_of(indices));
-  for (const UseId id : value_of(indices).matrices) {
-    const Use& source = evidence_.uses[id];
-    if (source.role == WeightRole::kEmbedding) evidence_.slices[source.slice].is_data = true;
-  }
-  if (origin.slices.empty() || !is_tensor({rows}) || !output) return write(output, value_of(table));
-  // The indices may be another model's output, or shared with it.
-  Value value;
-  const UseId id = use_as(WeightRole::kEmbedding, origin, value);
-  if (id != kNone && phase_ == Phase::kForward) {
-    Use& one = evidence_.uses[id];
-    one.looked_up_in_step += rows;
-    one.row_bytes = output.bytes / rows;
-    one.table_bytes = table.bytes;
-    if (one.rows == 0) one.type = table.type;
-    value.terms = {id};
-    value.term_elements = is_floating(table.type) ? output.bytes / bytes_of(table.type, 1) : 0;
-  }
-  write(output, value);
-}
-
-void Dataflow::add(const Gemm& gemm) {
-  if (!is_tensor({gemm.m, gemm.k, gemm.batch}) || !is_tensor({gemm.n, gemm.k, gemm.batch}) ||
-      !is_tensor({gemm.m, gemm.n, gemm.batch}))
-    return;
-  const Touch a = touch(live_, gemm.a, gemm.batch == 1 ? gemm.m * gemm.k : 0, gemm.type);
-  const Touch b = touch(live_, gemm.b, gemm.batch == 1 ? gemm.k * gemm.n : 0, gemm.type);
-  const Touch d = touch(live_, gemm.d, gemm.m * gemm.n * gemm.batch, gemm.output_type);
-  const Origin from_a = origin_of(a), from_b = origin_of(b);
-  Value value;
-  for (const Touch& input : {a, b}) {
-    mix(value, value_of(input));
-    if (phase_ == Phase::kOptimizer) value.reduced_over |= value_of(input).reduced_over;
-  }
-  // An outer product, as of rotary frequencies and positions, has no weight. PyTorch puts the weight
-  // first, so where both factors last, the second is the data.
-  const bool weight_is_a = !from_a.slices.empty();
-  const Origin& weight = weight_is_a ? from_a : from_b;
-  if (gemm.k == 1 || phase_ == Phase::kOptimizer) return write(d, value);
-  if (weight.slices.empty()) {
-    if (gemm.batch > 1 && phase_ == Phase::kForward) exchanges_.attention_follows();
-    return write(d, value);
-  }
-
-  std::vector<UseId> upstream = value.matrices;
-  if (weight_is_a) mark_data(from_b);
-  const UseId id = use_as(WeightRole::kMatrix, weight, value);
-  if (id == kNone) return write(d, value);
-  Use& one = evidence_.uses[id];
-  const bool transposed = weight_is_a ? gemm.transpose_a : gemm.transpose_b;
-  if (phase_ == Phase::kForward) {
-    one.rows = (weight_is_a ? gemm.m : gemm.n);
-    one.columns = gemm.k;
-    one.batch = gemm.batch;
-    one.type = gemm.type;
-    one.transposed = transposed;
-    one.multiplied_in_step += weight_is_a ? gemm.n : gemm.m;
-    one.upstream = std::move(upstream);
-    exchanges_.weights_follow();
-    // Without a fused epilogue, the bias was copied into the output beforehand.
-    use_beside(d ? copies_.origin_of(d) : Origin{}, value, nullptr);
-    use_beside(origin_of(touch(live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
-  }
-  if (one.rows == 0 && weight_is_a) {
-    // The forward pass hid the shape, so this is the product that takes the gradient back.
-    one.rows = gemm.k;
-    one.columns = gemm.m;
-    one.transposed = !transposed;
-  }
-  // A recomputed forward product runs in the backward pass too, the same way round as before.
-  const bool forward = transposed == one.transposed;
-  one.used_backward |= !forward;
-  if (forward == (phase_ == Phase::kForward)) value.terms = {id};
-  value.term_elements = gemm.m * gemm.n * gemm.batch;
-  write(d, value);
-}
-
-void Dataflow::add(const Convolution& convolution) {
-  const auto side = [&](size_t index) -> int64_t { return std::max(convolution.filter[index], 1); };
-  if (phase_ != Phase::kForward || !is_tensor({convolution.filter[0], side(1), side(2), side(3), side(4)}))
-    return;
-  const int64_t columns = side(1) * side(2) * side(3) * side(4);
-  const Origin origin =
-      origin_of(touch(live_, convolution.weights, convolution.filter[0] * columns, convolution.type));
-  if (origin.slices.empty()) return;
-  Use& one = evidence_.uses[use_as(WeightRole::kFilter, origin, latest_)];
-  one.rows = convolution.filter[0];
-  one.columns = columns;
-  one.type = convolution.type;
-
-  // The call does not name its output, which is the newest unwritten block of that size.
-  auto bytes = static_cast<double>(bytes_of(convolution.type, 1));
-  for (const int32_t size : convolution.output) bytes *= std::max(size, 1);
-  for (const Address address : newest_) {
-    const Touch output = touch(live_, address, 0, DataType::kUnknown);
-    if (!output || output.block->written || bytes > static_cast<double>(output.block->bytes)) continue;
-    if (output.block->fits(static_cast<int64_t>(bytes))) return write(output, latest_);
-  }
 }
 
 }  // namespace fastmon

@@ -47,10 +47,6 @@ class Dataflow {
   Origin origin_of(const Touch& touch);
   Value value_of(const Touch& touch) const;
   void mix(Value& into, const Value& from) const;
-  UseId use(SliceId slice, int64_t offset);
-  void use_beside(const Origin& origin, const Value& activation, const KernelInfo* kernel);
-  UseId use_as(WeightRole role, const Origin& origin, Value& activation);
-  void mark_data(const Origin& origin);
   void note_read(const Touch& touch);
   void write(const Touch& touch, Value value, Update update = {});
   bool follows_weight(const Operation& operation, const Touch& written);
@@ -58,10 +54,16 @@ class Dataflow {
   void add(const Operation& operation);
   void add(const Launch& copy);
   void add(const Operands& operands);
-  void add(const Gemm& gemm);
-  void add(const Convolution& convolution);
+
+  // In dataflow_uses.cpp.
+  UseId use(SliceId slice, int64_t offset);
+  void use_beside(const Origin& origin, const Value& activation, const KernelInfo* kernel);
+  UseId use_as(WeightRole role, const Origin& origin, Value& activation);
+  void mark_data(const Origin& origin);
   void join_updated(const Operands& operands);
   void look_up(const Operands& operands);
+  void add(const Gemm& gemm);
+  void add(const Convolution& convolution);
 
   // In dataflow_collectives.cpp.
   void add(const Collective& collective);

@@ -30,6 +30,9 @@ struct Operation {
   const KernelInfo* kernel = nullptr;
 };
 
+// Whether the name of the kernel, if there is one, holds any of the parts.
+bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts);
+
 // False for sizes that give no elements, or more than any card holds.
 bool is_tensor(std::initializer_list<int64_t> sizes);
 
