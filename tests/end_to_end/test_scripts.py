@@ -18,7 +18,7 @@ def test_demo_prints_a_report_that_fits_one_screen(tmp_path):
     done = run(ROOT / "scripts/demo", cwd=tmp_path, CUDA_VISIBLE_DEVICES="0,1")
     assert done.returncode == 0, done.stderr
     report = run(ROOT / "build/bin/fastmon", "report", cwd=tmp_path).stdout
-    assert report in done.stdout + done.stderr
+    assert report in done.stdout
     lines = report.splitlines()
     assert lines[0].startswith("Model size: 124M (124439808 params)")
     assert len(lines) <= 50

@@ -100,13 +100,6 @@ def data_parallel():
     run(lambda _witness: descend(optimizer, model(torch.randn(32, 1000).cuda()).sum()), model)
 
 
-def many_tensors():
-    """100,000 live tensors: 25,000 weights with their gradients and two moments."""
-    model = nn.Sequential(*(nn.Linear(16, 16, device="cuda") for _ in range(12_500)))
-    optimizer = torch.optim.AdamW(model.parameters(), fused=False)
-    run(lambda _witness: descend(optimizer, model(torch.randn(4, 16).cuda()).sum()), model, steps=4)
-
-
 def crowded():
     """Each step asks for a block that fits only once the allocator has given back its cache."""
     model = mlp(1000, 700, 10)

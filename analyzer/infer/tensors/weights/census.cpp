@@ -44,6 +44,7 @@ WeightShape shape_of(const Weight& weight, const Use& use, int64_t elements) {
 
 Entries list_entries(const WeightList& list, const WeightSplit& split, const Evidence& evidence) {
   Entries entries;
+  entries.reserve(list.weights.size());
   for (const Weight& weight : list.weights) {
     const size_t count = std::max<size_t>(weight.uses.size(), 1);
     const auto share = [&](int64_t local, int64_t elements) {

@@ -134,7 +134,8 @@ Dataflow::Value Dataflow::value_of(const Touch& touch) const {
   if (!touch) return {};
   const auto known = values_.find(touch.block->address);
   if (known != values_.end()) return known->second;
-  const bool unseen = touch.block->serial >= first_serial_ && !copies_.holds(touch.address);
+  const bool unseen =
+      phase_ == Phase::kForward && touch.block->serial >= first_serial_ && !copies_.holds(touch.address);
   return unseen ? Value{latest_.models, latest_.matrices} : Value{};
 }
 
@@ -157,14 +158,22 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
   block.written_in_backward |= phase_ == Phase::kBackward;
 
   if (block.serial >= first_serial_) {
-    if (phase_ == Phase::kOptimizer) value.models.clear();
+    // Only a forward pass tells models and layers apart, and gradients and moments are many.
+    if (phase_ != Phase::kForward)
+      value = {.terms = std::move(value.terms),
+               .term_elements = value.term_elements,
+               .reduced_over = value.reduced_over};
     if (!value.models.empty()) latest_ = value;
     const auto earlier = values_.find(block.address);
     if (!whole && earlier != values_.end()) {
       mix(value, earlier->second);
       value.reduced_over |= earlier->second.reduced_over;
     }
-    values_[block.address] = std::move(value);
+    if (phase_ == Phase::kForward || !value.terms.empty() || value.reduced_over != 0) {
+      values_[block.address] = std::move(value);
+    } else if (earlier != values_.end()) {
+      values_.erase(earlier);
+    }
     return;
   }
 
@@ -263,7 +272,8 @@ void Dataflow::add(const Operation& operation) {
   for (const Touch& touch : operation.unsure) {
     if (lasts(touch)) {
       if (phase_ == Phase::kOptimizer || update.by_optimizer_kernel) write(touch, value, update);
-    } else if (operation.writes.empty() && !copies_.holds(touch.address)) {
+    } else if (operation.writes.empty() && !copies_.holds(touch.address) &&
+               (phase_ == Phase::kForward || value.reduced_over != 0)) {
       Value& in_place = values_[touch.block->address];
       mix(in_place, value);
       in_place.reduced_over |= value.reduced_over;

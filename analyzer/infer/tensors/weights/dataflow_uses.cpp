@@ -119,7 +119,8 @@ void Dataflow::add(const Gemm& gemm) {
   if (id == kNone) return write(d, value);
   Use& one = evidence_.uses[id];
   const bool transposed = weight_is_a ? gemm.transpose_a : gemm.transpose_b;
-  if (phase_ == Phase::kForward) {
+  // A fused loss takes the gradient back through the head during the forward pass.
+  if (phase_ == Phase::kForward && (one.rows == 0 || transposed == one.transposed)) {
     one.rows = (weight_is_a ? gemm.m : gemm.n);
     one.columns = gemm.k;
     one.batch = gemm.batch;
