@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from end_to_end.comparisons import (
     block_activations,
+    bucket_apart,
     flops,
     flops_bound,
     layout,
@@ -121,7 +122,8 @@ DATA_PARALLEL = [
         "--parallel ddp-views --length 16",
         EXACT,
         layout("DP 2", replicate=2),
-        memory_split("optimizer"),
+        # The first step's bucket is freed when NCCL's watchdog lets go of it, which moves the peak.
+        memory_split("optimizer", "backward"),
         gpus=2,
     ),
     train("fsdp1", "--parallel fsdp1", CLOSE, layout("FSDP 3", shard=3), gpus=3),
@@ -174,7 +176,9 @@ FRAMEWORKS = [
     framework("qlora", "trainer.py qlora", (*TRAINER, "bitsandbytes"), FROZEN),
     framework("zero-1", "deepspeed_zero.py 1 2", ZERO, CLOSE, layout("DP 2", replicate=2), gpus=2),
     framework("zero-2", "deepspeed_zero.py 2 3", ZERO, CLOSE, layout("DP 3", replicate=3), gpus=3),
-    framework("zero-3", "deepspeed_zero.py 3 3", ZERO, CLOSE, layout("FSDP 3", shard=3), gpus=3),
+    framework(
+        "zero-3", "deepspeed_zero.py 3 3", ZERO, CLOSE, bucket_apart, layout("FSDP 3", shard=3), gpus=3
+    ),
     framework("megatron", "megatron_gpt.py 2 2 2", ("megatron",), CLOSE, EVERY_WAY, gpus=8),
 ]
 

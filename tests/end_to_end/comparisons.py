@@ -167,14 +167,16 @@ def pauses(count):
     return lambda report, _facts: [Row("pauses", len(report["ranks"][0]["pauses"]), count)]
 
 
-def memory_split(phase):
+def memory_split(*phases):
     """For a job whose peak falls where every gradient is live."""
 
     def compare(report, facts):
         for name, rank, own in each_rank(report, facts):
             peak = rank["memory"]["at_peak"]
             parts = peak["bytes"] or {}
-            yield Row(f"{name} peak's phase", peak["phase"], phase)
+            yield Row(
+                f"{name} peak's phase", peak["phase"], peak["phase"] if peak["phase"] in phases else phases
+            )
             yield Row(f"{name} parts add up", sum(parts.values()), own["peak_allocated_bytes"])
             yield Row(f"{name} parameter bytes", parts.get("parameters"), own["parameter_bytes"], 0.01)
             yield Row(f"{name} gradient bytes", parts.get("gradients"), own["gradient_bytes"], 0.01)
@@ -184,6 +186,13 @@ def memory_split(phase):
             yield Row(f"{name} leak", rank["memory"]["leak"], None)
 
     return compare
+
+
+def bucket_apart(report, facts):
+    """ZeRO 3 keeps a share of the gradients, fp32 weights and two moments, beside a far larger bucket."""
+    parts, own = report["ranks"][0]["memory"]["at_peak"]["bytes"], facts[0]
+    yield Row("gradient bytes", parts["gradients"], own["gradient_bytes"], 0.01)
+    yield Row("optimizer bytes", parts["optimizer_state"], 12 * own["local"], 0.01)
 
 
 def block_activations(report, facts):

@@ -26,6 +26,7 @@ struct Block {
   bool written_in_backward : 1 = false;
   bool used_by_optimizer : 1 = false;
   bool communicated : 1 = false;
+  bool refilled : 1 = false;  // One range of it is filled or reduced twice in one backward pass.
   bool gathered : 1 = false;  // Holds weights put together from several ranks' shards.
   bool holds_weights : 1 = false;
   bool averaged : 1 = false;  // Follows the weights, as an exponential moving average does.

@@ -8,6 +8,16 @@ namespace {
 
 int64_t& part(MemorySplit& split, MemoryCategory category) { return split[static_cast<size_t>(category)]; }
 
+void sort(const Block& block, MemoryCategory category, MemorySplit& split) {
+  part(split, category) += block.tensor_bytes();
+  part(split, MemoryCategory::kOther) += block.bytes - block.tensor_bytes();
+}
+
+// A bucket that is replaced after the first step no longer holds gradients, however late it is freed.
+bool was_replaced(const Block& freed, const Moment& now, const Moment& peak) {
+  return freed.communicated && freed.born == Phase::kUnknown && peak.step > 0 && now.phase != Phase::kUnknown;
+}
+
 const char* phase_name(const Moment& moment) {
   switch (moment.phase) {
     case Phase::kForward:
@@ -31,7 +41,11 @@ void MemoryLedger::allocate(const Block& block, const TensorMemory& totals, cons
 
 void MemoryLedger::release(const Block* block, const TensorMemory& totals, const Moment& now) {
   allocated_ += totals.bytes;
-  if (block != nullptr && block->serial < peak_.next_serial) sort(*block, false, freed_since_peak_);
+  if (block != nullptr && block->serial < peak_.next_serial) {
+    const MemoryCategory category = category_of(*block, false);
+    const bool bucket = category == MemoryCategory::kGradients && was_replaced(*block, now, peak_);
+    sort(*block, bucket ? MemoryCategory::kCommunication : category, freed_since_peak_);
+  }
   note_totals(totals, now);
 }
 
@@ -98,7 +112,10 @@ MemoryCategory MemoryLedger::category_of(const Block& block, bool alive) const {
   const bool traced = block.serial < traced_serial_;
   const bool from_backward = block.born == Phase::kBackward || block.written_in_backward;
   const bool reached_optimizer = traced ? block.used_by_optimizer : block.serial < optimizer_serial_;
-  if (from_backward && reached_optimizer) return kGradients;
+  // Gradients only pass through a buffer that is filled again and again, or that is far too large for them.
+  const bool bucket =
+      block.refilled || (block.used_bytes > 0 && block.used_bytes < block.bytes / 2 - kLargestSlack);
+  if (from_backward && reached_optimizer) return bucket ? kCommunication : kGradients;
 
   const bool met_backward = block.serial < backward_serial_;
   const bool lasts = alive || block.serial < lasting_serial_;
@@ -108,11 +125,6 @@ MemoryCategory MemoryLedger::category_of(const Block& block, bool alive) const {
   }
   if (block.born == Phase::kForward && !lasts && (met_backward || backward_serial_ == 0)) return kActivations;
   return lasts ? kOther : kTemporaries;
-}
-
-void MemoryLedger::sort(const Block& block, bool alive, MemorySplit& split) const {
-  part(split, category_of(block, alive)) += block.tensor_bytes();
-  part(split, MemoryCategory::kOther) += block.bytes - block.tensor_bytes();
 }
 
 void MemoryLedger::describe_device(RankMemory& memory, int64_t card_bytes) const {
@@ -167,7 +179,7 @@ RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) cons
 
   MemorySplit split = freed_since_peak_;
   for (const auto& [address, block] : live) {
-    if (block.serial < peak_.next_serial) sort(block, true, split);
+    if (block.serial < peak_.next_serial) sort(block, category_of(block, true), split);
   }
   // Lost records leave bytes that no block accounts for.
   const int64_t unexplained = peak_allocated_ - std::accumulate(split.begin(), split.end(), int64_t{0});

@@ -36,7 +36,6 @@ class MemoryLedger {
 
  private:
   MemoryCategory category_of(const Block& block, bool alive) const;
-  void sort(const Block& block, bool alive, MemorySplit& split) const;
   void note_totals(const TensorMemory& totals, const Moment& now);
   void describe_device(RankMemory& memory, int64_t card_bytes) const;
 

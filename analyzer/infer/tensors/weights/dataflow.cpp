@@ -70,6 +70,7 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
   if (launch != nullptr) pass_on();
   if (event.as<TensorMemory>() != nullptr || event.as<DeviceMemory>() != nullptr) return;
   if (phase_ == Phase::kOptimizer && event.phase == Phase::kForward) ++episode_;
+  if (event.phase == Phase::kForward) filled_in_pass_.clear();
   phase_ = event.phase;
   next_serial_ = next_serial;
   evidence_.saw_backward |= phase_ == Phase::kBackward;
@@ -264,6 +265,8 @@ void Dataflow::add(const Operation& operation) {
   update.from_host = operation.from_host;
   for (const Touch& touch : operation.writes) {
     update.follows_weight = follows_weight(operation, touch);
+    if (operation.copies && lasts(touch) && !operation.reads.empty())
+      note_copy(*operation.reads[0].block, touch);
     write(touch, value, update);
     if (made_from.slices.empty() || touch.block->serial < first_serial_) continue;
     values_.erase(touch.block->address);

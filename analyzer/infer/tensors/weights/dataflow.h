@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -71,6 +73,8 @@ class Dataflow {
   void gather(const Collective& collective, Exchange& exchange);
   void exchange_all(uint32_t communicator, const Touch& sent, const std::vector<Touch>& received);
   void pass_on();
+  void note_fill(const Touch& buffer, uint32_t communicator);
+  void note_copy(const Block& from, const Touch& to);
 
   const KernelTable& kernels_;
   LiveBlocks& live_;
@@ -81,6 +85,7 @@ class Dataflow {
   std::map<Address, Update> written_in_step_;  // Lasting ranges, by a forward or backward pass.
   std::vector<Collective> point_to_point_;     // The NCCL group that is open.
   std::deque<Address> newest_;                 // The blocks that were allocated last.
+  std::set<std::tuple<uint64_t, Address, uint32_t>> filled_in_pass_;  // By serial, address and communicator.
   Value latest_;  // Stands in for the output of a kernel whose operands are not seen.
 
   uint64_t first_serial_ = 0, next_serial_ = 0;

@@ -44,6 +44,18 @@ void Dataflow::add(const Collective& collective) {
   }
 }
 
+void Dataflow::note_fill(const Touch& buffer, uint32_t communicator) {
+  if (phase_ != Phase::kBackward) return;
+  buffer.block->refilled |=
+      !filled_in_pass_.emplace(buffer.block->serial, buffer.address, communicator).second;
+}
+
+// Gradients are copied into buckets and out of them, the last ones after the backward thread is done.
+void Dataflow::note_copy(const Block& from, const Touch& to) {
+  note_fill(to, 0);
+  to.block->written_in_backward |= from.communicated && !from.gathered && from.serial >= first_serial_;
+}
+
 void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   const bool scatters = collective.kind == CollectiveKind::kReduceScatter;
   const int64_t elements = collective.count * (scatters ? exchange.group.size : 1);
@@ -64,6 +76,7 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   value.terms.clear();
   if (!products && (phase_ != Phase::kForward || (sent && lasts(sent))) && is_floating(collective.type)) {
     exchange.reduced_in_step += elements;
+    if (sent && elements > kLargestMetric) note_fill(sent, collective.communicator);
     exchange.scatters_sums |= scatters;
     if (elements > kLargestMetric) value.reduced_over |= exchanges_.bit_of(exchange);
     if (elements > kLargestMetric && !scatters) exchange.reduced_counts.insert(elements);
