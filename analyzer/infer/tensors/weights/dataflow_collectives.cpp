@@ -76,10 +76,11 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   value.terms.clear();
   if (!products && (phase_ != Phase::kForward || (sent && lasts(sent))) && is_floating(collective.type)) {
     exchange.reduced_in_step += elements;
-    if (sent && elements > kLargestMetric) note_fill(sent, collective.communicator);
-    exchange.scatters_sums |= scatters;
-    if (elements > kLargestMetric) value.reduced_over |= exchanges_.bit_of(exchange);
-    if (elements > kLargestMetric && !scatters) exchange.reduced_counts.insert(elements);
+    if (elements > kLargestMetric) {
+      if (sent) note_fill(sent, collective.communicator);
+      value.reduced_over |= exchanges_.bit_of(exchange);
+      if (!scatters) exchange.reduced_counts.insert(elements);
+    }
   }
   write(received, std::move(value));
 }

@@ -19,7 +19,6 @@ struct Exchange {
   bool feeds_attention = false;  // Context parallelism.
   bool dispatches = false;       // An all-to-all of activations that weights then multiply.
   bool gathers_activations = false;
-  bool scatters_sums = false;
   bool one_way = false;              // Some call only sends or only receives, as no ring's does.
   std::map<int32_t, bool> peers;     // Whether this rank sends first, as an earlier stage does.
   std::set<int64_t> reduced_counts;  // Outside the forward pass.

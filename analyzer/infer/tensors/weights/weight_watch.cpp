@@ -105,14 +105,14 @@ void WeightWatch::notice_changes() {
   }
   steps_training_more_ = share > counted_backward_share_ * 1.02 ? steps_training_more_ + 1 : 0;
   steps_without_weights_ += weights_freed_ ? 1 : 0;
-  for (Figure<int64_t>* figure : {&model_->local_trainable, &model_->stage_trainable}) {
-    if (steps_training_more_ != kStepsOfChange) continue;
-    figure->weaken(Certainty::kLowerBound, "this is of the first steps, and later ones train more");
+  if (steps_training_more_ == kStepsOfChange) {
+    for (Figure<int64_t>* figure : {&model_->local_trainable, &model_->stage_trainable})
+      figure->weaken(Certainty::kLowerBound, "this is of the first steps, and later ones train more");
   }
-  for (Figure<int64_t>* figure :
-       {&model_->local, &model_->stage, &model_->local_trainable, &model_->stage_trainable}) {
-    if (steps_without_weights_ != kStepsOfChange) continue;
-    figure->weaken(Certainty::kEstimate, "this is of the first steps, whose weights were later replaced");
+  if (steps_without_weights_ == kStepsOfChange) {
+    for (Figure<int64_t>* figure :
+         {&model_->local, &model_->stage, &model_->local_trainable, &model_->stage_trainable})
+      figure->weaken(Certainty::kEstimate, "this is of the first steps, whose weights were later replaced");
   }
 }
 
