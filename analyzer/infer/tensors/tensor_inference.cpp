@@ -13,6 +13,7 @@ namespace fastmon {
 namespace {
 
 constexpr int64_t kLargestBlock = int64_t{1} << 44;
+constexpr int64_t kCurveSteps = 3;  // By then the optimizer has its state.
 
 bool is_work(const Event& event) {
   return event.as<Launch>() != nullptr || event.as<Operands>() != nullptr || event.as<Gemm>() != nullptr ||
@@ -52,6 +53,9 @@ void TensorInference::State::add(const Segment& segment) {
   if (!std::exchange(in_step, true)) {
     ledger.begin_step(now);
     weights.begin_step(now.next_serial);
+    // Blocks show what they are for only while the dataflow is followed.
+    if (!segment.partial && (weights.following() || (!saw_operands && now.step < kCurveSteps)))
+      ledger.curve().begin(now.step);
   }
   // The model may be freed right after its last step.
   const auto end_of_work = segment.unfinished
@@ -63,6 +67,7 @@ void TensorInference::State::add(const Segment& segment) {
 
   const int64_t tokens = weights.end_work();
   for (const Event& event : std::span(end_of_work, segment.events.end())) add(event, event.phase);
+  ledger.curve().end();
   steps.push_back(ledger.step());
   steps.back().tokens = weights.model() ? tokens : carved.tokens();
   ++now.step;
@@ -92,9 +97,11 @@ void TensorInference::State::add(const Event& event, Phase phase) {
   trains = trains || phase == Phase::kBackward;
   if (const auto* tensor = event.as<TensorMemory>()) {
     allocator_reports = true;
+    now.time_ns = event.time_ns;
     add(*tensor);
   } else if (const auto* device = event.as<DeviceMemory>()) {
     ledger.add(*device);
+    now.time_ns = event.time_ns;
     // PyTorch's cudaMallocAsync backend reports nothing, but takes each tensor from the driver's pool.
     if (device->pooled && !device->failed && !allocator_reports)
       add(TensorMemory{device->address, device->bytes});

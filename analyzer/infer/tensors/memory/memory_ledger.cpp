@@ -46,6 +46,7 @@ void MemoryLedger::release(const Block* block, const TensorMemory& totals, const
     const bool bucket = category == MemoryCategory::kGradients && was_replaced(*block, now, peak_);
     sort(*block, bucket ? MemoryCategory::kCommunication : category, freed_since_peak_);
   }
+  if (block != nullptr && curve_.holds(*block)) curve_.sort(*block, category_of(*block, false));
   note_totals(totals, now);
 }
 
@@ -65,6 +66,7 @@ void MemoryLedger::note_totals(const TensorMemory& totals, const Moment& now) {
   }
   peak_reserved_ = std::max(peak_reserved_, reserved_);
   if (!has_totals_ && !has_pools_) return;
+  if (curve_.sampling()) curve_.add({now.time_ns, allocated_, reserved_, now.phase}, now.next_serial);
   step_.peak_allocated_bytes = std::max(step_.peak_allocated_bytes, allocated_);
   step_.peak_reserved_bytes = std::max(step_.peak_reserved_bytes, reserved_);
   if (step_.least_allocated_bytes < 0 || allocated_ < step_.least_allocated_bytes) {
@@ -175,6 +177,8 @@ RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) cons
   MemoryPeak& peak = memory.peak.emplace(MemoryPeak{.phase = phase_name(peak_)});
   if (peak_.phase != Phase::kUnknown) peak.step = peak_.step;
   if (reserved_at_peak_ >= 0) peak.unused_cache_bytes = reserved_at_peak_ - peak_allocated_;
+  memory.curve = curve_.result(traced_serial_ > 0 ? &live : nullptr,
+                               [this](const Block& block) { return category_of(block, true); });
   if (traced_serial_ == 0) return memory;
 
   MemorySplit split = freed_since_peak_;

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/memory/curve_sampler.h"
 #include "analyzer/infer/tensors/tensor_result.h"
 
 namespace fastmon {
@@ -16,6 +17,7 @@ struct Moment {
   Phase phase = Phase::kUnknown;  // kUnknown: outside the steps.
   int64_t step = 0;               // Steps finished.
   uint64_t next_serial = 0;
+  int64_t time_ns = 0;
 };
 
 class MemoryLedger {
@@ -31,6 +33,7 @@ class MemoryLedger {
 
   void begin_step(const Moment& now);
   const StepTensors& step() const { return step_; }
+  CurveSampler& curve() { return curve_; }
 
   RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
 
@@ -57,6 +60,7 @@ class MemoryLedger {
   bool refused_ = false;  // The driver has refused, and the allocator has not answered its caller yet.
   int64_t retries_ = 0;
   StepTensors step_;
+  CurveSampler curve_;
 };
 
 }  // namespace fastmon

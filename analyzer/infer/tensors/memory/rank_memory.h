@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "analyzer/infer/figure.h"
+#include "fastmon/events.h"
 
 namespace fastmon {
 
@@ -35,6 +37,19 @@ struct MemoryPeak {
   std::optional<int64_t> unused_cache_bytes;  // Reserved less allocated, at that moment.
 };
 
+struct MemorySample {
+  int64_t time_ns = 0;  // On the host, from the step's first allocation or release.
+  int64_t allocated_bytes = 0, reserved_bytes = -1;  // -1: not known.
+  Phase phase = Phase::kUnknown;
+  std::optional<MemorySplit> split;  // In every sample of a curve, or in none.
+};
+
+// Memory through one early step: its first and last moments, and the highest of each stretch between them.
+struct MemoryCurve {
+  int64_t step = 0;                   // Counted from 0.
+  std::vector<MemorySample> samples;  // Empty where no step has allocator events.
+};
+
 struct Leak {
   int64_t bytes_per_step = 0;
   std::optional<int64_t> full_at_step;  // Counted from 0; absent where the card's size is not known.
@@ -49,6 +64,7 @@ struct RankMemory {
   std::optional<int64_t> activation_bytes_per_block;  // Of the largest repeated block, for one micro-batch.
   std::optional<int64_t> allocator_retries;           // Absent where the driver's refusals are not traced.
   std::optional<Leak> leak;
+  MemoryCurve curve;
 };
 
 }  // namespace fastmon

@@ -1,0 +1,93 @@
+#include "analyzer/infer/tensors/memory/curve_sampler.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kMostStretches = 128;
+constexpr auto kOther = static_cast<size_t>(MemoryCategory::kOther);
+
+}  // namespace
+
+void CurveSampler::begin(int64_t step) {
+  open_.clear();
+  open_step_ = step;
+  stretch_ = 1;
+  in_stretch_ = 0;
+  sampling_ = true;
+}
+
+void CurveSampler::end() {
+  sampling_ = false;
+  if (open_.empty()) return;
+  done_ = std::move(open_);
+  done_step_ = open_step_;
+  open_ = {};
+}
+
+void CurveSampler::add(const MemorySample& sample, uint64_t next_serial) {
+  const Point point{sample, next_serial};
+  next_serial_ = next_serial;
+  if (open_.empty()) return open_.assign(2, point);
+  open_.pop_back();
+  if (in_stretch_ == 0) {
+    if (open_.size() > kMostStretches) halve();
+    open_.push_back(point);
+  } else if (sample.allocated_bytes > open_.back().sample.allocated_bytes) {
+    open_.back() = point;
+  }
+  in_stretch_ = (in_stretch_ + 1) % stretch_;
+  open_.push_back(point);
+}
+
+// Keeps the first point, and the higher of each pair after it.
+void CurveSampler::halve() {
+  size_t kept = 1;
+  for (size_t i = 1; i + 1 < open_.size(); i += 2) {
+    const bool second = open_[i + 1].sample.allocated_bytes > open_[i].sample.allocated_bytes;
+    open_[kept++] = open_[second ? i + 1 : i];
+  }
+  open_.resize(kept);
+  stretch_ *= 2;
+}
+
+void CurveSampler::sort_into(std::vector<Point>& points, const Block& block, MemoryCategory category) {
+  const int64_t bytes = block.tensor_bytes();
+  for (auto point = points.rbegin(); point != points.rend() && block.serial < point->next_serial; ++point) {
+    point->sorted[static_cast<size_t>(category)] += bytes;
+    point->sorted[kOther] += block.bytes - bytes;
+  }
+}
+
+void CurveSampler::sort(const Block& block, MemoryCategory category) {
+  sort_into(done_, block, category);
+  sort_into(open_, block, category);
+}
+
+MemoryCurve CurveSampler::result(const LiveBlocks* live,
+                                 const std::function<MemoryCategory(const Block&)>& category) const {
+  std::vector<Point> points = done_;
+  bool explained = live != nullptr;
+  if (explained) {
+    for (const auto& [address, block] : *live) sort_into(points, block, category(block));
+  }
+  MemoryCurve curve{done_step_};
+  for (Point& point : points) {
+    // Lost records leave bytes that no block accounts for.
+    const int64_t allocated = point.sample.allocated_bytes;
+    const int64_t rest = allocated - std::accumulate(point.sorted.begin(), point.sorted.end(), int64_t{0});
+    explained = explained && rest >= 0 && rest <= allocated / 100;
+    point.sorted[kOther] += rest;
+  }
+  curve.samples.reserve(points.size());
+  for (const Point& point : points) {
+    MemorySample& sample = curve.samples.emplace_back(point.sample);
+    sample.time_ns -= points.front().sample.time_ns;
+    if (explained) sample.split = point.sorted;
+  }
+  return curve;
+}
+
+}  // namespace fastmon

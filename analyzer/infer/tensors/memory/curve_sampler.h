@@ -1,0 +1,48 @@
+// Samples one step's memory in bounded room, and splits each sample as the ledger splits the peak.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/memory/rank_memory.h"
+
+namespace fastmon {
+
+class CurveSampler {
+ public:
+  // A step that allocates replaces the one sampled before it. One that only replays graphs does not.
+  void begin(int64_t step);
+  void end();
+  bool sampling() const { return sampling_; }
+
+  // Blocks with serials below `next_serial` have been made by then.
+  void add(const MemorySample& sample, uint64_t next_serial);
+
+  // Whether a block that is being freed was live at any sample, and so has to be sorted.
+  bool holds(const Block& block) const { return block.serial < next_serial_; }
+  void sort(const Block& block, MemoryCategory category);
+
+  // Without `live` blocks, the samples have no split.
+  MemoryCurve result(const LiveBlocks* live,
+                     const std::function<MemoryCategory(const Block&)>& category) const;
+
+ private:
+  struct Point {
+    MemorySample sample;
+    uint64_t next_serial = 0;
+    MemorySplit sorted{};  // The blocks that were live then, and have been freed since.
+  };
+
+  static void sort_into(std::vector<Point>& points, const Block& block, MemoryCategory category);
+  void halve();
+
+  std::vector<Point> done_, open_;  // The last of `open_` is the latest moment.
+  int64_t done_step_ = 0, open_step_ = 0;
+  int64_t stretch_ = 1, in_stretch_ = 0;  // Allocator events to a point, and those seen for the newest.
+  uint64_t next_serial_ = 0;
+  bool sampling_ = false;
+};
+
+}  // namespace fastmon
