@@ -14,6 +14,7 @@
 #include <fstream>
 #include <set>
 
+#include "analyzer/cli/own_files.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
 #include "fastmon/trace_format.h"
@@ -27,13 +28,7 @@ constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 constexpr int kCannotRun = 126, kNotFound = 127;  // As a shell reports them.
 
 void preload_shim() {
-  const std::string shim =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libfastmon.so";
-  if (!fs::exists(shim)) throw InputError(shim + " is missing; build it with scripts/build");
-  if (shim.find_first_of(" :") != std::string::npos) {
-    throw InputError("the loader cannot preload " + shim +
-                     "; move fastmon to a path without spaces or colons");
-  }
+  const std::string shim = shim_path();
   const char* others = std::getenv("LD_PRELOAD");
   // The shim goes first, as the others may be the very libraries that it wraps.
   setenv("LD_PRELOAD", (others != nullptr && *others != '\0' ? shim + ":" + others : shim).c_str(), 1);

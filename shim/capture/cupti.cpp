@@ -4,15 +4,14 @@
 
 #include <atomic>
 #include <mutex>
-#include <string_view>
 #include <vector>
 
+#include "fastmon/cupti_search.h"
 #include "shim/capture/driver_callbacks.h"
 #include "shim/capture/gpu_times.h"
 #include "shim/capture/hook.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
-#include "shim/settings.h"
 
 namespace fastmon::shim {
 
@@ -25,31 +24,10 @@ std::mutex control;
 bool attached = false;
 std::atomic<bool> ever_attached{false}, job_has_profiler{false};
 
-// Where to look, best first: a copy of CUPTI must match the CUDA that the job was built for.
-std::vector<std::string> cupti_candidates() {
-  if (const std::string_view chosen = environment("FASTMON_CUPTI"); !chosen.empty())
-    return {std::string(chosen)};
-  std::vector<std::string> loaded, nearby;
-  for (const LoadedObject& object : loaded_objects()) {
-    const size_t file = object.path.rfind('/') + 1;
-    const std::string folder = object.path.substr(0, file), name = object.path.substr(file);
-    if (name.starts_with("libcupti")) loaded.push_back(object.path);
-    if (!name.starts_with("libcudart.so.") && !name.starts_with("libcublas.so.")) continue;
-    const std::string soname = "libcupti" + name.substr(name.find(".so."), std::size(".so.13") - 1);
-    for (const char* place : {"", "../../cuda_cupti/lib/", "../extras/CUPTI/lib64/"}) {
-      nearby.push_back(std::string(folder).append(place).append(soname));
-    }
-  }
-  // A second copy beside the job's own would fight it for the driver.
-  if (!loaded.empty()) return {loaded.front()};
-  const std::string_view home = environment("CUDA_HOME");
-  const std::string toolkit(home.empty() ? "/usr/local/cuda" : home);
-  for (const char* soname : {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8"}) {
-    for (const std::string& place : {std::string(), toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"}) {
-      nearby.push_back(place + soname);
-    }
-  }
-  return nearby;
+std::vector<std::string> loaded_paths() {
+  std::vector<std::string> paths;
+  for (LoadedObject& object : loaded_objects()) paths.push_back(std::move(object.path));
+  return paths;
 }
 
 bool load(const std::string& path) {
@@ -102,7 +80,7 @@ CUptiResult give_way_to(Function* real, Arguments... arguments) {
 void attach_cupti() {
   if (job_has_profiler) return report_other_profiler();
   std::string refusal;
-  for (const std::string& path : cupti_candidates()) {
+  for (const std::string& path : cupti_candidates(loaded_paths())) {
     if (!load(path)) continue;
     const CUptiResult result = cupti.cuptiSubscribe(&cupti.subscriber, on_driver_call, nullptr);
     if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return report_other_profiler();

@@ -1,0 +1,60 @@
+// Where to look for CUPTI. The shim searches inside a job, and `fastmon doctor` the same way outside one.
+#pragma once
+
+#include <glob.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fastmon {
+
+// The folders in which pip puts NVIDIA's CUPTI, in the environment that holds the shim.
+inline std::vector<std::string> cupti_folders_from_pip(const std::string& shim) {
+  const std::string prefix = shim.substr(0, shim.rfind("/lib/"));
+  std::vector<std::string> folders;
+  for (const char* package : {"cu13", "cuda_cupti"}) {
+    glob_t found{};
+    const std::string pattern = prefix + "/lib*/python3*/*-packages/nvidia/" + package + "/lib/";
+    if (glob(pattern.c_str(), 0, nullptr, &found) == 0)
+      folders.insert(folders.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
+  return folders;
+}
+
+// Paths to try, best first: a copy of CUPTI must match the CUDA that the job was built for. `libraries` are
+// the paths of those that the job has loaded, the shim among them.
+inline std::vector<std::string> cupti_candidates(const std::vector<std::string>& libraries) {
+  const auto variable = [](const char* name, const char* otherwise) -> std::string {
+    const char* value = std::getenv(name);
+    return value != nullptr && *value != '\0' ? value : otherwise;
+  };
+  if (std::string chosen = variable("FASTMON_CUPTI", ""); !chosen.empty()) return {std::move(chosen)};
+
+  const std::string toolkit = variable("CUDA_HOME", "/usr/local/cuda");
+  std::vector<std::string> folders = {"", toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"};
+  std::vector<std::string> sonames = {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8"};
+  std::vector<std::string> candidates;
+  for (const std::string& path : libraries) {
+    const size_t file = path.rfind('/') + 1;
+    const std::string folder = path.substr(0, file), name = path.substr(file);
+    // A second copy beside the job's own would fight it for the driver.
+    if (name.starts_with("libcupti")) return {path};
+    if (name == "libfastmon.so") std::ranges::copy(cupti_folders_from_pip(path), std::back_inserter(folders));
+    if (!name.starts_with("libcudart.so.") && !name.starts_with("libcublas.so.")) continue;
+    const std::string soname = "libcupti" + name.substr(name.find(".so."), std::size(".so.13") - 1);
+    std::ranges::stable_partition(sonames, [&](const std::string& each) { return each == soname; });
+    for (const char* place : {"", "../../cuda_cupti/lib/", "../extras/CUPTI/lib64/"}) {
+      candidates.push_back(std::string(folder).append(place).append(soname));
+    }
+  }
+  for (const std::string& soname : sonames) {
+    for (const std::string& folder : folders) candidates.push_back(folder + soname);
+  }
+  return candidates;
+}
+
+}  // namespace fastmon
