@@ -52,6 +52,7 @@ struct Step {
   bool warmup = false;
   bool partial = false;    // Cut by an edge of the trace.
   bool gpu_timed = false;  // Otherwise the times are those of the launches, and the timeline is empty.
+  bool unsampled = false;  // Not gpu_timed by design: sampled timing left it out.
   StepFlops flops;
   Timeline timeline;
   std::array<int64_t, 7> kernel_ns{};  // By KernelClass.

@@ -59,7 +59,8 @@ enum class CopyDirection : uint8_t { kUnknown, kHostToDevice, kDeviceToHost, kDe
 struct Launch {
   LaunchKind kind = LaunchKind::kKernel;
   CopyDirection direction = CopyDirection::kUnknown;
-  bool call_seen = true;  // False: made up for a GPU record whose launch call the trace lacks.
+  bool call_seen = true;   // False: made up for a GPU record whose launch call the trace lacks.
+  bool unsampled = false;  // Sampled timing was off, so no GpuTime is due.
   KernelId kernel = 0;
   CallId call = 0;
   uint32_t correlation = 0;

@@ -104,7 +104,7 @@ template <> inline constexpr auto kRecord<Launch> = Record{"launch",
     Field{"id", &Launch::correlation}, Field{"kind", &Launch::kind}, Field{"dir", &Launch::direction},
     Field{"k", &Launch::kernel}, Field{"call", &Launch::call}, Field{"s", &Launch::stream},
     Field{"graph", &Launch::graph}, Field{"n", &Launch::size},
-    Field{"from", &Launch::from}, Field{"to", &Launch::to}};
+    Field{"from", &Launch::from}, Field{"to", &Launch::to}, Field{"unsampled", &Launch::unsampled}};
 
 // The line's time is the start.
 template <> inline constexpr auto kRecord<GpuTime> = Record{"gpu",
