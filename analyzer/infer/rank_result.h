@@ -82,25 +82,30 @@ struct ShapeTotal {
   double flops = 0;  // Executed, over all the calls.
 };
 
-struct RankResult {
+// All but the long lists, which a report keeps packed.
+struct RankFacts {
   ProcessInfo process;
   int device_index = 0;
   Device device;
   std::vector<Communicator> communicators;
 
-  std::vector<Step> steps;
   std::string step_method;  // How the steps were found, or why none were.
   std::vector<Pause> pauses;
   Step whole;  // The whole trace reckoned as one step; it lists only the collectives outside steps.
                // Its FLOPs stop at the largest int64_t.
 
-  // Over the steps that are neither warm-up nor partial; without any, over the whole trace. Longest first.
-  std::vector<KernelTotal> kernels;
-  std::vector<ShapeTotal> shapes;
   int64_t unlisted_shape_calls = 0;  // Left out of `shapes`, which holds a few thousand at most.
 
   TensorResult tensors;
   std::vector<Notice> notices;
+};
+
+struct RankResult : RankFacts {
+  std::vector<Step> steps;
+
+  // Over the steps that are neither warm-up nor partial; without any, over the whole trace. Longest first.
+  std::vector<KernelTotal> kernels;
+  std::vector<ShapeTotal> shapes;
 };
 
 }  // namespace fastmon
