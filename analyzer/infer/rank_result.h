@@ -53,6 +53,7 @@ struct Step {
   bool partial = false;    // Cut by an edge of the trace.
   bool gpu_timed = false;  // Otherwise the times are those of the launches, and the timeline is empty.
   bool unsampled = false;  // Not gpu_timed by design: sampled timing left it out.
+  bool profiled = false;   // Disturbed by the job's own profiler. It is `partial` too, so no average has it.
   StepFlops flops;
   Timeline timeline;
   std::array<int64_t, 7> kernel_ns{};  // By KernelClass.

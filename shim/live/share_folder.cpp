@@ -1,10 +1,7 @@
 #include "shim/live/share_folder.h"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <unistd.h>
 
-#include <cstdio>
 #include <ctime>
 #include <memory>
 
@@ -33,13 +30,8 @@ std::string ShareFolder::path_of(int rank, int world_size) const {
 // A file starts with its time, by which readers pass over those of an earlier job of the same name.
 void ShareFolder::publish(int rank, int world_size, const RankModel& model, bool for_other_processes) {
   shares_[rank] = model;
-  if (!for_other_processes || !make_folders(folder_)) return;
-  const std::string path = path_of(rank, world_size), draft = path + ".new";
-  const int descriptor = open_for_append(draft, O_CREAT | O_TRUNC);
-  if (descriptor < 0) return;
-  const bool written = write_all(descriptor, std::to_string(std::time(nullptr)) + "\n" + encode_share(model));
-  close(descriptor);
-  if (written) std::rename(draft.c_str(), path.c_str());
+  if (!for_other_processes || !make_folders(folder_, 2)) return;
+  replace_file(path_of(rank, world_size), std::to_string(std::time(nullptr)) + "\n" + encode_share(model));
 }
 
 // Listing the folder, unlike asking for a name, is not answered from a network file system's cache.

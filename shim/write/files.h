@@ -1,19 +1,61 @@
-// Files as the shim needs them: never inherited by the job's children, and never writable by others.
-// After a failure, errno says why.
+// Files as the shim needs them: never inherited by the job's children, never writable by others, and never
+// reached through a link that someone planted in a shared folder. After a failure, errno says why.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace fastmon::shim {
 
-// Whether the folder is there afterwards.
-bool make_folders(const std::string& path);
+// Whether the folder is there afterwards. The shim chose the last `own_names` parts of the path, which must
+// be no links. Before those, the user's own links are followed.
+bool make_folders(const std::string& path, int own_names = 0);
 
+// Opens only a plain file of this user's that has no second name. The descriptor is far above those that the
+// job is given next.
+int open_own_file(const std::string& path, int flags);
 int open_for_append(const std::string& path, int flags);
+
 bool write_all(int descriptor, std::string_view text);
 
-// Empty if it cannot be read.
-std::string read_file(const std::string& path);
+// Readers see the old text or the new, never a part.
+bool replace_file(const std::string& path, std::string_view text);
+
+// Empty if it is no plain file, or cannot be read.
+std::string read_file(const std::string& path, size_t most_bytes = size_t{64} << 20);
+
+// A file that stays open while the job may close any descriptor, and use its number for a file of its own.
+class OwnFile {
+ public:
+  OwnFile() = default;
+  ~OwnFile() { close(); }
+  OwnFile(const OwnFile&) = delete;
+  OwnFile& operator=(const OwnFile&) = delete;
+
+  // Takes open's flags, with the access mode.
+  bool open(const std::string& path, int flags);
+  bool is_open() const { return descriptor_ >= 0; }
+  const std::string& path() const { return path_; }
+
+  // Ask before each batch of writes. Negative once the file has been deleted or replaced.
+  int descriptor();
+
+  // The file has been renamed to `path`.
+  void moved_to(const std::string& path) { path_ = path; }
+
+  void close();
+
+ private:
+  // How many names the descriptor's file has; negative if it is not this file.
+  int64_t names_behind(int descriptor) const;
+
+  std::string path_;
+  int descriptor_ = -1, flags_ = 0;
+  dev_t device_ = 0;
+  ino_t inode_ = 0;
+};
 
 }  // namespace fastmon::shim

@@ -139,7 +139,7 @@ std::string shared_name(const Variables& variables, const ProcessInfo& process) 
 // and moves on to the next number where it finds the mark of an earlier launcher.
 std::string first_free_name(const std::string& marks, const std::string& name, const std::string& node,
                             const std::string& launcher) {
-  if (!make_folders(marks)) return name;
+  if (!make_folders(marks, 1)) return name;
   for (int number = 1;; ++number) {
     std::string numbered = number == 1 ? name : name + "_" + std::to_string(number);
     const std::string mark = std::string(marks).append("/").append(numbered).append("@").append(node);
@@ -205,6 +205,7 @@ RunPlace find_run(const LaunchFacts& facts) {
   if (!base.starts_with('/')) base = facts.origin.directory + "/" + base;
   process.run = name_run(variables, process, facts.origin.pid, base);
   place.folder = chosen.empty() ? base + "/" + process.run : base;
+  place.own_names = chosen.empty() ? 1 : 0;
   return place;
 }
 

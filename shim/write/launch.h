@@ -28,6 +28,7 @@ struct RunPlace {
   ProcessInfo process;     // Without its times.
   std::string folder;      // Where the run's traces go. It may not exist yet.
   std::string trace_list;  // A file in which `fastmon run` wants the trace's path, if any.
+  int own_names = 0;       // How many of the folder's last names the shim chose; see make_folders.
 };
 
 // Reads /proc and leaves a mark in the trace folder, so it belongs on the writer thread.

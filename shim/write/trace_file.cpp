@@ -38,7 +38,7 @@ void TraceFile::create(const RunPlace& place) {
   std::string stem = process.rank ? "rank" + std::to_string(*process.rank) + "-" : "";
   stem += process.host + "-" + std::to_string(process.pid);
   std::ranges::replace(stem, '/', '_');
-  if (make_folders(place.folder)) {
+  if (make_folders(place.folder, place.own_names)) {
     int copy = 0;
     do {
       path_ = place.folder + "/" + stem + (++copy > 1 ? "-" + std::to_string(copy) : "");
