@@ -9,6 +9,7 @@
 
 #include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/tensors/tensor_result.h"
+#include "analyzer/infer/vitals/vitals.h"
 #include "fastmon/events.h"
 
 namespace fastmon {
@@ -99,6 +100,7 @@ struct RankFacts {
 
   TensorResult tensors;
   std::vector<Notice> notices;
+  Vitals vitals;  // Filled in when a file is read.
 };
 
 struct RankResult : RankFacts {

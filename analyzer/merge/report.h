@@ -11,6 +11,7 @@
 #include "analyzer/infer/rank_result.h"
 #include "analyzer/merge/figures/utilization.h"
 #include "analyzer/merge/model/job_model.h"
+#include "analyzer/merge/postmortem/diagnosis.h"
 
 namespace fastmon {
 
@@ -70,6 +71,7 @@ struct RankReport {
   std::optional<Place> place;
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
+  RankStatus status;
 };
 
 // One denominator of the job's MFU.
@@ -139,6 +141,7 @@ struct Report {
   std::string run;
   bool modelled = false;
   int world_size = 0;
+  std::vector<Diagnosis> diagnoses;  // What ended or stopped the job comes first.
   std::vector<Warning> warnings;
 
   JobModel model;

@@ -1,0 +1,126 @@
+// What a rank was doing when it was last heard of, and how it ended: all that a diagnosis needs of it.
+// Times are from ProcessInfo::base_ns, and steps count from 0.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/tensors/memory/rank_memory.h"
+#include "fastmon/events.h"
+
+namespace fastmon {
+
+struct RunPosition {
+  int64_t time_ns = 0;
+  int64_t step = -1;  // -1: start-up, or not known.
+  Phase phase = Phase::kUnknown;
+};
+
+struct RecentOperation {
+  int64_t time_ns = 0;  // Of the latest repeat.
+  std::string text;     // Such as "gemm 768×2048×3072 TN bf16".
+  int64_t repeats = 1;
+};
+
+// What the members of a communicator must agree on.
+struct CollectiveCall {
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  DataType type = DataType::kUnknown;
+  int32_t peer = -1;
+  int64_t count = -1;
+
+  bool operator==(const CollectiveCall&) const = default;
+};
+
+struct EnqueuedCall {
+  int64_t time_ns = 0;
+  int32_t step = -1;
+  uint32_t call = 0;  // Index into CollectiveQueue::calls.
+};
+
+// A rank's collectives on one communicator, or its sends to or receives from one peer there.
+struct CollectiveQueue {
+  uint64_t hash = 0;
+  int32_t rank = -1, size = 0;
+  int32_t peer = -1;  // -1: the collectives.
+  bool receives = false;
+  int64_t joined_ns = 0;  // When the communicator was made.
+  int64_t enqueued = 0;
+  int64_t finished = 0;  // At least: GPU times come late or never.
+  std::vector<CollectiveCall> calls;
+  std::vector<EnqueuedCall> latest;  // The last is number `enqueued`, counted from 1.
+};
+
+struct CallError {
+  RunPosition at;
+  std::string call, name;  // Such as "cuStreamSynchronize" and "CUDA_ERROR_ILLEGAL_ADDRESS".
+  int32_t code = 0;
+  bool nccl = false;
+  bool survived = false;                   // The job worked on afterwards.
+  uint64_t communicator = 0;               // Its hash. 0: not known.
+  int64_t launches_in_flight = 0;          // Launched before it, and not known to have ended.
+  std::vector<RecentOperation> in_flight;  // The oldest of those.
+  bool timed = false;                      // GPU times tell what had ended. Otherwise only waits do.
+};
+
+struct MemoryShortage {
+  RunPosition at;
+  int64_t requested_bytes = 0;
+  int64_t allocated_bytes = -1, reserved_bytes = -1;  // -1: the driver refused, and no allocator reports.
+  int64_t device_bytes = -1;                          // All that the process had from the driver.
+  std::optional<MemorySplit> split;                   // Of allocated_bytes; an estimate.
+  bool survived = false;
+};
+
+// Another child of the rank's launcher, seen to end.
+struct WitnessedEnd {
+  int64_t pid = 0;
+  int64_t time_ns = 0;
+  int32_t wait_status = -1;  // As from waitpid(). -1: not known.
+};
+
+enum class Life : uint8_t {
+  kUnknown,  // An imported trace, or the shim stopped before the process did.
+  kAlive,
+  kFrozen,  // The process exists and has no heartbeat, as after SIGSTOP.
+  kExited,  // Through exit(), with its handlers.
+  kDead,
+};
+
+// Of the whole process.
+struct Heartbeat {
+  std::string machine;  // Equal where process ids mean the same.
+  int64_t pid = 0, start_ticks = 0;
+  int64_t time_ns = 0;
+  int64_t period_ns = 0;  // 0: there is no heartbeat, and the time is only that of the last record.
+  int64_t seen_ns = 0;    // All that the job did until then is accounted for.
+  Life life = Life::kUnknown;
+  std::optional<int32_t> exit_code;
+  bool forked = false;  // Without exec. Such a worker's normal end is _exit().
+  std::vector<WitnessedEnd> witnessed;
+};
+
+struct Vitals {
+  Heartbeat heartbeat;
+  int32_t device = 0;
+  RunPosition last;     // Of its last operation.
+  int64_t step_ns = 0;  // The longest of its latest steps. 0: not known.
+  std::vector<RecentOperation> operations;
+
+  std::string blocked_in;  // The CUDA or NCCL call that has not returned, if any.
+  int64_t blocked_since_ns = 0;
+  std::optional<int64_t> aborted_ns;  // When it first called ncclCommAbort after its last collective.
+  bool left_communicators = false;    // It had some, and has destroyed them all.
+
+  std::vector<CollectiveQueue> queues;
+  bool counts_exact = false;  // No collective was missed.
+  bool all_queues = true;     // So one that is not listed is empty.
+  bool timed = false;         // GPU times were arriving, so CollectiveQueue::finished keeps up.
+
+  std::optional<CallError> error;          // The first since the last that it survived.
+  std::optional<MemoryShortage> shortage;  // The latest.
+};
+
+}  // namespace fastmon

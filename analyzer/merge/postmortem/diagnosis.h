@@ -1,0 +1,73 @@
+// What went wrong with a run, and the state of each of its ranks.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "analyzer/infer/vitals/vitals.h"
+
+namespace fastmon {
+
+enum class DiagnosisKind : uint8_t {
+  kKilled,
+  kExited,
+  kFailed,
+  kHung,
+  kOutOfMemory,
+  kSlowedDown,
+  kRestarted
+};
+
+inline constexpr auto kDiagnosisKinds = std::to_array<std::string_view>(
+    {"killed", "exited", "failed", "hung", "out_of_memory", "slowed_down", "restarted"});
+
+// For programs: what the text says, under a JSON key.
+using DiagnosisFact =
+    std::pair<std::string, std::variant<int64_t, double, bool, std::string, std::vector<int>,
+                                        std::vector<std::string>, MemorySplit>>;
+
+struct Diagnosis {
+  DiagnosisKind kind = DiagnosisKind::kKilled;
+  std::string title;           // One sentence that starts with the kind: "Killed: rank 1 died first".
+  std::vector<int> ranks;      // Those to blame; none where all stopped together.
+  std::string host, gpu_uuid;  // Of the first of those.
+  std::optional<int64_t> unix_ns;
+  std::optional<int64_t> step;        // Counted from 0.
+  std::string phase;                  // As MemoryPeak::phase; empty where not known.
+  std::vector<std::string> evidence;  // Sentences.
+  std::vector<DiagnosisFact> facts;
+  std::optional<int64_t> hung_ns;  // How long the job stood still before its end, or until now.
+};
+
+enum class RankState : uint8_t {
+  kUnknown,
+  kRunning,
+  kStalled,  // Alive, and has long done nothing, or keeps others waiting.
+  kWaiting,  // For another rank, for too long.
+  kFinished,
+  kDead,
+};
+
+inline constexpr auto kRankStates =
+    std::to_array<std::string_view>({"unknown", "running", "stalled", "waiting", "finished", "dead"});
+
+// Its last activity, step and operations are in RankFacts::vitals.
+struct RankStatus {
+  RankState state = RankState::kUnknown;
+  bool blamed = false;
+  std::string detail;  // Such as "in all_reduce 41, for rank 2" or "SIGKILL".
+};
+
+// "2026-03-01 14:02:07.123 UTC".
+std::string format_utc(int64_t unix_ns);
+
+// The line under the title: "Rank 1 on node7, GPU-…, in the backward pass of step 6, at … UTC".
+std::string place_of(const Diagnosis& diagnosis);
+
+}  // namespace fastmon
