@@ -23,25 +23,6 @@ std::string in_words(Certainty certainty) {
   }
 }
 
-// Why the figures of one line are absent or not exact, each reason once.
-class Reasons {
- public:
-  template <typename Number>
-  Reasons& of(const Figure<Number>& figure) {
-    for (std::string_view rest = figure.exact() ? std::string_view() : figure.reason; !rest.empty();) {
-      const std::string clause(rest.substr(0, rest.find("; ")));
-      if (std::ranges::find(reasons_, clause) == reasons_.end()) reasons_.push_back(clause);
-      rest.remove_prefix(std::min(clause.size() + 2, rest.size()));
-    }
-    return *this;
-  }
-
-  std::string text() const { return joined(reasons_, "; "); }
-
- private:
-  std::vector<std::string> reasons_;
-};
-
 void show_unknown(std::string_view label, const std::string& reason, Screen& screen) {
   screen.paragraph(label, Style::kBold, reason.empty() ? " unknown" : " unknown: " + reason);
 }
@@ -100,7 +81,22 @@ void show_step_time(const Report& report, Screen& screen) {
   screen.note(reasons.text());
 }
 
-// "312 (bf16)". A type with next to no share of the time is not worth the room.
+void show_mfu(const Report& report, Screen& screen) {
+  const Throughput& throughput = report.performance.throughput;
+  if (!throughput.model_tflops.value) return show_unknown("MFU:", throughput.mfu.reason, screen);
+  std::string text = " " + format_utilization(throughput.mfu);
+  if (report.modelled) text += " (modelled)";
+  if (throughput.hfu.value || throughput.hfu.range) text += ", HFU " + format_utilization(throughput.hfu);
+  text += fmt::format(", {} TFLOP/s per GPU", marked(throughput.model_tflops, format_significant));
+  if (const std::string peaks = denominators(report.peaks); !peaks.empty())
+    text += " " + unbroken(fmt::format("(peak {})", peaks));
+  screen.paragraph("MFU:", Style::kBold, text);
+  screen.note(mfu_caveats(report));
+}
+
+}  // namespace
+
+// A type with next to no share of the time is not worth the room.
 std::string denominators(const std::vector<PeakUsed>& peaks) {
   const auto weight = [](const PeakUsed& peak) { return peak.tflops ? peak.flops_share / *peak.tflops : 0; };
   double all = 0;
@@ -113,29 +109,19 @@ std::string denominators(const std::vector<PeakUsed>& peaks) {
   return joined(parts);
 }
 
-void show_mfu(const Report& report, Screen& screen) {
+std::string mfu_caveats(const Report& report) {
   const Throughput& throughput = report.performance.throughput;
-  if (!throughput.model_tflops.value) return show_unknown("MFU:", throughput.mfu.reason, screen);
-  std::string text = " " + format_utilization(throughput.mfu);
-  if (report.modelled) text += " (modelled)";
-  if (throughput.hfu.value || throughput.hfu.range) text += ", HFU " + format_utilization(throughput.hfu);
-  text += fmt::format(", {} TFLOP/s per GPU", marked(throughput.model_tflops, format_significant));
-  if (const std::string peaks = denominators(report.peaks); !peaks.empty())
-    text += " " + unbroken(fmt::format("(peak {})", peaks));
-  screen.paragraph("MFU:", Style::kBold, text);
   Reasons reasons;
   reasons.of(throughput.mfu);
   if (!throughput.mfu.value && !throughput.mfu.range) reasons.of(throughput.model_tflops);
   const auto uncounted = std::ranges::max_element(report.kernel_families, {}, &KernelRow::shapeless_s);
   const bool names_kernel = throughput.mfu.certainty == Certainty::kLowerBound &&
                             uncounted != report.kernel_families.end() && uncounted->shapeless_s > 0;
-  screen.note(
-      joined({reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "",
-              report.options.full_attention ? "masked attention is counted" : ""},
-             "; "));
+  return joined(
+      {reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "",
+       report.options.full_attention ? "masked attention is counted" : ""},
+      "; ");
 }
-
-}  // namespace
 
 std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;

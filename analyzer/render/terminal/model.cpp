@@ -10,10 +10,6 @@
 namespace fastmon {
 namespace {
 
-constexpr std::array<const char*, kMemoryCategories.size()> kCategoryLabels = {
-    "parameters",  "gradients", "optimizer state", "activations", "communication buffers",
-    "temporaries", "other"};
-
 std::string in_words(std::string_view key) {
   std::string words(key);
   std::ranges::replace(words, '_', ' ');
@@ -26,69 +22,12 @@ std::string shape_of(const WeightShape& weight) {
          (weight.parts > 1 ? fmt::format(" on each of {}", weight.parts) : "");
 }
 
-// "embedding 50257×768, 12 blocks of 7.09M": the ends and whatever repeats.
-std::string outline_of(const std::vector<WeightGroup>& structure) {
-  constexpr size_t kMostParts = 4;
-  int64_t total = 0, outlined = 0;
-  for (const WeightGroup& group : structure) total += group.repeat * elements_of(group);
-  std::vector<std::string> parts;
-  for (const WeightGroup& group : structure) {
-    if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
-      outlined += group.repeat * elements_of(group);
-      const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
-      parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "",
-                                           format_count(elements_of(group)))));
-      continue;
-    }
-    for (const WeightShape& weight : group.weights) {
-      if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
-      outlined += group.repeat * weight.elements();
-      parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ",
-                                           in_words(name_of(weight.role)), shape_of(weight))));
-    }
-  }
-  // A model that is not built that way has no outline.
-  return parts.size() <= kMostParts && outlined >= total / 4 * 3 ? joined(parts) : "";
-}
-
 void show_weights(const std::string& title, const std::vector<WeightGroup>& structure, Screen& screen) {
   std::vector<TableRow> rows;
-  for (const WeightGroup& group : structure) {
-    const bool block = group.repeat > 1;
-    if (block)
-      rows.push_back(
-          {{fmt::format("{} blocks, each of", group.repeat), "", "", format_count(elements_of(group))}});
-    int64_t vectors = 0, vector_elements = 0, trained_vectors = 0;
-    for (const WeightShape& weight : group.weights) {
-      if (weight.role == WeightRole::kOther && weight.columns == 1) {
-        ++vectors;
-        vector_elements += weight.elements();
-        trained_vectors += weight.trainable ? 1 : 0;
-        continue;
-      }
-      rows.push_back({{(block ? "  " : "") + in_words(name_of(weight.role)), shape_of(weight),
-                       weight.type == DataType::kUnknown ? "" : std::string(name_of(weight.type)),
-                       format_count(weight.elements()), weight.trainable ? "trainable" : "frozen"}});
-    }
-    if (vectors == 0) continue;
-    rows.push_back(
-        {{(block ? "  " : "") + format_plural(vectors, "vector"), "", "", format_count(vector_elements),
-          trained_vectors == vectors ? "trainable"
-          : trained_vectors == 0     ? "frozen"
-                                     : "partly frozen"}});
-  }
+  for (const WeightRow& row : weight_rows(structure))
+    rows.push_back({{row.name, row.shape, row.type, format_count(row.elements), row.training}});
   screen.table({{title, Column::kLeft}, {"Shape"}, {"Type", Column::kLeft}, {"Params"}, {"", Column::kLeft}},
                rows);
-}
-
-std::string moment_of(const MemoryPeak& peak) {
-  const bool pass = peak.phase == "forward" || peak.phase == "backward";
-  std::string text = pass                        ? fmt::format("in the {} pass", peak.phase)
-                     : peak.phase == "optimizer" ? "in the optimizer"
-                     : peak.phase == "start-up"  ? "during start-up"
-                                                 : peak.phase;
-  if (peak.step && (pass || peak.phase == "optimizer")) text += fmt::format(" of step {}", *peak.step + 1);
-  return text;
 }
 
 std::string bytes_or_blank(int64_t bytes) { return bytes >= 0 ? format_bytes(bytes) : ""; }
@@ -176,6 +115,70 @@ void show_steps(const RankReport& rank, Screen& screen) {
 }
 
 }  // namespace
+
+// The ends and whatever repeats.
+std::string outline_of(const std::vector<WeightGroup>& structure) {
+  constexpr size_t kMostParts = 4;
+  int64_t total = 0, outlined = 0;
+  for (const WeightGroup& group : structure) total += group.repeat * elements_of(group);
+  std::vector<std::string> parts;
+  for (const WeightGroup& group : structure) {
+    if (group.repeat > 1 && group.repeat * elements_of(group) >= total / 100) {
+      outlined += group.repeat * elements_of(group);
+      const bool frozen = std::ranges::none_of(group.weights, &WeightShape::trainable);
+      parts.push_back(unbroken(fmt::format("{} {}blocks of {}", group.repeat, frozen ? "frozen " : "",
+                                           format_count(elements_of(group)))));
+      continue;
+    }
+    for (const WeightShape& weight : group.weights) {
+      if (weight.role < WeightRole::kEmbedding || weight.elements() < total / 100) continue;
+      outlined += group.repeat * weight.elements();
+      parts.push_back(unbroken(fmt::format("{}{} {}", weight.trainable ? "" : "frozen ",
+                                           in_words(name_of(weight.role)), shape_of(weight))));
+    }
+  }
+  // A model that is not built that way has no outline.
+  return parts.size() <= kMostParts && outlined >= total / 4 * 3 ? joined(parts) : "";
+}
+
+std::vector<WeightRow> weight_rows(const std::vector<WeightGroup>& structure) {
+  std::vector<WeightRow> rows;
+  for (const WeightGroup& group : structure) {
+    const std::string indent = group.repeat > 1 ? "  " : "";
+    if (group.repeat > 1)
+      rows.push_back(
+          {fmt::format("{} blocks, each of", group.repeat), "", "", "", elements_of(group), group.repeat});
+    int64_t vectors = 0, vector_elements = 0, trained_vectors = 0;
+    for (const WeightShape& weight : group.weights) {
+      if (weight.role == WeightRole::kOther && weight.columns == 1) {
+        ++vectors;
+        vector_elements += weight.elements();
+        trained_vectors += weight.trainable ? 1 : 0;
+        continue;
+      }
+      rows.push_back({indent + in_words(name_of(weight.role)), shape_of(weight),
+                      weight.type == DataType::kUnknown ? "" : std::string(name_of(weight.type)),
+                      weight.trainable ? "trainable" : "frozen", weight.elements(), group.repeat});
+    }
+    if (vectors == 0) continue;
+    rows.push_back({indent + format_plural(vectors, "vector"), "", "",
+                    trained_vectors == vectors ? "trainable"
+                    : trained_vectors == 0     ? "frozen"
+                                               : "partly frozen",
+                    vector_elements, group.repeat});
+  }
+  return rows;
+}
+
+std::string moment_of(const MemoryPeak& peak) {
+  const bool pass = peak.phase == "forward" || peak.phase == "backward";
+  std::string text = pass                        ? fmt::format("in the {} pass", peak.phase)
+                     : peak.phase == "optimizer" ? "in the optimizer"
+                     : peak.phase == "start-up"  ? "during start-up"
+                                                 : peak.phase;
+  if (peak.step && (pass || peak.phase == "optimizer")) text += fmt::format(" of step {}", *peak.step + 1);
+  return text;
+}
 
 void show_models(const JobModel& job, Screen& screen) {
   if (job.tied_across_stages) {

@@ -125,6 +125,8 @@ TableRow row_of(RankGroup group, bool straggler) {
           straggler ? Style::kWarning : Style::kPlain};
 }
 
+}  // namespace
+
 std::string hardware_of(const Report& report) {
   std::map<std::string, int> cards;
   std::set<std::string_view> hosts;
@@ -140,8 +142,6 @@ std::string hardware_of(const Report& report) {
                  lone ? fmt::format("rank {} of {}", report.ranks[0].rank, report.world_size) : "",
                  report.model.parallelism.name});
 }
-
-}  // namespace
 
 void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   screen.paragraph("GPUs:", Style::kBold, " " + hardware_of(report));

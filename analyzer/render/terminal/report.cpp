@@ -145,10 +145,7 @@ void show_method(const Report& report, Screen& screen) {
 void show_verdict(const Report& report, Screen& screen) {
   screen.gap();
   if (report.findings.empty()) {
-    screen.paragraph("Verdict:", Style::kBold,
-                     !report.performance.time ? " none, since the trace has no GPU times."
-                     : report.stragglers      ? " nothing stands out, and no rank holds the others up."
-                                              : " nothing stands out.");
+    screen.paragraph("Verdict:", Style::kBold, " " + verdict_without_findings(report));
     return;
   }
   screen.paragraph("Verdict", Style::kBold, report.modelled ? " (from modelled times)" : "");
@@ -182,6 +179,12 @@ std::string render(const Report& report, const TerminalOptions& options, const R
 }
 
 }  // namespace
+
+std::string verdict_without_findings(const Report& report) {
+  return !report.performance.time ? "none, since the trace has no GPU times."
+         : report.stragglers      ? "nothing stands out, and no rank holds the others up."
+                                  : "nothing stands out.";
+}
 
 std::string render_terminal(const Report& report, const TerminalOptions& options) {
   if (options.details) return render(report, options, kDetailRoom);

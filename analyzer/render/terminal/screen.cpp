@@ -11,7 +11,6 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kWidth = 80;
 constexpr size_t kGutter = 2;
 constexpr std::string_view kNoBreakSpace = "\u00a0";
 
@@ -34,18 +33,9 @@ size_t width_of(std::string_view text) {
   return static_cast<size_t>(utf8::unchecked::distance(text.begin(), text.end()));
 }
 
-// In the middle, since kernels' names often differ only at the end.
-std::string cut_to(const std::string& text, size_t width) {
-  if (width_of(text) <= width) return text;
-  auto head_end = text.begin();
-  utf8::unchecked::advance(head_end, (width - 1) / 2);
-  auto tail = head_end;
-  utf8::unchecked::advance(tail, width_of(text) - width + 1);
-  return std::string(text.begin(), head_end) + "…" + std::string(tail, text.end());
-}
-
 // 0 for a column that is left out.
-std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vector<TableRow>& lines) {
+std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vector<TableRow>& lines,
+                              size_t room) {
   constexpr size_t kNarrowest = 8;
   std::vector<size_t> widths(columns.size());
   size_t used = 0;
@@ -56,9 +46,9 @@ std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vec
     widths[i] = std::max(widths[i], width_of(columns[i].heading));
     used += widths[i] + (i > 0 ? kGutter : 0);
   }
-  for (size_t i = 0; i < columns.size() && used > kWidth; ++i) {
+  for (size_t i = 0; i < columns.size() && used > room; ++i) {
     if (columns[i].layout != Column::kElastic || widths[i] <= kNarrowest) continue;
-    const size_t cut = std::min(used - kWidth, widths[i] - kNarrowest);
+    const size_t cut = std::min(used - room, widths[i] - kNarrowest);
     widths[i] -= cut;
     used -= cut;
   }
@@ -78,6 +68,16 @@ std::string printable(std::string_view text) {
     if (!is_control(code)) utf8::unchecked::append(code, std::back_inserter(clean));
   }
   return clean;
+}
+
+// In the middle, since kernels' names often differ only at the end.
+std::string cut_to(const std::string& text, size_t width) {
+  if (width_of(text) <= width) return text;
+  auto head_end = text.begin();
+  utf8::unchecked::advance(head_end, (width - 1) / 2);
+  auto tail = head_end;
+  utf8::unchecked::advance(tail, width_of(text) - width + 1);
+  return std::string(text.begin(), head_end) + "…" + std::string(tail, text.end());
 }
 
 std::string unbroken(std::string_view phrase) { return replaced(phrase, " ", kNoBreakSpace); }
@@ -102,7 +102,7 @@ void Screen::wrap(std::string_view text, Style style, size_t indent, size_t& col
     const size_t end = std::min(clean.find(' ', clean.find_first_not_of(' ', start)), clean.size());
     std::string_view word = std::string_view(clean).substr(start, end - start);
     start = end;
-    if (column > indent && column + width_of(word) > kWidth) {
+    if (column > indent && column + width_of(word) > width_) {
       append(line, style);
       text_ += '\n' + std::string(indent, ' ');
       line.clear();
@@ -136,7 +136,7 @@ void Screen::table(const std::vector<Column>& columns, const std::vector<TableRo
     row.cells[0].insert(0, kGutter, ' ');
     lines.push_back(std::move(row));
   }
-  const std::vector<size_t> widths = widths_of(columns, lines);
+  const std::vector<size_t> widths = widths_of(columns, lines, width_);
   gap();
   for (const TableRow& row : lines) {
     std::string line;

@@ -1,4 +1,5 @@
-// Lays text out in 80 columns. All text passes through printable(), so a trace cannot drive the terminal.
+// Lays text out in 80 columns, unless told otherwise. All text passes through printable(), so a trace cannot
+// drive the terminal.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,9 @@ namespace fastmon {
 
 // Valid UTF-8 without control characters.
 std::string printable(std::string_view text);
+
+// Printable text in at most `width` characters.
+std::string cut_to(const std::string& text, size_t width);
 
 // A phrase that a paragraph keeps on one line.
 std::string unbroken(std::string_view phrase);
@@ -30,7 +34,7 @@ struct TableRow {
 
 class Screen {
  public:
-  explicit Screen(bool colour) : colour_(colour) {}
+  explicit Screen(bool colour, size_t width = 80) : colour_(colour), width_(width) {}
 
   // One blank line, unless at the top or after another.
   void gap();
@@ -51,6 +55,7 @@ class Screen {
   void wrap(std::string_view text, Style style, size_t indent, size_t& column);
 
   bool colour_;
+  size_t width_;
   std::string text_;
 };
 

@@ -1,6 +1,8 @@
 // The parts of the terminal report that have files of their own, and what they share.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -19,6 +21,25 @@ void show_model_details(const Report& report, Screen& screen);
 
 std::string size_text(const ModelSize& model);       // "about 124M (124439808 params)"
 std::string trainable_text(const ModelSize& model);  // "all trainable"
+std::string outline_of(
+    const std::vector<WeightGroup>& structure);                // "embedding 50257×768, 12 blocks of 7.09M"
+std::string moment_of(const MemoryPeak& peak);                 // "in the backward pass of step 2"
+std::string denominators(const std::vector<PeakUsed>& peaks);  // "312 bf16"
+std::string mfu_caveats(const Report& report);
+std::string hardware_of(const Report& report);  // "8 × NVIDIA H100 on 2 hosts, DP 8"
+std::string verdict_without_findings(const Report& report);
+
+// A line of a model's structure: a repeated block, a weight, or a group's vectors together.
+struct WeightRow {
+  std::string name, shape, type, training;
+  int64_t elements = 0, repeat = 1;
+};
+
+std::vector<WeightRow> weight_rows(const std::vector<WeightGroup>& structure);
+
+inline constexpr std::array<const char*, kMemoryCategories.size()> kCategoryLabels = {
+    "parameters",  "gradients", "optimizer state", "activations", "communication buffers",
+    "temporaries", "other"};
 
 // A stray file beside the traces takes nothing from the figures, so it does not stand above them.
 inline bool is_aside(const Warning& warning) { return warning.code == "skipped_file"; }
@@ -31,6 +52,25 @@ std::string marked(const Figure<Number>& figure, Format format) {
 
 // Leaves out empty parts.
 std::string joined(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// Why the figures of one line are absent or not exact, each reason once.
+class Reasons {
+ public:
+  template <typename Number>
+  Reasons& of(const Figure<Number>& figure) {
+    for (std::string_view rest = figure.exact() ? std::string_view() : figure.reason; !rest.empty();) {
+      const std::string clause(rest.substr(0, rest.find("; ")));
+      if (std::ranges::find(reasons_, clause) == reasons_.end()) reasons_.push_back(clause);
+      rest.remove_prefix(std::min(clause.size() + 2, rest.size()));
+    }
+    return *this;
+  }
+
+  std::string text() const { return joined(reasons_, "; "); }
+
+ private:
+  std::vector<std::string> reasons_;
+};
 
 // A mean number of calls: "13", "0.50".
 std::string format_calls(double calls);
