@@ -55,6 +55,7 @@ struct Step {
   bool gpu_timed = false;  // Otherwise the times are those of the launches, and the timeline is empty.
   bool unsampled = false;  // Not gpu_timed by design: sampled timing left it out.
   bool profiled = false;   // Disturbed by the job's own profiler. It is `partial` too, so no average has it.
+  bool merged = false;  // At the disk budget. It has the mean of its neighbours' counts, and no collectives.
   StepFlops flops;
   Timeline timeline;
   std::array<int64_t, 7> kernel_ns{};  // By KernelClass.
@@ -92,6 +93,7 @@ struct RankFacts {
   std::vector<Communicator> communicators;
 
   std::string step_method;  // How the steps were found, or why none were.
+  int64_t first_step = 0;   // The number of the first that is listed, where the older ones are lost.
   std::vector<Pause> pauses;
   Step whole;  // The whole trace reckoned as one step; it lists only the collectives outside steps.
                // Its FLOPs stop at the largest int64_t.

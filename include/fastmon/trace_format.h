@@ -13,7 +13,7 @@
 namespace fastmon::trace {
 
 inline constexpr std::string_view kFormat = "fastmon-trace";
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 inline constexpr std::string_view kExtension = ".jsonl";
 inline constexpr int64_t kSecondNs = 1'000'000'000;
 
