@@ -215,6 +215,11 @@ struct Gradient {
   std::vector<int64_t> shape;
 };
 
+// The job's own profiler takes the GPU's times, or gives them back. Host events go on throughout.
+struct Gap {
+  bool ends = false;
+};
+
 // Something that the trace lacks, such as dropped records. Shown above the results.
 struct Notice {
   std::string code, message;
@@ -229,7 +234,7 @@ struct Event {
   Phase phase = Phase::kUnknown;  // Set by a source that knows it; finding the steps settles it.
   std::variant<Launch, GpuTime, TensorMemory, Operands, Gemm, Convolution, Attention, Collective,
                Communicator, DeviceMemory, OutOfMemory, Synchronize, Annotation, Gradient, KernelName, Device,
-               Notice>
+               Notice, Gap>
       what;
 
   template <typename Kind>

@@ -164,6 +164,8 @@ template <> inline constexpr auto kRecord<OutOfMemory> = Record{"out_of_memory",
 
 template <> inline constexpr auto kRecord<Synchronize> = Record{"sync", Duration{"ns", &Synchronize::end_ns}};
 
+template <> inline constexpr auto kRecord<Gap> = Record{"gap", Field{"ends", &Gap::ends}};
+
 template <> inline constexpr auto kRecord<Notice> = Record{"notice",
     Field{"code", &Notice::code}, Field{"message", &Notice::message}};
 
