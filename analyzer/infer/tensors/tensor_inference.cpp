@@ -68,6 +68,7 @@ void TensorInference::State::add(const Segment& segment) {
   const int64_t tokens = weights.end_work();
   for (const Event& event : std::span(end_of_work, segment.events.end())) add(event, event.phase);
   ledger.curve().end();
+  ledger.end_step(!segment.partial);
   steps.push_back(ledger.step());
   steps.back().tokens = weights.model() ? tokens : carved.tokens();
   ++now.step;

@@ -41,10 +41,13 @@ void MemoryLedger::allocate(const Block& block, const TensorMemory& totals, cons
 
 void MemoryLedger::release(const Block* block, const TensorMemory& totals, const Moment& now) {
   allocated_ += totals.bytes;
-  if (block != nullptr && block->serial < peak_.next_serial) {
+  if (block != nullptr) {
     const MemoryCategory category = category_of(*block, false);
-    const bool bucket = category == MemoryCategory::kGradients && was_replaced(*block, now, peak_);
-    sort(*block, bucket ? MemoryCategory::kCommunication : category, freed_since_peak_);
+    for (Peak* peak : {&peak_, &this_step_, &first_step_, &settled_step_}) {
+      if (block->serial >= peak->moment.next_serial) continue;
+      const bool bucket = category == MemoryCategory::kGradients && was_replaced(*block, now, peak->moment);
+      sort(*block, bucket ? MemoryCategory::kCommunication : category, peak->freed_since);
+    }
   }
   if (block != nullptr && curve_.holds(*block)) curve_.sort(*block, category_of(*block, false));
   note_totals(totals, now);
@@ -58,11 +61,8 @@ void MemoryLedger::note_totals(const TensorMemory& totals, const Moment& now) {
     // Only now are both sides up to date: the driver's call comes before the allocator's report.
     if (totals.bytes > 0) outside_ = std::max(outside_, device_ - reserved_);
   }
-  if (allocated_ > peak_allocated_) {
-    peak_allocated_ = allocated_;
-    peak_ = now;
-    reserved_at_peak_ = reserved_;
-    freed_since_peak_ = {};
+  for (Peak* peak : {&peak_, &this_step_}) {
+    if (allocated_ > peak->allocated) *peak = {.allocated = allocated_, .reserved = reserved_, .moment = now};
   }
   peak_reserved_ = std::max(peak_reserved_, reserved_);
   if (!has_totals_ && !has_pools_) return;
@@ -91,6 +91,7 @@ void MemoryLedger::add(const DeviceMemory& memory) {
 
 void MemoryLedger::enter(const Moment& now) {
   if (now.phase == Phase::kBackward) {
+    if (backward_serial_ == 0) whole_steps_ = 0;  // What went before was an evaluation.
     backward_serial_ = now.next_serial;
     lasting_serial_ = step_serial_;
   }
@@ -100,9 +101,24 @@ void MemoryLedger::enter(const Moment& now) {
 void MemoryLedger::begin_step(const Moment& now) {
   step_serial_ = now.next_serial;
   step_ = {};
+  this_step_ = {};
   if (!has_totals_ && !has_pools_) return;
   step_.peak_allocated_bytes = allocated_;
   step_.peak_reserved_bytes = reserved_;
+}
+
+void MemoryLedger::end_step(bool whole) {
+  if (!whole) return;
+  this_step_.step_reserved = step_.peak_reserved_bytes;
+  if (++whole_steps_ == 1) {
+    first_step_ = this_step_;
+    settled_step_ = {};
+    return;
+  }
+  const int64_t reserved = std::max(settled_step_.step_reserved, this_step_.step_reserved);
+  // The second step may still rebuild buckets or capture graphs, so the third replaces it.
+  if (whole_steps_ <= 3 || this_step_.allocated > settled_step_.allocated) settled_step_ = this_step_;
+  if (whole_steps_ > 3) settled_step_.step_reserved = reserved;
 }
 
 MemoryCategory MemoryLedger::category_of(const Block& block, bool alive) const {
@@ -140,7 +156,7 @@ void MemoryLedger::describe_device(RankMemory& memory, int64_t card_bytes) const
     if (has_totals_) memory.allocator_retries = retries_;
     if (has_totals_ || has_pools_) {
       memory.outside_allocator_bytes = {
-          has_totals_ ? std::max<int64_t>(outside_, 0) : peak_device_ - peak_allocated_,
+          has_totals_ ? std::max<int64_t>(outside_, 0) : peak_device_ - peak_.allocated,
           Certainty::kLowerBound, "the CUDA context's own memory is not seen"};
     }
   }
@@ -154,19 +170,43 @@ void MemoryLedger::describe_device(RankMemory& memory, int64_t card_bytes) const
                            "the CUDA context and other processes take some of it"};
 }
 
+MemoryPeak MemoryLedger::describe(const Peak& peak, const LiveBlocks& live) const {
+  MemoryPeak described{.phase = phase_name(peak.moment)};
+  if (peak.moment.phase != Phase::kUnknown) described.step = peak.moment.step;
+  if (peak.reserved >= 0) described.unused_cache_bytes = peak.reserved - peak.allocated;
+  if (traced_serial_ == 0) return described;
+
+  MemorySplit split = peak.freed_since;
+  for (const auto& [address, block] : live) {
+    if (block.serial < peak.moment.next_serial) sort(block, category_of(block, true), split);
+  }
+  // Lost records leave bytes that no block accounts for.
+  const int64_t unexplained = peak.allocated - std::accumulate(split.begin(), split.end(), int64_t{0});
+  if (unexplained >= 0 && unexplained <= peak.allocated / 100) {
+    part(split, MemoryCategory::kOther) += unexplained;
+    described.split = split;
+  }
+  return described;
+}
+
+std::optional<StepPeak> MemoryLedger::describe_step(const Peak& peak, const LiveBlocks& live) const {
+  if (peak.allocated < 0) return std::nullopt;
+  return StepPeak{peak.allocated, peak.step_reserved, describe(peak, live)};
+}
+
 RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) const {
   RankMemory memory;
   describe_device(memory, card_bytes);
-  if (peak_allocated_ < 0) {
+  if (peak_.allocated < 0) {
     memory.peak_allocated_bytes.reason = memory.peak_reserved_bytes.reason =
         "the trace holds no allocator events";
     return memory;
   }
-  memory.peak_allocated_bytes.value = peak_allocated_;
+  memory.peak_allocated_bytes.value = peak_.allocated;
   if (peak_reserved_ >= 0) {
     memory.peak_reserved_bytes.value = peak_reserved_;
   } else if (has_pools_) {
-    memory.peak_reserved_bytes = {peak_allocated_, Certainty::kLowerBound,
+    memory.peak_reserved_bytes = {peak_.allocated, Certainty::kLowerBound,
                                   "the driver's pools keep more than they lend"};
   } else {
     memory.peak_reserved_bytes.reason = "the trace holds no allocator totals";
@@ -174,23 +214,11 @@ RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) cons
                                        "what was allocated before the trace began is not in it");
   }
 
-  MemoryPeak& peak = memory.peak.emplace(MemoryPeak{.phase = phase_name(peak_)});
-  if (peak_.phase != Phase::kUnknown) peak.step = peak_.step;
-  if (reserved_at_peak_ >= 0) peak.unused_cache_bytes = reserved_at_peak_ - peak_allocated_;
+  memory.peak = describe(peak_, live);
+  memory.first_step = describe_step(first_step_, live);
+  memory.settled_step = describe_step(settled_step_, live);
   memory.curve = curve_.result(traced_serial_ > 0 ? &live : nullptr,
                                [this](const Block& block) { return category_of(block, true); });
-  if (traced_serial_ == 0) return memory;
-
-  MemorySplit split = freed_since_peak_;
-  for (const auto& [address, block] : live) {
-    if (block.serial < peak_.next_serial) sort(block, category_of(block, true), split);
-  }
-  // Lost records leave bytes that no block accounts for.
-  const int64_t unexplained = peak_allocated_ - std::accumulate(split.begin(), split.end(), int64_t{0});
-  if (unexplained >= 0 && unexplained <= peak_allocated_ / 100) {
-    part(split, MemoryCategory::kOther) += unexplained;
-    peak.split = split;
-  }
   return memory;
 }
 

@@ -32,24 +32,33 @@ class MemoryLedger {
   void operands_traced_until(uint64_t serial) { traced_serial_ = serial; }
 
   void begin_step(const Moment& now);
+  void end_step(bool whole);
   const StepTensors& step() const { return step_; }
   CurveSampler& curve() { return curve_; }
 
   RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
 
  private:
+  struct Peak {
+    int64_t allocated = -1, reserved = -1;  // At that moment.
+    int64_t step_reserved = -1;             // The most in its step.
+    Moment moment;
+    MemorySplit freed_since{};
+  };
+
+  MemoryPeak describe(const Peak& peak, const LiveBlocks& live) const;
+  std::optional<StepPeak> describe_step(const Peak& peak, const LiveBlocks& live) const;
   MemoryCategory category_of(const Block& block, bool alive) const;
   void note_totals(const TensorMemory& totals, const Moment& now);
   void describe_device(RankMemory& memory, int64_t card_bytes) const;
 
   int64_t allocated_ = 0, reserved_ = -1, device_ = 0, pooled_ = 0;
-  int64_t peak_allocated_ = -1, peak_reserved_ = -1, peak_device_ = -1;
+  int64_t peak_reserved_ = -1, peak_device_ = -1;
   int64_t outside_ = -1;  // The most that the driver had given beyond the allocator's reserve.
   bool has_totals_ = false, has_pools_ = false;
 
-  Moment peak_;
-  int64_t reserved_at_peak_ = -1;
-  MemorySplit freed_since_peak_{};
+  Peak peak_, this_step_, first_step_, settled_step_;
+  int64_t whole_steps_ = 0;  // Since training began, if it has.
 
   // Blocks with lower serials were live when the latest such phase began.
   uint64_t backward_serial_ = 0, optimizer_serial_ = 0, traced_serial_ = 0;

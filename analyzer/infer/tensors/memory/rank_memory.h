@@ -50,6 +50,11 @@ struct MemoryCurve {
   std::vector<MemorySample> samples;  // Empty where no step has allocator events.
 };
 
+struct StepPeak {
+  int64_t allocated_bytes = 0, reserved_bytes = -1;  // -1: not known.
+  MemoryPeak at;                                     // Of allocated memory.
+};
+
 struct Leak {
   int64_t bytes_per_step = 0;
   std::optional<int64_t> full_at_step;  // Counted from 0; absent where the card's size is not known.
@@ -65,6 +70,8 @@ struct RankMemory {
   std::optional<int64_t> allocator_retries;           // Absent where the driver's refusals are not traced.
   std::optional<Leak> leak;
   MemoryCurve curve;
+  // The settled one is the highest from the third step on, or else the second.
+  std::optional<StepPeak> first_step, settled_step;
 };
 
 }  // namespace fastmon
