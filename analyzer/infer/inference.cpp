@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "analyzer/infer/rehearsal.h"
 #include "analyzer/infer/steps/step_finder.h"
 #include "analyzer/infer/tensors/tensor_inference.h"
 #include "analyzer/infer/work/ledger.h"
@@ -31,7 +32,7 @@ void note(std::vector<Notice>& notices, const Notice& notice) {
 }
 
 // One device of one process.
-class Rank final : SegmentSink {
+class Rank final : SegmentSink, StepLogListener {
  public:
   Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
        const std::string& step_kernel)
@@ -40,6 +41,11 @@ class Rank final : SegmentSink {
         ledger_(kernels, process.source, live) {
     result_.process = process;
     result_.device_index = index;
+  }
+
+  void tell(StepObserver& observer) {
+    observer_ = &observer;
+    ledger_.log().tell(*this);
   }
 
   void add(Event&& event) {
@@ -85,7 +91,35 @@ class Rank final : SegmentSink {
     return std::move(result_);
   }
 
+  RankSnapshot snapshot(StepObserver& rest) {
+    const Rehearsal finder(finder_);
+    const Rehearsal ledger(ledger_);
+    const Rehearsal result(result_);
+    const Rehearsal early(early_);
+    const Rehearsal unlogged(unlogged_);
+    const Rehearsal handed_over(handed_over_);
+    const Rehearsal found(steps_found_);
+    const Rehearsal observer(observer_);
+    observer_ = &rest;
+    RankSnapshot snapshot;
+    tensors_.rehearse([&] {
+      snapshot = {finish(), ledger_.log().steps_finished(), ledger_.log().steps_totalled(),
+                  tensors_.trains()};
+    });
+    snapshot.result.steps = {};
+    snapshot.result.tensors.steps = {};
+    snapshot.result.tensors.memory.leak.reset();
+    return snapshot;
+  }
+
  private:
+  // A step that waits for its GPU times.
+  struct UnloggedStep {
+    StepTensors tensors;
+    TimeSpan host{INT64_MAX, 0};
+    bool whole = false;
+  };
+
   // A time whose launch the finder may still hold.
   struct EarlyTime {
     GpuTime time;
@@ -106,9 +140,34 @@ class Rank final : SegmentSink {
     if (segment.kind == SegmentKind::kStep && !segment.unfinished) ++steps_found_;
     handed_over_ += segment.events.size();
     tensors_.add(segment);
+    if (observer_ != nullptr && segment.kind == SegmentKind::kStep) await_log(segment);
     ledger_.add(segment);
     release_times();
   }
+
+  void await_log(const Segment& segment) {
+    if (unlogged_.empty() || unlogged_.back().whole) unlogged_.emplace_back();
+    UnloggedStep& step = unlogged_.back();
+    if (!segment.events.empty())
+      step.host = {std::min(step.host.start_ns, segment.events.front().time_ns),
+                   segment.events.back().time_ns};
+    if (segment.unfinished) return;
+    step.tensors = tensors_.latest_step();
+    step.whole = true;
+    observer_->steps_found(result_.device_index, steps_found_);
+  }
+
+  void add_step(int64_t number, const Step& step) override {
+    observer_->add_step(result_.device_index,
+                        {number, step, unlogged_.front().tensors, unlogged_.front().host});
+    unlogged_.pop_front();
+  }
+
+  void add_between(const Step& stretch, bool pause) override {
+    observer_->add_between(result_.device_index, stretch, pause);
+  }
+
+  void start_over(bool keep_steps) override { observer_->start_over(result_.device_index, keep_steps); }
 
   void release_times() {
     while (!early_.empty() &&
@@ -121,6 +180,8 @@ class Rank final : SegmentSink {
   Ledger ledger_;
   RankResult result_;
   std::deque<EarlyTime> early_;
+  StepObserver* observer_ = nullptr;
+  std::deque<UnloggedStep> unlogged_;
   uint64_t received_ = 0, handed_over_ = 0;
   int64_t steps_found_ = 0;
   bool worked_ = false;
@@ -133,6 +194,7 @@ struct Inference::State {
     if (latest != nullptr && device == latest_device) return *latest;
     const auto [at, added] = ranks.try_emplace(device, process, device, kernels, live, step_kernel);
     if (added) {
+      if (observer != nullptr) at->second.tell(*observer);
       for (const auto& [id, event] : communicators) at->second.add(Event(event));
       if (open_step) at->second.add(Event(*open_step));
     }
@@ -151,11 +213,15 @@ struct Inference::State {
     }
   }
 
+  // A job that died while it loaded its model has memory to explain, and no work.
+  bool has_result(const Rank& rank) const {
+    return rank.worked() ||
+           std::ranges::none_of(ranks, [](const auto& entry) { return entry.second.worked(); });
+  }
+
   void end_process() {
-    // A job that died while it loaded its model has memory to explain, and no work.
-    const bool any_work = std::ranges::any_of(ranks, [](const auto& entry) { return entry.second.worked(); });
     for (auto& [device, rank] : ranks) {
-      if (any_work && !rank.worked()) continue;
+      if (!has_result(rank)) continue;
       results.push_back(rank.finish());
       for (const Notice& notice : notices) note(results.back().notices, notice);
     }
@@ -168,6 +234,7 @@ struct Inference::State {
   }
 
   bool live = false;
+  StepObserver* observer = nullptr;
   std::string step_kernel;
   ProcessInfo process;
   KernelTable kernels;
@@ -201,6 +268,8 @@ void Inference::add(Event&& event) {
   state_->rank_of(event.device).add(std::move(event));
 }
 
+void Inference::tell(StepObserver& observer) { state_->observer = &observer; }
+
 bool Inference::wants_operands() const {
   bool any_work = false;
   for (const auto& [device, rank] : state_->ranks) {
@@ -225,6 +294,16 @@ TensorResult Inference::tensors(int device_index) const {
 
 void Inference::flush() {
   for (auto& [device, rank] : state_->ranks) rank.flush();
+}
+
+std::vector<RankSnapshot> Inference::snapshot(StepObserver& rest) {
+  std::vector<RankSnapshot> snapshots;
+  for (auto& [device, rank] : state_->ranks) {
+    if (!state_->has_result(rank)) continue;
+    snapshots.push_back(rank.snapshot(rest));
+    for (const Notice& notice : state_->notices) note(snapshots.back().result.notices, notice);
+  }
+  return snapshots;
 }
 
 std::vector<RankResult> Inference::finish() {

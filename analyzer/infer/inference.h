@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analyzer/infer/rank_result.h"
+#include "analyzer/infer/step_observer.h"
 #include "fastmon/events.h"
 
 namespace fastmon {
@@ -34,6 +35,9 @@ class Inference final : public EventSink {
   void begin(const ProcessInfo& process) override;
   void add(Event&& event) override;
 
+  // Before the first event.
+  void tell(StepObserver& observer);
+
   // False once no rank has a use for Operands events.
   bool wants_operands() const;
 
@@ -45,6 +49,10 @@ class Inference final : public EventSink {
 
   // Settles all that was waiting for later events, as at the end of the stream.
   void flush();
+
+  // What finish() would give for the current process, which then goes on unchanged. `rest` is told of the
+  // steps that the end of the stream would settle.
+  std::vector<RankSnapshot> snapshot(StepObserver& rest);
 
   // Ends the stream. One result for each device that did work, in each process.
   std::vector<RankResult> finish();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/infer/rehearsal.h"
 #include "analyzer/infer/tensors/memory/leak.h"
 #include "analyzer/infer/tensors/memory/memory_ledger.h"
 #include "analyzer/infer/tensors/weights/carved_count.h"
@@ -146,6 +147,15 @@ void TensorInference::add(const Segment& segment) { state_->add(segment); }
 bool TensorInference::wants_operands() const { return state_->weights.wants_operands(); }
 
 void TensorInference::forget_steps() { state_->steps.clear(); }
+
+const StepTensors& TensorInference::latest_step() const { return state_->steps.back(); }
+
+bool TensorInference::trains() const { return state_->trains; }
+
+void TensorInference::rehearse(const std::function<void()>& work) {
+  const Rehearsal rehearsal(*state_);
+  work();
+}
 
 TensorResult TensorInference::result(int64_t card_bytes) const {
   const State& state = *state_;

@@ -1,6 +1,7 @@
 // Follows one rank's tensors through its steps.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "analyzer/infer/kernels/kernel_table.h"
@@ -25,6 +26,15 @@ class TensorInference {
 
   // What the segments so far show, on a card of this size (0: not known).
   TensorResult result(int64_t card_bytes) const;
+
+  // Of the step that the latest segment ended.
+  const StepTensors& latest_step() const;
+
+  // Whether there has been a backward pass.
+  bool trains() const;
+
+  // Forgets what is added during `work`.
+  void rehearse(const std::function<void()>& work);
 
  private:
   struct State;

@@ -71,7 +71,7 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   step.flops.shapeless_kernels += unseen_node && kernel.multiplies;
   step.flops.shapeless_ns += shapeless_ns;
   step.kernel_ns[static_cast<size_t>(kernel.kind)] += duration_ns;
-  if (itemized) totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
+  totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
 
   if (unseen_node && activity == Activity::kCommunication) {
     step.collectives.push_back(
@@ -92,7 +92,6 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
 
 Account AccountOpener::open(const Segment& segment) {
   account_ = {};
-  account_.itemized = itemized_;
   account_.segment = segment;
   account_.segment.events = {};
   if (!segment.events.empty())
@@ -167,7 +166,6 @@ void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
   ++account_.operations;
   ++account_.products;
   Call& call = open_call(id, false);
-  if (!itemized_) return;
   if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
   if (call.first + call.count == account_.calls.size()) ++call.count;
   account_.calls.push_back({.shape = shape, .calls = 1, .flops = static_cast<double>(flops->executed)});

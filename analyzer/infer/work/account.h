@@ -38,7 +38,6 @@ struct Account {
   int64_t operations = 0;  // Its calls and kernels, less those that come and go with the sizes.
   int64_t products = 0;
   bool captures = false, replays = false;
-  bool itemized = false;  // It keeps `calls` and `totals`, which live lines do without.
   bool any_times = false;
 
   std::vector<Issued> issued;  // By correlation and node.
@@ -52,7 +51,7 @@ struct Account {
 // Reads a rank's segments, in order, into accounts.
 class AccountOpener {
  public:
-  AccountOpener(const KernelTable& kernels, bool itemized) : kernels_(kernels), itemized_(itemized) {}
+  explicit AccountOpener(const KernelTable& kernels) : kernels_(kernels) {}
 
   Account open(const Segment& segment);
 
@@ -79,7 +78,6 @@ class AccountOpener {
   void close_group(Call& call);
 
   const KernelTable& kernels_;
-  const bool itemized_;
   FlopCounter flops_;
   CollectiveRuns collectives_;
   std::unordered_map<uint32_t, Graph> graphs_;

@@ -145,7 +145,7 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
   }
   ++products_;
   const uint64_t pair = hash_of(std::exchange(previous_, call), call);
-  Family* const unpaired = std::exchange(previous_unpaired_, nullptr);
+  const std::optional<uint64_t> unpaired = std::exchange(previous_unpaired_, std::nullopt);
 
   if (phase != Phase::kBackward) {
     if (forward_.size() >= kMostForwardKeys) {
@@ -170,11 +170,11 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
   flops_.recomputation_unknown |= gemm && gemm->transposes_unknown;
   ++family.like_forward;
   if (!forward_.contains(pair)) {
-    previous_unpaired_ = &family;
+    previous_unpaired_ = sizes;
     return;
   }
   ++family.in_forward_order;
-  if (unpaired != nullptr) ++unpaired->in_forward_order;
+  if (unpaired) ++families_[*unpaired].in_forward_order;
 }
 
 StepFlops FlopCounter::take(bool phases_guessed) {
@@ -202,7 +202,7 @@ StepFlops FlopCounter::take(bool phases_guessed) {
   families_.clear();
   forward_.clear();
   previous_ = 0;
-  previous_unpaired_ = nullptr;
+  previous_unpaired_.reset();
   backward_seen_ = false;
   products_ = gradients_ = 0;
   return std::exchange(flops_, {});

@@ -48,7 +48,7 @@ class FlopCounter {
   std::unordered_map<uint64_t, Family> families_;
   std::unordered_set<uint64_t> forward_;  // The forward pass's calls, and its pairs of successive calls.
   uint64_t previous_ = 0;
-  Family* previous_unpaired_ = nullptr;
+  std::optional<uint64_t> previous_unpaired_;
   int64_t products_ = 0, gradients_ = 0;
   bool backward_seen_ = false;
 };

@@ -19,6 +19,7 @@ bool Ledger::add(const GpuTime& time) {
     const size_t at = (latest_ + tried) % open_.size();
     if (!open_[at].add(time, kernels_)) continue;
     latest_ = at;
+    any_times_ = true;
     while (first_is_ready()) close_first();
     return true;
   }
@@ -29,7 +30,9 @@ bool Ledger::first_is_ready() const {
   // CUPTI's buffers hold some tens of thousands of records each.
   const size_t most_launches = live_ ? 1 << 17 : 1 << 21;
   const size_t most_accounts = live_ ? 1 << 10 : 1 << 14;
-  constexpr int64_t kLivePatienceNs = 10'000'000'000;
+  // A job that launches little takes minutes to fill one, and its times are worth the wait unless they are
+  // lost.
+  const int64_t live_patience_ns = any_times_ && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;
   if (open_.empty()) return false;
   const Account& first = open_.front();
   // Nothing says how many times a replay will bring, and an empty copy brings none.
@@ -38,7 +41,7 @@ bool Ledger::first_is_ready() const {
   if (first.kernels_untimed == 0 && (overtaken || (first.untimed == 0 && !first.replays))) return true;
   if (open_.size() < 3) return false;
   return open_launches_ > most_launches || open_.size() > most_accounts ||
-         (live_ && open_.back().host.start_ns - open_[1].host.end_ns > kLivePatienceNs);
+         (live_ && open_.back().host.start_ns - open_[1].host.end_ns > live_patience_ns);
 }
 
 void Ledger::close_first() {

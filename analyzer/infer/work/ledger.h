@@ -12,10 +12,7 @@ namespace fastmon {
 class Ledger {
  public:
   Ledger(const KernelTable& kernels, Source source, bool live)
-      : kernels_(kernels),
-        live_(live),
-        opener_(kernels, !live),
-        log_(kernels, source == Source::kShim, live) {}
+      : kernels_(kernels), live_(live), opener_(kernels), log_(kernels, source == Source::kShim, live) {}
 
   void add(const Segment& segment);
 
@@ -39,6 +36,7 @@ class Ledger {
   size_t open_launches_ = 0;
   size_t latest_ = 0;  // The open account that took the last time.
   uint32_t highest_correlation_ = 0;
+  bool any_times_ = false;
   std::optional<Account> closed_;  // Its span can hold some of the next account's work.
   TimelineSweep timeline_;
   std::optional<int64_t> previous_end_ns_;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "analyzer/infer/step_observer.h"
 #include "analyzer/infer/work/flops.h"
 
 namespace fastmon {
@@ -12,18 +13,6 @@ namespace {
 // Work that has not settled by then never will, as with experts that come and go.
 constexpr int64_t kMostStepsOfOtherWork = 3;
 constexpr int64_t kMostWarmupSteps = 16;
-
-void add_counts(Step& total, const Step& part) {
-  total.end_ns = part.end_ns;
-  add_flops(total.flops, part.flops);
-  for (const auto field : {&Timeline::compute_ns, &Timeline::exposed_communication_ns, &Timeline::copy_ns,
-                           &Timeline::idle_ns, &Timeline::memset_ns, &Timeline::communication_ns})
-    total.timeline.*field += part.timeline.*field;
-  for (const auto field : {&Step::launches, &Step::idle_loading_ns, &Step::idle_launching_ns,
-                           &Step::host_wait_ns, &Step::synchronizations})
-    total.*field += part.*field;
-  for (size_t kind = 0; kind < total.kernel_ns.size(); ++kind) total.kernel_ns[kind] += part.kernel_ns[kind];
-}
 
 bool same_work(const Stretch& a, const Stretch& b) {
   return std::abs(a.operations - b.operations) * 50 <= std::max(a.operations, b.operations);
@@ -41,6 +30,23 @@ bool slower(const Step& a, const Step& b) {
 }
 
 }  // namespace
+
+void add_counts(Step& total, const Step& part) {
+  total.end_ns = part.end_ns;
+  add_flops(total.flops, part.flops);
+  for (const auto field : {&Timeline::compute_ns, &Timeline::exposed_communication_ns, &Timeline::copy_ns,
+                           &Timeline::idle_ns, &Timeline::memset_ns, &Timeline::communication_ns})
+    total.timeline.*field += part.timeline.*field;
+  for (const auto field : {&Step::launches, &Step::idle_loading_ns, &Step::idle_launching_ns,
+                           &Step::host_wait_ns, &Step::synchronizations})
+    total.*field += part.*field;
+  for (size_t kind = 0; kind < total.kernel_ns.size(); ++kind) total.kernel_ns[kind] += part.kernel_ns[kind];
+}
+
+void add_pause(std::vector<Pause>& pauses, Pause pause) {
+  if (pauses.empty() || pauses.back().end_ns != pause.start_ns) pauses.push_back(pause);
+  pauses.back().end_ns = pause.end_ns;
+}
 
 void Stretch::append(Stretch&& next) {
   add_counts(step, next.step);
@@ -61,14 +67,14 @@ void StepLog::add(Stretch&& stretch) {
   if (step.gpu_timed && !std::exchange(whole.gpu_timed, true)) whole.gpu_start_ns = step.gpu_start_ns;
   add_counts(whole, step);
   // Once a step has settled, the totals of the whole are not shown.
-  if (!any_settled_ && !live_) whole_.totals.add(stretch.totals);
+  if (!any_settled_) whole_.totals.add(stretch.totals);
 
   if (!is_step) {
+    const bool pause = stretch.kind == SegmentKind::kPause;
+    if (listener_ != nullptr) listener_->add_between(step, pause);
     if (live_) return;
     whole.collectives.insert(whole.collectives.end(), step.collectives.begin(), step.collectives.end());
-    if (stretch.kind != SegmentKind::kPause) return;
-    if (pauses_.empty() || pauses_.back().end_ns != step.start_ns) pauses_.push_back({step.start_ns});
-    pauses_.back().end_ns = step.end_ns;
+    if (pause) add_pause(pauses_, {step.start_ns, step.end_ns});
     return;
   }
   if (!stretch.repetition && std::exchange(only_repetitions_, false)) start_over(false);
@@ -83,6 +89,8 @@ void StepLog::start_over(bool keep_steps) {
   flush();
   settled_ = any_settled_ = false;
   settled_totals_ = {};
+  totalled_ = 0;
+  if (listener_ != nullptr && finished_ > 0) listener_->start_over(keep_steps);
   for (Step& step : steps_) step.warmup = true;
   if (keep_steps) return;
   steps_.clear();
@@ -128,8 +136,10 @@ void StepLog::keep(Stretch&& stretch) {
   constexpr size_t kMostUnpolledSteps = 4096;
   if (!stretch.step.warmup && !stretch.step.partial) {
     any_settled_ = true;
-    if (!live_) settled_totals_.add(stretch.totals);
+    settled_totals_.add(stretch.totals);
   }
+  totalled_ += is_totalled(stretch.step) ? 1 : 0;
+  if (listener_ != nullptr) listener_->add_step(finished_, stretch.step);
   if (live_ && steps_.size() == kMostUnpolledSteps) steps_.clear();
   steps_.push_back(std::move(stretch.step));
   ++finished_;

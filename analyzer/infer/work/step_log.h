@@ -22,16 +22,34 @@ struct Stretch {
   Totals totals;
 };
 
+// Adds the counts and times of `part`, which follows `total`.
+void add_counts(Step& total, const Step& part);
+
+// Joins it to the pause before it, if that ends where it starts.
+void add_pause(std::vector<Pause>& pauses, Pause pause);
+
+// As StepObserver, for one rank.
+class StepLogListener {
+ public:
+  virtual ~StepLogListener() = default;
+  virtual void add_step(int64_t number, const Step& step) = 0;
+  virtual void add_between(const Step& stretch, bool pause) = 0;
+  virtual void start_over(bool keep_steps) = 0;
+};
+
 class StepLog {
  public:
   // `from_start`: the trace began with the job, so its first step loads kernels and allocates state.
   StepLog(const KernelTable& kernels, bool from_start, bool live)
       : kernels_(kernels), from_start_(from_start), live_(live) {}
 
+  void tell(StepLogListener& listener) { listener_ = &listener; }
+
   void add(Stretch&& stretch);
   void flush();
 
   int64_t steps_finished() const { return finished_; }
+  int64_t steps_totalled() const { return totalled_; }
   std::vector<Step> take_steps();
 
   // Moves all that was logged into the result.
@@ -47,7 +65,8 @@ class StepLog {
   const bool from_start_, live_;
   std::deque<Stretch> undecided_;  // Early steps, each waiting to be compared with the next two.
   bool settled_ = false, any_settled_ = false, only_repetitions_ = true;
-  int64_t finished_ = 0;
+  StepLogListener* listener_ = nullptr;
+  int64_t finished_ = 0, totalled_ = 0;
   std::vector<Step> steps_;
   std::vector<Pause> pauses_;
   Stretch whole_;

@@ -45,7 +45,7 @@ void Dataflow::begin_step(uint64_t first_serial) {
 
 void Dataflow::allocated(Block& block) {
   constexpr size_t kNewest = 8;
-  copies_.allocated(block);
+  copies_.allocated(block, live_);
   newest_.push_front(block.address);
   if (newest_.size() > kNewest) newest_.pop_back();
 }

@@ -64,17 +64,18 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
   return slices;
 }
 
-void WeightCopies::allocated(Block& block) {
+void WeightCopies::allocated(const Block& block, LiveBlocks& live) {
   for (auto unpacking = unpackings_.begin(); unpacking != unpackings_.end(); ++unpacking) {
-    std::vector<Block*>& targets = unpacking->targets;
+    std::vector<Address>& targets = unpacking->targets;
     if (!block.fits(unpacking->parts[targets.size()].bytes)) targets.clear();
     if (!block.fits(unpacking->parts[targets.size()].bytes)) continue;
-    targets.push_back(&block);
+    targets.push_back(block.address);
     if (targets.size() < unpacking->parts.size()) continue;
     for (size_t i = 0; i < targets.size(); ++i) {
-      targets[i]->written = true;
-      if (is_floating(unpacking->type)) targets[i]->type = unpacking->type;
-      record({targets[i], targets[i]->address}, std::move(unpacking->parts[i].origin));
+      Block& target = live.at(targets[i]);
+      target.written = true;
+      if (is_floating(unpacking->type)) target.type = unpacking->type;
+      record({&target, target.address}, std::move(unpacking->parts[i].origin));
     }
     unpackings_.erase(unpacking);
     for (Unpacking& other : unpackings_) other.targets.clear();
@@ -86,7 +87,7 @@ void WeightCopies::freed(const Block& block) {
   erase(block.address, block.end());
   std::erase_if(unpackings_, [&](const Unpacking& unpacking) { return unpacking.buffer == block.address; });
   for (Unpacking& unpacking : unpackings_) {
-    if (std::ranges::count(unpacking.targets, &block) > 0) unpacking.targets.clear();
+    if (std::ranges::count(unpacking.targets, block.address) > 0) unpacking.targets.clear();
   }
 }
 

@@ -30,7 +30,7 @@ class WeightCopies {
 
   // A kernel that unpacks a gathered buffer may take its targets from a table on the device, which hides
   // them. They show all the same: they are allocated one after the other, in the sizes of the parts.
-  void allocated(Block& block);
+  void allocated(const Block& block, LiveBlocks& live);
   void freed(const Block& block);
 
  private:
@@ -50,7 +50,7 @@ class WeightCopies {
     Address buffer = 0;
     DataType type = DataType::kUnknown;
     std::vector<Part> parts;
-    std::vector<Block*> targets;
+    std::vector<Address> targets;
   };
 
   std::map<Address, Copy> copies_;
