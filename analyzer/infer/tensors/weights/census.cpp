@@ -19,6 +19,7 @@ struct Entry {
   UseId order = 0;
   WeightShape shape;
   int64_t parameters = 0, trainable = 0, bytes = 0;  // With the shards and parts on other ranks.
+  int64_t local = 0;
 };
 
 using Entries = std::vector<Entry>;
@@ -69,6 +70,7 @@ Entries list_entries(const WeightList& list, const WeightSplit& split, const Evi
       entry.parameters = elements * parts;
       entry.trainable = trainable * parts;
       entry.bytes = bytes_of(weight.type, entry.parameters);
+      entry.local = i == 0 ? weight.elements : 0;
       entries.push_back(entry);
     }
   }
@@ -120,7 +122,7 @@ StageModel describe(Entries& entries, bool last_stage) {
   std::vector<WeightShape> shapes;
   for (const Entry& entry : entries) shapes.push_back(entry.shape);
   return {total(entries, &Entry::parameters), total(entries, &Entry::trainable),
-          total(entries, &Entry::bytes), group_weights(shapes)};
+          total(entries, &Entry::bytes), group_weights(shapes), total(entries, &Entry::local)};
 }
 
 // Of the tables as wide as the model, the one for tokens is looked up most: positions are shared by a batch.

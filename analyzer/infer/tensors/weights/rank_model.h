@@ -35,6 +35,7 @@ struct WeightGroup {
 struct StageModel {
   int64_t parameters = 0, trainable = 0, bytes = 0;
   std::vector<WeightGroup> structure;
+  int64_t local = 0;  // What this rank holds of it. Counted only where a rank can hold several models.
 };
 
 // This rank's place in a communicator. Size 1: no such split.
