@@ -9,6 +9,7 @@ add_library(fastmon_model STATIC ${model_sources})
 target_link_libraries(fastmon_model PUBLIC fastmon_infer PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(guard)
+add_subdirectory(pack)
 add_subdirectory(read)
 add_subdirectory(merge)
 add_subdirectory(render)

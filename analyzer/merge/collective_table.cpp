@@ -26,49 +26,39 @@ double bus_factor(CollectiveKind kind, int group_size) {
   }
 }
 
-struct Traffic {
-  double bus_bytes = 0, time_s = 0;
-};
+}  // namespace
 
-// Weighted so that each is a mean per step and rank.
-struct Totals {
-  double calls = 0, sized_calls = 0, bytes = 0, time_s = 0;
-  double matched_s = 0, wait_s = 0;
-  Traffic complete, incomplete;  // By whether every member's kernel was found.
-
-  void add(const Meeting& meeting, const Arrival& arrival, int64_t shortest_ns, double weight) {
-    const CollectiveRun& run = *arrival.run;
-    const double own_s = seconds(arrival.duration_ns()) * weight;
-    const double transfer_s = seconds(shortest_ns) * weight;
-    calls += weight;
-    time_s += own_s;
-    if (meeting.arrivals.size() > 1) {
-      matched_s += own_s;
-      wait_s += own_s - transfer_s;
-    }
-    if (run.bytes < 0) return;
-    sized_calls += weight;
-    bytes += static_cast<double>(run.bytes) * weight;
-    if (shortest_ns <= 0) return;
-    Traffic& traffic =
-        std::ssize(meeting.arrivals) == (meeting.pair ? 2 : meeting.group_size) ? complete : incomplete;
-    traffic.bus_bytes += static_cast<double>(run.bytes) * bus_factor(run.kind, meeting.group_size) * weight;
-    traffic.time_s += transfer_s;
+void CollectiveTable::Sums::add(const Meeting& meeting, const Arrival& arrival, int64_t shortest_ns,
+                                double weight) {
+  const double own_s = seconds(arrival.duration_ns) * weight;
+  const double transfer_s = seconds(shortest_ns) * weight;
+  calls += weight;
+  time_s += own_s;
+  if (meeting.arrivals.size() > 1) {
+    matched_s += own_s;
+    wait_s += own_s - transfer_s;
   }
+  if (arrival.bytes < 0) return;
+  sized_calls += weight;
+  bytes += static_cast<double>(arrival.bytes) * weight;
+  if (shortest_ns <= 0) return;
+  Traffic& traffic =
+      std::ssize(meeting.arrivals) == (meeting.pair ? 2 : meeting.group_size) ? complete : incomplete;
+  traffic.bus_bytes +=
+      static_cast<double>(arrival.bytes) * bus_factor(arrival.kind, meeting.group_size) * weight;
+  traffic.time_s += transfer_s;
+}
 
-  Figure<double> bus_bandwidth() const {
-    if (complete.bus_bytes > 0) return {complete.bus_bytes / complete.time_s};
-    if (incomplete.bus_bytes > 0) {
-      return {incomplete.bus_bytes / incomplete.time_s, Certainty::kLowerBound,
-              "the time may include waiting for peers"};
-    }
-    return {.reason = time_s > 0 ? "the trace lacks the size or the number of ranks" : "it has no GPU time"};
+Figure<double> CollectiveTable::Sums::bus_bandwidth() const {
+  if (complete.bus_bytes > 0) return {complete.bus_bytes / complete.time_s};
+  if (incomplete.bus_bytes > 0) {
+    return {incomplete.bus_bytes / incomplete.time_s, Certainty::kLowerBound,
+            "the time may include waiting for peers"};
   }
-};
+  return {.reason = time_s > 0 ? "the trace lacks the size or the number of ranks" : "it has no GPU time"};
+}
 
-using RowKey = std::tuple<CollectiveKind, DataType, int, int64_t>;
-
-std::vector<CollectiveRow> rows_of(const std::map<RowKey, Totals>& table) {
+std::vector<CollectiveRow> CollectiveTable::rows_of(const Table& table) {
   std::vector<CollectiveRow> rows;
   for (const auto& [key, totals] : table) {
     CollectiveRow row{std::get<0>(key), std::get<1>(key), std::get<2>(key)};
@@ -88,39 +78,43 @@ std::vector<CollectiveRow> rows_of(const std::map<RowKey, Totals>& table) {
   return rows;
 }
 
-bool is_averaged(const RankReport& rank, int32_t step) {
-  return rank.averaged.empty() ||
-         (step >= 0 && std::ranges::binary_search(rank.averaged, static_cast<size_t>(step)));
+CollectiveTable::CollectiveTable(Report& report) : report_(report) {
+  for (const RankReport& rank : report.ranks) {
+    Share& share = shares_.emplace_back();
+    if (rank.performance.basis != report.performance.basis) continue;
+    ++counted_ranks_;
+    share.per_step = 1 / static_cast<double>(std::max<size_t>(rank.averaged.size(), 1));
+    if (!rank.averaged.empty()) share.averaged.resize(rank.result.steps.size());
+    for (const size_t step : rank.averaged) share.averaged[step] = true;
+  }
 }
 
-}  // namespace
-
-void tabulate_collectives(const std::vector<Meeting>& meetings, Report& report) {
-  const auto counts = [&](const RankReport& rank) {
-    return rank.performance.basis == report.performance.basis;
-  };
-  const auto ranks = static_cast<double>(std::ranges::count_if(report.ranks, counts));
-  std::map<RowKey, Totals> sizes, families;
-  for (const Meeting& meeting : meetings) {
-    const int64_t shortest_ns =
-        std::ranges::min_element(meeting.arrivals, {}, &Arrival::duration_ns)->duration_ns();
-    for (const Arrival& arrival : meeting.arrivals) {
-      RankReport& rank = report.ranks[arrival.rank];
-      if (!counts(rank) || !is_averaged(rank, arrival.step)) continue;
-      const double per_step = 1 / static_cast<double>(std::max<size_t>(rank.averaged.size(), 1));
-      if (meeting.arrivals.size() > 1) {
-        rank.peer_wait_s =
-            rank.peer_wait_s.value_or(0) + seconds(arrival.duration_ns() - shortest_ns) * per_step;
-      }
-      const CollectiveRun& run = *arrival.run;
-      sizes[{run.kind, run.type, meeting.group_size, run.bytes}].add(meeting, arrival, shortest_ns,
-                                                                     per_step / ranks);
-      families[{run.kind, run.type, meeting.group_size, 0}].add(meeting, arrival, shortest_ns,
-                                                                per_step / ranks);
+void CollectiveTable::add(const Meeting& meeting) {
+  const int64_t shortest_ns =
+      std::ranges::min_element(meeting.arrivals, {}, &Arrival::duration_ns)->duration_ns;
+  auto size = sizes_.end(), family = families_.end();  // Most arrivals belong where the one before did.
+  for (const Arrival& arrival : meeting.arrivals) {
+    const Share& share = shares_[arrival.rank];
+    const bool averaged =
+        share.averaged.empty() || (arrival.step >= 0 && share.averaged[static_cast<size_t>(arrival.step)]);
+    if (share.per_step == 0 || !averaged) continue;
+    if (meeting.arrivals.size() > 1) {
+      std::optional<double>& wait_s = report_.ranks[arrival.rank].peer_wait_s;
+      wait_s = wait_s.value_or(0) + seconds(arrival.duration_ns - shortest_ns) * share.per_step;
     }
+    const Table::key_type key{arrival.kind, arrival.type, meeting.group_size, arrival.bytes};
+    if (size == sizes_.end() || size->first != key) {
+      size = sizes_.try_emplace(key).first;
+      family = families_.try_emplace({arrival.kind, arrival.type, meeting.group_size, 0}).first;
+    }
+    for (const auto row : {size, family})
+      row->second.add(meeting, arrival, shortest_ns, share.per_step / counted_ranks_);
   }
-  report.collectives = rows_of(sizes);
-  report.collective_families = rows_of(families);
+}
+
+void CollectiveTable::finish() {
+  report_.collectives = rows_of(sizes_);
+  report_.collective_families = rows_of(families_);
 }
 
 }  // namespace fastmon

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <unordered_map>
 
 #include "analyzer/merge/collectives.h"
 #include "analyzer/merge/findings.h"
@@ -132,13 +133,19 @@ void add_tokens(Report& report) {
 std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks, std::string KernelInfo::*name) {
   std::vector<KernelRow> rows;
   std::map<std::pair<std::string_view, KernelClass>, size_t> positions;
+  std::unordered_map<const KernelInfo*, size_t> seen;  // Names are long, and every rank repeats them.
+  const auto row_of = [&](const KernelInfo* kernel) -> KernelRow& {
+    const auto [entry, fresh] = seen.try_emplace(kernel);
+    if (fresh)
+      entry->second = positions.try_emplace({kernel->*name, kernel->kind}, rows.size()).first->second;
+    if (entry->second == rows.size()) rows.push_back({*kernel});
+    return rows[entry->second];
+  };
   double total_s = 0;
   for (const RankReport& rank : ranks) {
     const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
-    for (const KernelTotal& total : rank.result.kernels) {
-      const auto [entry, fresh] = positions.try_emplace({total.kernel.*name, total.kernel.kind}, rows.size());
-      if (fresh) rows.push_back({total.kernel});
-      KernelRow& row = rows[entry->second];
+    for (const SharedKernelTotal& total : rank.result.kernels) {
+      KernelRow& row = row_of(total.kernel);
       row.calls += static_cast<double>(total.calls) * weight;
       row.time_s += seconds(total.time_ns) * weight;
       row.shapeless_s += seconds(total.shapeless_ns) * weight;
@@ -152,9 +159,26 @@ std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks, std::str
   return rows;
 }
 
+void compare_ranks(Report& report) {
+  CollectiveTable table(report);
+  StragglerSearch search(report.ranks);
+  match_collectives(report.ranks, [&](const Meeting& meeting) {
+    table.add(meeting);
+    search.add(meeting);
+  });
+  table.finish();
+  report.stragglers = search.finish();
+}
+
 }  // namespace
 
 Report merge_run(LoadedRun run, const ReportOptions& options) {
+  PackedRun packed{.notices = std::move(run.notices)};
+  for (RankResult& rank : run.ranks) packed.ranks.push_back(pack_rank(std::move(rank)));
+  return merge_run(std::move(packed), options);
+}
+
+Report merge_run(PackedRun run, const ReportOptions& options) {
   Report report{.options = options};
   add_notices(report, std::move(run.notices));
   number_ranks(std::move(run.ranks), report);
@@ -171,14 +195,14 @@ Report merge_run(LoadedRun run, const ReportOptions& options) {
   add_model(report);
   add_tokens(report);
   report.memory = memory_of(report.ranks);
+  PackedRank& fullest = report.ranks[report.memory.fullest].result;
+  fullest.tensors.memory.curve.samples = fullest.curve.unpacked();
   report.kernels = kernels_of(report.ranks, &KernelInfo::name);
   report.kernel_families = kernels_of(report.ranks, &KernelInfo::short_name);
 
   report.shapes = shapes_of(report.ranks);
 
-  const std::vector<Meeting> meetings = match_collectives(report.ranks);
-  tabulate_collectives(meetings, report);
-  report.stragglers = find_stragglers(meetings, report.ranks);
+  compare_ranks(report);
   report.findings = findings_of(report);
   return report;
 }

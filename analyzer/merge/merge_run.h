@@ -6,6 +6,14 @@
 
 namespace fastmon {
 
+Report merge_run(PackedRun run, const ReportOptions& options = {});
+
+// For ranks that were inferred in memory.
+struct LoadedRun {
+  std::vector<RankResult> ranks;
+  std::vector<Notice> notices;
+};
+
 Report merge_run(LoadedRun run, const ReportOptions& options = {});
 
 }  // namespace fastmon

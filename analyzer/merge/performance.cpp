@@ -55,22 +55,21 @@ TimeSplit split_of(const Step& step) {
 }
 
 // Of the time in matrix kernels, the share that their names place on the fp32 cores.
-double fp32_cores_share(const RankResult& result) {
+double fp32_cores_share(const PackedRank& result) {
   double matrix_s = 0, fp32_s = 0;
-  for (const KernelTotal& total : result.kernels) {
-    const KernelClass kind = total.kernel.kind;
+  for (const SharedKernelTotal& total : result.kernels) {
+    const KernelClass kind = total.kernel->kind;
     if (kind != KernelClass::kMatrix && kind != KernelClass::kAttention && kind != KernelClass::kConvolution)
       continue;
     matrix_s += seconds(total.time_ns);
-    if (total.kernel.input_type == DataType::kF32 && !total.kernel.tensor_cores)
+    if (total.kernel->input_type == DataType::kF32 && !total.kernel->tensor_cores)
       fp32_s += seconds(total.time_ns);
   }
   return matrix_s > 0 ? fp32_s / matrix_s : 0;
 }
 
 // Settled steps before warm-up, and among either those with GPU times: a killed job's last steps have none.
-void choose_steps(RankReport& rank) {
-  const std::vector<Step>& steps = rank.result.steps;
+void choose_steps(RankReport& rank, const std::vector<Step>& steps) {
   for (const bool warmup : {false, true}) {
     for (const bool gpu_timed : {true, false}) {
       for (size_t i = 0; i < steps.size(); ++i) {
@@ -92,7 +91,7 @@ void doubt_throughput(Throughput& throughput, std::string_view reason) {
   for (Figure<double>* figure : figures_in(throughput)) qualify(*figure, Certainty::kEstimate, reason);
 }
 
-void name_remedy(const RankResult& result, Throughput& throughput) {
+void name_remedy(const PackedRank& result, Throughput& throughput) {
   if (throughput.executed_tflops.value) return;
   const bool unrecorded =
       std::ranges::find(result.notices, "no_shapes", &Notice::code) != result.notices.end();
@@ -149,12 +148,13 @@ void add_doubt(Performance& performance, std::string_view reason) {
 
 void measure_rank(RankReport& rank, const Report& report) {
   const ReportOptions& options = report.options;
-  const RankResult& result = rank.result;
+  const PackedRank& result = rank.result;
   Performance& performance = rank.performance;
-  choose_steps(rank);
+  const std::vector<Step> steps = result.steps.unpacked();
+  choose_steps(rank, steps);
   std::vector<const Step*> spans;
   spans.reserve(rank.averaged.size());
-  for (const size_t index : rank.averaged) spans.push_back(&result.steps[index]);
+  for (const size_t index : rank.averaged) spans.push_back(&steps[index]);
   if (spans.empty()) spans.push_back(&result.whole);
 
   const double weight = 1 / static_cast<double>(spans.size());
@@ -346,7 +346,7 @@ void measure_performance(Report& report) {
   report.waterfall = waterfall_of(report.performance);
 }
 
-bool count_is_doubtful(const RankResult& result) {
+bool count_is_doubtful(const RankFacts& result) {
   return std::ranges::any_of(result.notices, [](const Notice& notice) {
     return std::ranges::count(kDoubtfulCounts, notice.code, &DoubtfulCount::notice) > 0;
   });

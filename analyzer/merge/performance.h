@@ -11,7 +11,7 @@ constexpr double seconds(int64_t nanoseconds) { return static_cast<double>(nanos
 void measure_performance(Report& report);
 
 // Whether the FLOPs that were counted may not be those that ran.
-bool count_is_doubtful(const RankResult& result);
+bool count_is_doubtful(const RankFacts& result);
 
 // The number of steps that the rank's kernel totals cover; 1 where they cover a trace without steps.
 double kernel_total_steps(const RankReport& rank);

@@ -38,25 +38,25 @@ struct Numbering {
   }
 };
 
-auto process_key(const RankResult& result) {
+auto process_key(const PackedRank& result) {
   const ProcessInfo& process = result.process;
   return std::tie(process.host, process.pid, process.path, process.rank);
 }
 
-auto amount_of_work(const RankResult& result) {
+auto amount_of_work(const PackedRank& result) {
   return std::tuple(result.process.attempt, result.steps.size(), result.whole.launches);
 }
 
 // A launcher that touched CUDA, or a rank's stray tensor on GPU 0, is no rank of the job.
-void drop_bystanders(std::vector<RankResult>& results, Report& report) {
+void drop_bystanders(std::vector<PackedRank>& results, Report& report) {
   int64_t most_launches = 0;
   std::map<std::optional<int>, int> claims;
-  for (const RankResult& result : results) {
+  for (const PackedRank& result : results) {
     most_launches = std::max(most_launches, result.whole.launches);
     ++claims[result.process.rank];
   }
-  std::vector<RankResult> kept;
-  for (RankResult& result : results) {
+  std::vector<PackedRank> kept;
+  for (PackedRank& result : results) {
     const bool has_a_place =
         !result.communicators.empty() || (result.process.rank && claims[result.process.rank] == 1);
     if (has_a_place || !result.steps.empty() || result.whole.launches >= most_launches / 100) {
@@ -72,9 +72,9 @@ void drop_bystanders(std::vector<RankResult>& results, Report& report) {
 
 // Calls visit(result, its position among its process's, their number). `results` is sorted by process.
 template <typename Visit>
-void for_each_device(const std::vector<RankResult>& results, Visit visit) {
+void for_each_device(const std::vector<PackedRank>& results, Visit visit) {
   for (auto first = results.begin(); first != results.end();) {
-    const auto last = std::find_if(first, results.end(), [&](const RankResult& result) {
+    const auto last = std::find_if(first, results.end(), [&](const PackedRank& result) {
       return process_key(result) != process_key(*first);
     });
     for (auto result = first; result != last; ++result)
@@ -84,9 +84,9 @@ void for_each_device(const std::vector<RankResult>& results, Visit visit) {
 }
 
 // As each rank numbered itself in its live lines.
-Numbering from_own_identity(const std::vector<RankResult>& results) {
+Numbering from_own_identity(const std::vector<PackedRank>& results) {
   Numbering numbering;
-  for_each_device(results, [&](const RankResult& result, int ordinal, int devices) {
+  for_each_device(results, [&](const PackedRank& result, int ordinal, int devices) {
     const RankIdentity identity = identify_rank(result.process, result.communicators, ordinal, devices);
     numbering.add(identity.rank, identity.world_size);
   });
@@ -94,12 +94,12 @@ Numbering from_own_identity(const std::vector<RankResult>& results) {
 }
 
 // Each of the launcher's processes gets a block of numbers for its GPUs.
-Numbering from_blocks(const std::vector<RankResult>& results) {
+Numbering from_blocks(const std::vector<PackedRank>& results) {
   int64_t block = 1;
   for_each_device(results,
-                  [&](const RankResult&, int, int devices) { block = std::max<int64_t>(block, devices); });
+                  [&](const PackedRank&, int, int devices) { block = std::max<int64_t>(block, devices); });
   Numbering numbering;
-  for_each_device(results, [&](const RankResult& result, int ordinal, int) {
+  for_each_device(results, [&](const PackedRank& result, int ordinal, int) {
     const ProcessInfo& process = result.process;
     numbering.add(process.rank ? *process.rank * block + ordinal : -1,
                   process.world_size.value_or(0) * block);
@@ -107,9 +107,9 @@ Numbering from_blocks(const std::vector<RankResult>& results) {
   return numbering;
 }
 
-Numbering from_largest_communicator(const std::vector<RankResult>& results) {
+Numbering from_largest_communicator(const std::vector<PackedRank>& results) {
   std::map<std::pair<int, uint64_t>, int> members;
-  for (const RankResult& result : results) {
+  for (const PackedRank& result : results) {
     for (const Communicator& group : result.communicators) {
       if (group.rank >= 0 && group.rank < group.size && plausible(group.size))
         ++members[{group.size, group.hash}];
@@ -130,13 +130,13 @@ Numbering from_largest_communicator(const std::vector<RankResult>& results) {
 }
 
 // A rank cannot see that another claims its number. The first way that tells the most ranks apart wins.
-Numbering best_numbering(const std::vector<RankResult>& results) {
+Numbering best_numbering(const std::vector<PackedRank>& results) {
   const std::array ways = {from_own_identity(results), from_largest_communicator(results),
                            from_blocks(results)};
   return *std::ranges::max_element(ways, {}, &Numbering::distinct);
 }
 
-void number_the_rest(Numbering& numbering, const std::vector<RankResult>& results, Report& report) {
+void number_the_rest(Numbering& numbering, const std::vector<PackedRank>& results, Report& report) {
   const std::set<std::optional<int>> taken(numbering.ranks.begin(), numbering.ranks.end());
   std::vector<int> given;
   bool one_process = true;
@@ -177,19 +177,19 @@ void warn_of_missing_ranks(Report& report) {
 
 }  // namespace
 
-void number_ranks(std::vector<RankResult> results, Report& report) {
-  std::ranges::sort(results, [](const RankResult& a, const RankResult& b) {
+void number_ranks(std::vector<PackedRank> results, Report& report) {
+  std::ranges::sort(results, [](const PackedRank& a, const PackedRank& b) {
     return std::pair(process_key(a), a.device_index) < std::pair(process_key(b), b.device_index);
   });
   drop_bystanders(results, report);
   Numbering numbering = best_numbering(results);
   number_the_rest(numbering, results, report);
 
-  std::map<int, RankResult*> chosen;
+  std::map<int, PackedRank*> chosen;
   for (size_t i = 0; i < results.size(); ++i) {
     const auto [entry, fresh] = chosen.try_emplace(numbering.ranks[i].value_or(0), &results[i]);
     if (fresh) continue;
-    RankResult* other = &results[i];
+    PackedRank* other = &results[i];
     if (amount_of_work(*other) > amount_of_work(*entry->second)) std::swap(other, entry->second);
     report.warnings.push_back(
         {"duplicate_rank",

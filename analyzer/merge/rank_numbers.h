@@ -8,6 +8,6 @@
 namespace fastmon {
 
 // Fills in the report's ranks and world size, and warns of whatever is absent or left out.
-void number_ranks(std::vector<RankResult> results, Report& report);
+void number_ranks(std::vector<PackedRank> results, Report& report);
 
 }  // namespace fastmon

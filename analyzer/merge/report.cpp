@@ -27,7 +27,7 @@ int64_t elements_of(const WeightGroup& group) {
   return elements;
 }
 
-StepTensors tensors_of_step(const RankResult& result, size_t step) {
+StepTensors tensors_of_step(const RankFacts& result, size_t step) {
   return step < result.tensors.steps.size() ? result.tensors.steps[step] : StepTensors{};
 }
 

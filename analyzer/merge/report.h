@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/rank_result.h"
 #include "analyzer/merge/figures/utilization.h"
 #include "analyzer/merge/model/job_model.h"
 #include "analyzer/merge/postmortem/diagnosis.h"
+#include "analyzer/pack/packed_rank.h"
 
 namespace fastmon {
 
@@ -62,7 +62,7 @@ struct Performance {
 
 struct RankReport {
   int rank = 0;
-  RankResult result;
+  PackedRank result;
   Peaks peaks;
   std::vector<size_t> averaged;  // Indices into result.steps.
   Work work;                     // Summed over those.
@@ -170,6 +170,6 @@ std::string_view name_of(WeightRole role);
 int64_t elements_of(const WeightGroup& group);
 
 // All unknown where the rank's tensors were not followed that far.
-StepTensors tensors_of_step(const RankResult& result, size_t step);
+StepTensors tensors_of_step(const RankFacts& result, size_t step);
 
 }  // namespace fastmon

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <unordered_map>
 
 #include "analyzer/merge/performance.h"
+#include "analyzer/pack/codec.h"
 
 namespace fastmon {
 namespace {
@@ -50,16 +52,21 @@ std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
     bool rated = true, upper_bound = false;
   };
   std::map<std::pair<std::string, DataType>, Totals> table;
+  std::unordered_map<std::string, Totals*> seen;  // Saves making the same label for every rank.
+  const auto totals_of = [&](const Shape& shape) -> Totals& {
+    Totals*& totals = seen[pack::bytes_of(shape)];
+    if (totals != nullptr) return *totals;
+    const auto key = std::visit([](const auto& call) { return std::pair(label_of(call), call.type); }, shape);
+    return *(totals = &table.try_emplace(key, Totals{{shape, key.first, key.second}}).first->second);
+  };
   for (const RankReport& rank : ranks) {
     const double weight = 1 / (kernel_total_steps(rank) * static_cast<double>(ranks.size()));
     for (const ShapeTotal& total : rank.result.shapes) {
-      const auto key =
-          std::visit([](const auto& shape) { return std::pair(label_of(shape), shape.type); }, total.shape);
-      Totals& sum = table.try_emplace(key, Totals{{total.shape, key.first, key.second}}).first->second;
+      Totals& sum = totals_of(total.shape);
       sum.row.calls += static_cast<double>(total.calls) * weight;
       sum.row.time_s += seconds(total.time_ns) * weight;
       sum.row.flops += total.flops * weight;
-      const double peak = rank.peaks.of(key.second);
+      const double peak = rank.peaks.of(sum.row.type);
       sum.rated &= peak > 0;
       if (peak > 0) sum.at_peak_s += total.flops * weight / (peak * 1e12);
       const auto* attention = std::get_if<Attention>(&total.shape);

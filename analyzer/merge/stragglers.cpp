@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
 #include <unordered_map>
 
@@ -82,41 +83,12 @@ Field field_of(std::vector<Profile> profiles) {
           profiles[1].exposed_s - profiles[0].exposed_s};
 }
 
-// By rank and step. A step's peers are those of its largest meeting.
-std::vector<std::vector<Comparison>> compare_steps(const std::vector<Meeting>& meetings,
-                                                   const std::vector<RankReport>& ranks) {
-  std::vector<std::vector<Comparison>> comparisons;
-  comparisons.reserve(ranks.size());
-  for (const RankReport& rank : ranks) comparisons.emplace_back(rank.result.steps.size());
-
-  for (const Meeting& meeting : meetings) {
-    // A pipeline's stages wait for each other by design.
-    if (meeting.pair) continue;
-    std::vector<double> durations;
-    std::vector<Profile> profiles;
-    std::vector<Comparison*> places;
-    for (const Arrival& arrival : meeting.arrivals) {
-      if (arrival.step < 0) continue;
-      const auto index = static_cast<size_t>(arrival.step);
-      const Step& step = ranks[arrival.rank].result.steps[index];
-      if (step.partial || !step.gpu_timed) continue;
-      durations.push_back(seconds(arrival.duration_ns()));
-      profiles.push_back(profile_of(step));
-      places.push_back(&comparisons[arrival.rank][index]);
-    }
-    if (places.size() < 2) continue;
-    const double usual_s = quantile(durations, 0.5);
-    std::optional<Field> field;
-    for (size_t i = 0; i < places.size(); ++i) {
-      Comparison& comparison = *places[i];
-      comparison.late_s += std::max(0.0, usual_s - durations[i]);
-      if (comparison.peers.size >= places.size()) continue;
-      if (!field) field = field_of(profiles);
-      comparison = {comparison.late_s, profiles[i], *field};
-    }
-  }
-  return comparisons;
-}
+// What is kept of each step of each rank until all meetings are in. Its peers are those of its largest.
+struct Standing {
+  double late_s = 0;
+  int32_t field = -1;
+  bool comparable = false;
+};
 
 // What the peers lose to this rank in one step.
 double cost_of(const Comparison& step, double step_s) {
@@ -212,24 +184,23 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
 // For each rank, whether nearly every one of its kernels takes longer than on its peers. Sharing the GPU
 // with collectives, as a rank that waits does, slows only some.
 std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
-  const auto call_s = [](const KernelTotal& total) {
+  const auto call_s = [](const SharedKernelTotal& total) {
     return seconds(total.time_ns) / static_cast<double>(std::max<int64_t>(total.calls, 1));
   };
-  std::unordered_map<std::string_view, std::vector<double>> times;
+  std::unordered_map<const KernelInfo*, std::vector<double>> times;
   for (const RankReport& rank : ranks) {
-    for (const KernelTotal& total : rank.result.kernels) {
-      if (total.kernel.kind != KernelClass::kCommunication)
-        times[total.kernel.name].push_back(-call_s(total));
+    for (const SharedKernelTotal& total : rank.result.kernels) {
+      if (total.kernel->kind != KernelClass::kCommunication) times[total.kernel].push_back(-call_s(total));
     }
   }
-  std::unordered_map<std::string_view, double> usual_s;
-  for (auto& [name, values] : times) usual_s[name] = -quantile(std::move(values), 0.5);
+  std::unordered_map<const KernelInfo*, double> usual_s;
+  for (auto& [kernel, values] : times) usual_s[kernel] = -quantile(std::move(values), 0.5);
 
   std::vector<bool> slow;
   for (const RankReport& rank : ranks) {
     size_t compared = 0, slower = 0;
-    for (const KernelTotal& total : rank.result.kernels) {
-      const auto usual = usual_s.find(total.kernel.name);
+    for (const SharedKernelTotal& total : rank.result.kernels) {
+      const auto usual = usual_s.find(total.kernel);
       if (usual == usual_s.end()) continue;
       ++compared;
       slower += call_s(total) > (1 + kLeastDeviceSlowdown / 2) * usual->second ? 1 : 0;
@@ -241,18 +212,86 @@ std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
 
 }  // namespace
 
-std::optional<std::vector<Straggler>> find_stragglers(const std::vector<Meeting>& meetings,
-                                                      const std::vector<RankReport>& ranks) {
-  const std::vector<std::vector<Comparison>> comparisons = compare_steps(meetings, ranks);
+struct StragglerSearch::State {
+  Standing& standing_of(const Arrival& arrival) {
+    return standings[arrival.rank][static_cast<size_t>(arrival.step)];
+  }
+
+  size_t peers_of(const Standing& standing) const {
+    return standing.field < 0 ? 0 : fields[static_cast<size_t>(standing.field)].size;
+  }
+
+  int32_t add_field(const std::vector<const Arrival*>& members) {
+    std::vector<Profile> profiles;
+    profiles.reserve(members.size());
+    for (const Arrival* member : members)
+      profiles.push_back(profile_of(cursors[member->rank].seek(static_cast<size_t>(member->step))));
+    fields.push_back(field_of(std::move(profiles)));
+    return static_cast<int32_t>(fields.size() - 1);
+  }
+
+  std::vector<Comparison> comparisons_of(size_t rank) const {
+    std::vector<Comparison> steps;
+    auto cursor = ranks[rank].result.steps.begin();
+    for (const size_t index : ranks[rank].averaged) {
+      const Standing& standing = standings[rank][index];
+      if (standing.field < 0) continue;
+      steps.push_back(
+          {standing.late_s, profile_of(cursor.seek(index)), fields[static_cast<size_t>(standing.field)]});
+    }
+    return steps;
+  }
+
+  const std::vector<RankReport>& ranks;
+  std::vector<std::vector<Standing>> standings;  // By rank and step.
+  std::vector<PackedList<Step>::Iterator> cursors;
+  std::deque<Field> fields;
+};
+
+StragglerSearch::StragglerSearch(const std::vector<RankReport>& ranks) : state_(new State{ranks}) {
+  for (const RankReport& rank : ranks) {
+    state_->cursors.push_back(rank.result.steps.begin());
+    std::vector<Standing>& standings = state_->standings.emplace_back();
+    standings.reserve(rank.result.steps.size());
+    for (const Step& step : rank.result.steps)
+      standings.push_back({.comparable = !step.partial && step.gpu_timed});
+  }
+}
+
+StragglerSearch::~StragglerSearch() = default;
+
+void StragglerSearch::add(const Meeting& meeting) {
+  // A pipeline's stages wait for each other by design.
+  if (meeting.pair || meeting.arrivals.size() < 2) return;
+  std::vector<const Arrival*> members;
+  std::vector<double> durations;
+  members.reserve(meeting.arrivals.size());
+  durations.reserve(meeting.arrivals.size());
+  for (const Arrival& arrival : meeting.arrivals) {
+    if (arrival.step < 0 || !state_->standing_of(arrival).comparable) continue;
+    members.push_back(&arrival);
+    durations.push_back(seconds(arrival.duration_ns));
+  }
+  if (members.size() < 2) return;
+  const double usual_s = quantile(std::move(durations), 0.5);
+  int32_t field = -1;
+  for (const Arrival* member : members) {
+    Standing& standing = state_->standing_of(*member);
+    standing.late_s += std::max(0.0, usual_s - seconds(member->duration_ns));
+    if (state_->peers_of(standing) >= members.size()) continue;
+    if (field < 0) field = state_->add_field(members);
+    standing.field = field;
+  }
+}
+
+std::optional<std::vector<Straggler>> StragglerSearch::finish() const {
+  const std::vector<RankReport>& ranks = state_->ranks;
   const std::vector<bool> slow_devices = slow_at_everything(ranks);
   std::vector<Straggler> stragglers;
   bool compared = false;
   for (size_t i = 0; i < ranks.size(); ++i) {
     if (ranks[i].performance.basis != Basis::kSettledSteps) continue;
-    std::vector<Comparison> steps;
-    for (const size_t index : ranks[i].averaged) {
-      if (comparisons[i][index].peers.size > 0) steps.push_back(comparisons[i][index]);
-    }
+    const std::vector<Comparison> steps = state_->comparisons_of(i);
     if (steps.size() < kFewestSteps) continue;
     compared = true;
     if (std::optional<Straggler> straggler = judge(ranks[i], steps, slow_devices[i])) {

@@ -32,7 +32,7 @@ struct Extent {
   const ProcessInfo* process;
   long double start_ns, end_ns;
 
-  explicit Extent(const std::vector<RankResult>& ranks) : process(&ranks[0].process) {
+  explicit Extent(const std::vector<PackedRank>& ranks) : process(&ranks[0].process) {
     const auto base_ns = static_cast<long double>(process->base_ns);
     start_ns = base_ns + static_cast<long double>(ranks[0].whole.start_ns);
     end_ns = base_ns + static_cast<long double>(ranks[0].whole.end_ns);
@@ -83,7 +83,7 @@ void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std:
   }
 }
 
-void keep_newest_recording(std::vector<std::vector<RankResult>>& files, std::vector<Notice>& notices) {
+void keep_newest_recording(std::vector<std::vector<PackedRank>>& files, std::vector<Notice>& notices) {
   const std::vector<Extent> extents(files.begin(), files.end());
   std::map<decltype(extents[0].identity()), size_t> latest;
   for (size_t i = 0; i < extents.size(); ++i) {
@@ -117,7 +117,7 @@ void keep_newest_recording(std::vector<std::vector<RankResult>>& files, std::vec
   }
   if (others.empty()) return;
   notices.push_back(other_runs(newest.process->path + (kept.size() > 1 ? " with its peers" : ""), others));
-  std::vector<std::vector<RankResult>> chosen;
+  std::vector<std::vector<PackedRank>> chosen;
   chosen.reserve(kept.size());
   for (const size_t i : kept) chosen.push_back(std::move(files[i]));
   files = std::move(chosen);

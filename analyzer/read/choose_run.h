@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "analyzer/infer/rank_result.h"
+#include "analyzer/pack/packed_rank.h"
 #include "analyzer/read/files/trace_file.h"
 
 namespace fastmon {
@@ -13,6 +13,6 @@ namespace fastmon {
 void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std::vector<Notice>& notices);
 
 // After reading, for other profilers' files, which name no run: keeps the newest and its peers.
-void keep_newest_recording(std::vector<std::vector<RankResult>>& files, std::vector<Notice>& notices);
+void keep_newest_recording(std::vector<std::vector<PackedRank>>& files, std::vector<Notice>& notices);
 
 }  // namespace fastmon

@@ -1,80 +1,17 @@
 #include "analyzer/read/load_run.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
-#include <thread>
+#include <utility>
 
-#include "analyzer/infer/inference.h"
 #include "analyzer/read/choose_run.h"
-#include "analyzer/read/fastmon/reader.h"
-#include "analyzer/read/files/find_traces.h"
-#include "analyzer/read/files/input_file.h"
-#include "analyzer/read/nsight/reader.h"
-#include "analyzer/read/progress.h"
-#include "analyzer/read/torch/reader.h"
 
 namespace fastmon {
 namespace {
-
-struct FileOutcome {
-  std::vector<RankResult> ranks;
-  std::string error;
-};
-
-FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
-                      std::atomic<int64_t>* bytes_read) {
-  try {
-    Inference inference(Inference::Mode::kWholeRun, step_kernel);
-    InputFile input(file.path, bytes_read);
-    switch (file.header.source) {
-      case Source::kShim:
-        read_fastmon_trace(input, file.path, inference);
-        break;
-      case Source::kTorchProfiler:
-        read_torch_trace(input, file.path, inference);
-        break;
-      case Source::kNsight:
-        read_nsight_export(input, file.path, inference);
-        break;
-    }
-    return {inference.finish(), "it holds no GPU work"};
-  } catch (const std::bad_alloc&) {
-    return {{}, "there is not enough memory to read it"};
-  } catch (const std::exception& error) {
-    return {{}, error.what()};
-  }
-}
-
-// A scheduler grants fewer cores than the machine has, and each reader holds a file's records.
-size_t count_readers(size_t files) {
-  constexpr size_t kMostReaders = 16;
-  cpu_set_t cores;
-  const int granted = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  return std::min({files, kMostReaders, static_cast<size_t>(granted)});
-}
-
-std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files, const std::string& step_kernel) {
-  int64_t total_bytes = 0;
-  for (const TraceFile& file : files) total_bytes += file.bytes;
-  Progress progress(total_bytes);
-
-  std::vector<FileOutcome> outcomes(files.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < files.size(); i = next++)
-      outcomes[i] = read_file(files[i], step_kernel, progress.bytes_read());
-  };
-  std::vector<std::jthread> helpers(count_readers(files.size()) - 1);
-  for (std::jthread& helper : helpers) helper = std::jthread(work);
-  work();
-  helpers.clear();
-  return outcomes;
-}
 
 // One sentence for each reason, as a folder may hold thousands of foreign files.
 std::vector<std::string> describe_skipped(const std::vector<SkippedFile>& skipped) {
@@ -122,33 +59,47 @@ std::string default_folder() {
 
 }  // namespace
 
-LoadedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel) {
-  const std::vector<std::string> places = paths.empty() ? std::vector{default_folder()} : paths;
+FoundTraces find_run(const std::vector<std::string>& paths) {
+  if (!paths.empty()) return find_traces(paths);
   std::error_code error;
-  if (paths.empty() && !std::filesystem::exists(places[0], error)) throw no_traces(places[0]);
+  return std::filesystem::exists(default_folder(), error) ? find_traces({default_folder()}) : FoundTraces{};
+}
 
-  auto [files, skipped] = find_traces(places);
-  if (files.empty()) throw skipped.empty() ? no_traces(places[0]) : nothing_readable(skipped);
-  LoadedRun run;
-  keep_newest_files(files, paths.empty(), run.notices);
+RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths) {
+  if (found.traces.empty()) {
+    throw found.skipped.empty() ? no_traces(paths.empty() ? default_folder() : paths[0])
+                                : nothing_readable(found.skipped);
+  }
+  RunFiles chosen{std::move(found.traces), std::move(found.skipped)};
+  keep_newest_files(chosen.traces, paths.empty(), chosen.notices);
+  return chosen;
+}
 
-  std::vector<FileOutcome> outcomes = read_files(files, step_kernel);
-  std::vector<std::vector<RankResult>> read;
-  for (size_t i = 0; i < files.size(); ++i) {
+PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes) {
+  std::vector<std::vector<PackedRank>> read;
+  for (size_t i = 0; i < outcomes.size(); ++i) {
     if (outcomes[i].ranks.empty()) {
-      skipped.push_back({files[i].path, std::move(outcomes[i].error)});
+      files.skipped.push_back({files.traces[i].path, std::move(outcomes[i].error)});
     } else {
       read.push_back(std::move(outcomes[i].ranks));
     }
   }
-  if (read.empty()) throw nothing_readable(skipped);
-  if (files[0].header.source != Source::kShim) keep_newest_recording(read, run.notices);
+  if (read.empty()) throw nothing_readable(files.skipped);
+  PackedRun run{.notices = std::move(files.notices)};
+  if (files.traces[0].header.source != Source::kShim) keep_newest_recording(read, run.notices);
 
-  for (auto& ranks : read) std::ranges::move(ranks, std::back_inserter(run.ranks));
-  for (const std::string& sentence : describe_skipped(skipped)) {
+  run.ranks.reserve(read.size());
+  for (auto& ranks : read) std::ranges::move(std::exchange(ranks, {}), std::back_inserter(run.ranks));
+  for (const std::string& sentence : describe_skipped(files.skipped)) {
     run.notices.push_back({"skipped_file", "Skipped " + sentence});
   }
   return run;
+}
+
+PackedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel) {
+  RunFiles files = choose_files(find_run(paths), paths);
+  std::vector<FileOutcome> outcomes = read_files(files.traces, step_kernel);
+  return assemble_run(std::move(files), std::move(outcomes));
 }
 
 }  // namespace fastmon

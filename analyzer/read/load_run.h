@@ -4,18 +4,31 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/rank_result.h"
+#include "analyzer/read/files/find_traces.h"
 #include "analyzer/read/input_error.h"
+#include "analyzer/read/read_files.h"
 
 namespace fastmon {
 
-struct LoadedRun {
-  std::vector<RankResult> ranks;  // Never empty; in no particular order.
+struct PackedRun {
+  std::vector<PackedRank> ranks;  // Never empty; in no particular order.
   std::vector<Notice> notices;    // About files, not ranks: those skipped, and other runs beside this one.
 };
 
 // Paths are files, folders or globs. With none, the newest run in FASTMON_DIR or fastmon-traces/.
-// `step_kernel` is as Inference takes it.
-LoadedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel = {});
+// `step_kernel` is as Inference takes it. Throws InputError.
+PackedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel = {});
+
+// The stages of load_run(), for callers that read the files in their own way.
+
+struct RunFiles {
+  std::vector<TraceFile> traces;  // Never empty.
+  std::vector<SkippedFile> skipped;
+  std::vector<Notice> notices;
+};
+
+FoundTraces find_run(const std::vector<std::string>& paths);
+RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths);
+PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes);  // One outcome for each trace.
 
 }  // namespace fastmon

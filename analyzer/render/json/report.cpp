@@ -110,7 +110,7 @@ Json peak_json(const std::optional<MemoryPeak>& peak) {
           {"unused_cache_bytes", or_null(peak->unused_cache_bytes)}};
 }
 
-Json memory_json(const RankResult& result) {
+Json memory_json(const PackedRank& result) {
   const RankMemory& memory = result.tensors.memory;
   Figures object;
   return add_peaks(object, memory)
@@ -162,7 +162,7 @@ Json flops_json(const StepFlops& flops, bool doubtful, bool full_attention) {
           {"certainty", certainty}};
 }
 
-Json span_json(const RankResult& result, const Step& step, const ReportOptions& options) {
+Json span_json(const PackedRank& result, const Step& step, const ReportOptions& options) {
   const Timeline& timeline = step.timeline;
   return {{"start_ns", step.start_ns},
           {"end_ns", step.end_ns},
@@ -184,7 +184,7 @@ Json span_json(const RankResult& result, const Step& step, const ReportOptions& 
                                       : Json()}};
 }
 
-Json step_json(const RankResult& result, size_t index, const ReportOptions& options) {
+Json step_json(const PackedRank& result, size_t index, const ReportOptions& options) {
   const auto known = [](int64_t number) { return number >= 0 ? Json(number) : Json(); };
   const StepTensors tensors = tensors_of_step(result, index);
   Json step = span_json(result, result.steps[index], options);
@@ -196,7 +196,7 @@ Json step_json(const RankResult& result, size_t index, const ReportOptions& opti
 }
 
 Json rank_json(const RankReport& rank, const ReportOptions& options) {
-  const RankResult& result = rank.result;
+  const PackedRank& result = rank.result;
   const TensorResult& tensors = result.tensors;
   Json whole = span_json(result, result.whole, options);
   whole.erase("warmup");

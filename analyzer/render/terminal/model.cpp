@@ -89,7 +89,7 @@ void show_memory_of_ranks(const Report& report, Screen& screen) {
 // The first steps and the last.
 void show_steps(const RankReport& rank, Screen& screen) {
   constexpr size_t kAtEachEnd = 10;
-  const std::vector<Step>& steps = rank.result.steps;
+  const PackedList<Step>& steps = rank.result.steps;
   std::vector<TableRow> rows;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (i == kAtEachEnd && steps.size() > 2 * kAtEachEnd) {

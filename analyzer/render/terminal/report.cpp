@@ -128,7 +128,7 @@ void show_uncounted_kernels(const Report& report, Screen& screen) {
 }
 
 void show_method(const Report& report, Screen& screen) {
-  const RankResult& first = report.ranks.front().result;
+  const PackedRank& first = report.ranks.front().result;
   screen.gap();
   if (!first.steps.empty() && !first.step_method.empty())
     screen.paragraph("Steps:", Style::kBold, " " + first.step_method);

@@ -1,0 +1,2 @@
+file(GLOB pack_sources CONFIGURE_DEPENDS *.cpp)
+add_library(fastmon_pack STATIC ${pack_sources})

@@ -1,0 +1,81 @@
+#include "analyzer/pack/packed_rank.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "analyzer/pack/codec.h"
+
+namespace fastmon {
+namespace {
+
+Channel channel_of(const CollectiveRun& run, const Communicator* group) {
+  Channel channel{.kind = run.kind};
+  if (group != nullptr) channel = {group->hash, group->size, run.kind};
+  switch (run.kind) {
+    case CollectiveKind::kAllReduce:
+    case CollectiveKind::kAllGather:
+    case CollectiveKind::kReduceScatter:
+    case CollectiveKind::kAllToAll:
+      channel.meets = channel.size != 1;
+      break;
+    case CollectiveKind::kSend:
+    case CollectiveKind::kReceive:
+      if (group == nullptr || run.peer < 0 || run.peer == group->rank) break;
+      channel = {group->hash, group->size, CollectiveKind::kSend, group->rank, run.peer, true};
+      if (run.kind == CollectiveKind::kReceive) std::swap(channel.sender, channel.receiver);
+      break;
+    default:
+      break;
+  }
+  return channel;
+}
+
+std::vector<Lane> take_lanes(RankResult& result) {
+  std::map<uint32_t, const Communicator*> groups;
+  for (const Communicator& group : result.communicators) groups[group.id] = &group;
+  std::map<std::pair<Channel, CollectiveKind>, std::vector<LaneRun>> by_channel;
+  for (int32_t step = -1; step < std::ssize(result.steps); ++step) {
+    Step& span = step < 0 ? result.whole : result.steps[static_cast<size_t>(step)];
+    for (const CollectiveRun& run : std::exchange(span.collectives, {})) {
+      by_channel[{channel_of(run, groups[run.communicator]), run.kind}].push_back(
+          {step, run.type, run.sequence, run.bytes, run.end_ns, run.end_ns - run.start_ns});
+    }
+  }
+  std::vector<Lane> lanes;
+  lanes.reserve(by_channel.size());
+  const auto order = [](const LaneRun& run) { return std::pair(run.sequence, run.end_ns - run.duration_ns); };
+  for (auto& [key, runs] : by_channel) {
+    if (!std::ranges::is_sorted(runs, {}, order)) std::ranges::stable_sort(runs, {}, order);
+    lanes.push_back({key.first, key.second, PackedList<LaneRun>(runs)});
+  }
+  return lanes;
+}
+
+}  // namespace
+
+const KernelInfo* shared_kernel(const KernelInfo& kernel) {
+  static std::mutex mutex;
+  static std::unordered_map<std::string, KernelInfo> known;
+  std::string key = pack::bytes_of(kernel);
+  const std::lock_guard lock(mutex);
+  return &known.try_emplace(std::move(key), kernel).first->second;
+}
+
+PackedRank pack_rank(RankResult result) {
+  PackedRank rank;
+  rank.lanes = take_lanes(result);
+  rank.steps = PackedList<Step>(result.steps);
+  rank.shapes = PackedList<ShapeTotal>(result.shapes);
+  rank.curve = PackedList<MemorySample>(std::exchange(result.tensors.memory.curve.samples, {}));
+  rank.kernels.reserve(result.kernels.size());
+  for (const KernelTotal& total : result.kernels)
+    rank.kernels.push_back({shared_kernel(total.kernel), total.calls, total.time_ns, total.shapeless_ns});
+  // A copy, which leaves the vectors' spare capacity behind.
+  static_cast<RankFacts&>(rank) = static_cast<const RankFacts&>(result);
+  return rank;
+}
+
+}  // namespace fastmon

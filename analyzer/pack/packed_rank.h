@@ -1,0 +1,60 @@
+// A rank as a report holds it, small enough for tens of thousands to fit in memory.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "analyzer/infer/rank_result.h"
+#include "analyzer/pack/packed_list.h"
+
+namespace fastmon {
+
+// What two ranks' collectives must share to be the same ones. Those of unknown communicators share only their
+// kind, and are matched by their end times.
+struct Channel {
+  std::optional<uint64_t> hash;
+  int size = 0;  // Of the communicator. 0: not known.
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  int sender = -1, receiver = -1;
+  bool meets = false;  // Its ranks finish together, unlike those of a broadcast.
+
+  auto operator<=>(const Channel&) const = default;
+};
+
+// A CollectiveRun, less what its lane says.
+struct LaneRun {
+  int32_t step = -1;  // Index into the rank's steps; -1: outside them.
+  DataType type = DataType::kUnknown;
+  int64_t sequence = 0, bytes = -1;
+  int64_t end_ns = 0, duration_ns = 0;
+};
+
+// One rank's collectives on one channel, in order.
+struct Lane {
+  Channel channel;
+  CollectiveKind kind = CollectiveKind::kUnknown;  // A kReceive lies on the channel of its kSend.
+  PackedList<LaneRun> runs;
+};
+
+struct SharedKernelTotal {
+  const KernelInfo* kernel = nullptr;  // Equal kernels have one address, which lasts as long as the process.
+  int64_t calls = 0, time_ns = 0, shapeless_ns = 0;
+};
+
+// No Step of it lists collectives: `lanes` has them all.
+struct PackedRank : RankFacts {
+  PackedList<Step> steps;
+  std::vector<Lane> lanes;
+  std::vector<SharedKernelTotal> kernels;
+  PackedList<ShapeTotal> shapes;
+  PackedList<MemorySample>
+      curve;  // Of tensors.memory.curve, where a report restores only the fullest rank's.
+};
+
+PackedRank pack_rank(RankResult result);
+
+const KernelInfo* shared_kernel(const KernelInfo& kernel);
+
+}  // namespace fastmon

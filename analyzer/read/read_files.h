@@ -1,0 +1,28 @@
+// From traces to their ranks.
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "analyzer/pack/packed_rank.h"
+#include "analyzer/read/files/trace_file.h"
+
+namespace fastmon {
+
+struct FileOutcome {
+  std::vector<PackedRank> ranks;
+  std::string error;  // Why there are none.
+};
+
+// Hands the events of any kind of trace to `sink`. Throws InputError.
+void read_trace(const TraceFile& file, EventSink& sink, std::atomic<int64_t>* bytes_read = nullptr);
+
+// `step_kernel` is as Inference takes it.
+FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
+                      std::atomic<int64_t>* bytes_read = nullptr);
+
+// One outcome for each file, on all the cores that the process may use.
+std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files, const std::string& step_kernel);
+
+}  // namespace fastmon
