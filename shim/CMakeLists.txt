@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 
 # The parts that stand without a job around them, which the unit tests link too.
 file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp)
-add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/trace_encoder.cpp)
+add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/timing_sampler.cpp write/trace_encoder.cpp)
 target_link_libraries(fastmon_shim_core PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
 target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
 

@@ -34,6 +34,11 @@ std::optional<bool> parse_switch(std::string_view text) {
   return {};
 }
 
+std::optional<bool> parse_sampled(std::string_view text) {
+  if (text == "all" || text == "sampled") return text == "sampled";
+  return {};
+}
+
 std::optional<LogLevel> parse_level(std::string_view text) {
   if (text == "debug") return LogLevel::kDebug;
   if (text == "info") return LogLevel::kInfo;
@@ -95,6 +100,8 @@ Settings parse_settings() {
   constexpr std::string_view kFromZero = "a whole number from 0", kFromOne = "a whole number from 1";
   read("FASTMON_DISK_BUDGET_MB", settings.disk_budget_bytes, parse_megabytes, "a number of megabytes");
   read("FASTMON_KERNEL_ARGUMENTS", settings.kernel_arguments, parse_switch, "0 or 1");
+  read("FASTMON_TIMING", settings.sampled_timing, parse_sampled, "all or sampled");
+  read("FASTMON_TIMING_EVERY", settings.timing_every, parse_count<10>, "a whole number from 10");
   bool cublas_log = false;  // It is acted on when the shim loads, and only checked here.
   read("FASTMON_CUBLAS_LOG", cublas_log, parse_switch, "0 or 1");
   read("FASTMON_LOG_LEVEL", settings.log_level, parse_level, "debug, info, warning or off");

@@ -27,6 +27,8 @@ struct Interval {
 struct Settings {
   int64_t disk_budget_bytes = int64_t{256} << 20;
   bool kernel_arguments = true;
+  bool sampled_timing = false;
+  int64_t timing_every = 100;  // Steps from one sample to the next.
 
   LogLevel log_level = LogLevel::kInfo;
   Interval log_interval;

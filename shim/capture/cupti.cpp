@@ -106,6 +106,13 @@ void flush_cupti(bool last) {
   cupti.cuptiActivityFlushAll(0);
 }
 
+bool switch_gpu_times(bool on) {
+  const std::lock_guard lock(control);
+  if (is_capturing_graph()) return false;
+  want_gpu_times(on);
+  return true;
+}
+
 void report_no_cupti(const char* code, const std::string& cause, const std::string& remedy) {
   report_loss(code, cause +
                         ", so kernels are not seen: GPU times, attention FLOPs and the optimizer's tensors "

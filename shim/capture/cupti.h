@@ -37,6 +37,9 @@ void attach_cupti();
 // us.
 void flush_cupti(bool last);
 
+// Turns the timing of kernels on or off. False, with nothing done, while the job captures a graph.
+bool switch_gpu_times(bool on);
+
 void report_no_cupti(const char* code, const std::string& cause, const std::string& remedy);
 
 }  // namespace fastmon::shim

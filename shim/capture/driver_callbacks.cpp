@@ -8,6 +8,7 @@
 
 #include "shim/capture/cublas_log.h"
 #include "shim/capture/cupti.h"
+#include "shim/capture/driver_calls.h"
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
@@ -102,9 +103,15 @@ const void* packed_arguments(void** extra, size_t bytes) {
 
 // Reads just the bytes that the driver is about to.
 void copy_arguments(const Kernel& kernel, void** arguments, std::byte* to) {
-  std::memset(to, 0, kernel.argument_bytes);
   for (const Parameter& parameter : kernel.parameters) {
-    if (const void* argument = *arguments++) std::memcpy(to + parameter.offset, argument, parameter.size);
+    const void* argument = *arguments++;
+    if (argument == nullptr) {
+      std::memset(to + parameter.offset, 0, parameter.size);
+    } else if (parameter.size == sizeof(Address)) {  // The commonest size, copied without a call.
+      std::memcpy(to + parameter.offset, argument, sizeof(Address));
+    } else {
+      std::memcpy(to + parameter.offset, argument, parameter.size);
+    }
   }
 }
 
@@ -117,7 +124,8 @@ void record_launch(const Call& call, CUfunction function, const auto& shape, voi
                       owner,
                       call.data.correlationId,
                       call.stream(shape.hStream),
-                      {shape.gridDimX, shape.gridDimY, shape.gridDimZ}};
+                      {shape.gridDimX, shape.gridDimY, shape.gridDimZ},
+                      times_are_off()};
   const void* packed = nullptr;
   if (owner == 0 && kernel->argument_bytes > 0 &&
       (kernel->attention || recorder.wants_operands.load(std::memory_order_relaxed))) {
@@ -169,6 +177,7 @@ void record_transfer(const Call& call, Launch launch, uint32_t stream) {
   launch.call = call.owner();
   launch.correlation = call.data.correlationId;
   launch.stream = stream;
+  launch.unsampled = times_are_off();
   record(call.device(), launch);
 }
 
@@ -221,17 +230,15 @@ void on_allocate(const Call& call, const Parameters& p) {
   const bool refused = call.returned(CUDA_ERROR_OUT_OF_MEMORY);
   if (!refused && !call.succeeded()) return;
   MemoryCall memory{.kind = refused ? MemoryCall::kRefused : MemoryCall::kAllocate,
-                    .pooled = requires {p.hStream;
+                    .address = refused ? 0 : *p.dptr};
+  if constexpr (requires { p.hStream; }) memory.pooled = true;
+  if constexpr (requires { p.pPitch; }) {
+    memory.bytes = static_cast<int64_t>((refused ? p.WidthInBytes : *p.pPitch) * p.Height);
+  } else {
+    memory.bytes = static_cast<int64_t>(p.bytesize);
+  }
+  record(call.device(), memory);
 }
-, .address = refused ? 0 : *p.dptr
-};  // namespace
-if constexpr (requires { p.pPitch; }) {
-  memory.bytes = static_cast<int64_t>((refused ? p.WidthInBytes : *p.pPitch) * p.Height);
-} else {
-  memory.bytes = static_cast<int64_t>(p.bytesize);
-}
-record(call.device(), memory);
-}  // namespace fastmon::shim
 
 void record_if_started(const Call& call, const auto& payload) {
   if (is_recording()) record(call.device(), payload);
@@ -293,8 +300,8 @@ void on_end_capture(const Call& call, const Parameters& p) {
 template <typename Parameters>
 void on_event(const Call& call, const Parameters& p) {
   if (open_captures.load(std::memory_order_relaxed) == 0 || !call.succeeded()) return;
-  const auto kind = requires { p.Flags; }
-  ? GraphCall::kWaitEvent : GraphCall::kRecordEvent;
+  GraphCall::Kind kind = GraphCall::kRecordEvent;
+  if constexpr (requires { p.Flags; }) kind = GraphCall::kWaitEvent;
   record_if_started(call, GraphCall{.kind = kind, .stream = call.stream_of(p), .handle = p.hEvent});
 }
 
@@ -320,8 +327,11 @@ template <typename Parameters>
 void on_graph_launch(const Call& call, const Parameters& p) {
   if (!call.entering()) return;
   const auto& [executable, stream] = p;
-  record(call.device(),
-         GraphCall{GraphCall::kLaunch, call.stream(stream), call.data.correlationId, executable});
+  record(call.device(), GraphCall{.kind = GraphCall::kLaunch,
+                                  .stream = call.stream(stream),
+                                  .correlation = call.data.correlationId,
+                                  .handle = executable,
+                                  .unsampled = times_are_off()});
 }
 
 // These act on both sides of the call, as the handle may be looked up or given out again in between.
@@ -343,46 +353,7 @@ void on_destroy_context(const Call&, const Parameters&) {
 
 struct cuCtxSynchronize_params {};
 
-// ONE names a driver function; ASYNC and SYNC add its twin for the per-thread default stream.
 // clang-format off
-#define FASTMON_DRIVER_CALLS(ONE, ASYNC, SYNC)                                                            \
-  ASYNC(cuLaunchKernel, on_launch) ASYNC(cuLaunchKernelEx, on_launch)                                     \
-  ASYNC(cuLaunchCooperativeKernel, on_launch)                                                             \
-  SYNC(cuMemcpy, on_copy) ASYNC(cuMemcpyAsync, on_copy)                                                   \
-  SYNC(cuMemcpyHtoD_v2, on_copy) ASYNC(cuMemcpyHtoDAsync_v2, on_copy)                                     \
-  SYNC(cuMemcpyDtoH_v2, on_copy) ASYNC(cuMemcpyDtoHAsync_v2, on_copy)                                     \
-  SYNC(cuMemcpyDtoD_v2, on_copy) ASYNC(cuMemcpyDtoDAsync_v2, on_copy)                                     \
-  SYNC(cuMemcpyPeer, on_copy) ASYNC(cuMemcpyPeerAsync, on_copy)                                           \
-  SYNC(cuMemcpy2D_v2, on_copy) ASYNC(cuMemcpy2DAsync_v2, on_copy) SYNC(cuMemcpy2DUnaligned_v2, on_copy)   \
-  SYNC(cuMemcpy3D_v2, on_copy) ASYNC(cuMemcpy3DAsync_v2, on_copy)                                         \
-  SYNC(cuMemcpy3DPeer, on_copy) ASYNC(cuMemcpy3DPeerAsync, on_copy)                                       \
-  ASYNC(cuMemcpyBatchAsync_v2, on_copy)                                                                   \
-  SYNC(cuMemsetD8_v2, on_memset) ASYNC(cuMemsetD8Async, on_memset)                                        \
-  SYNC(cuMemsetD16_v2, on_memset) ASYNC(cuMemsetD16Async, on_memset)                                      \
-  SYNC(cuMemsetD32_v2, on_memset) ASYNC(cuMemsetD32Async, on_memset)                                      \
-  SYNC(cuMemsetD2D8_v2, on_memset) ASYNC(cuMemsetD2D8Async, on_memset)                                    \
-  SYNC(cuMemsetD2D32_v2, on_memset) ASYNC(cuMemsetD2D32Async, on_memset)                                  \
-  ONE(cuCtxSynchronize, on_wait) ONE(cuCtxSynchronize_v2, on_wait)                                        \
-  ASYNC(cuStreamSynchronize, on_wait) ONE(cuEventSynchronize, on_wait)                                    \
-  ONE(cuMemAlloc_v2, on_allocate) ONE(cuMemAllocPitch_v2, on_allocate) ONE(cuMemAllocManaged, on_allocate)\
-  ASYNC(cuMemAllocAsync, on_allocate) ASYNC(cuMemAllocFromPoolAsync, on_allocate)                         \
-  ONE(cuMemFree_v2, on_free) ASYNC(cuMemFreeAsync, on_free)                                               \
-  ONE(cuMemCreate, on_create) ONE(cuMemRetainAllocationHandle, on_retain) ONE(cuMemRelease, on_release)   \
-  ONE(cuMemMap, on_map) ONE(cuMemUnmap, on_unmap)                                                         \
-  ASYNC(cuStreamBeginCapture_v2, on_begin_capture) ASYNC(cuStreamBeginCaptureToGraph, on_begin_capture)   \
-  ASYNC(cuStreamEndCapture, on_end_capture)                                                               \
-  ONE(cuGraphInstantiateWithFlags, on_derive_graph) ASYNC(cuGraphInstantiateWithParams, on_derive_graph)  \
-  ONE(cuGraphExecUpdate_v2, on_derive_graph) ONE(cuGraphClone, on_derive_graph)                           \
-  ONE(cuGraphDestroy, on_destroy_graph) ONE(cuGraphExecDestroy, on_destroy_graph)                         \
-  ASYNC(cuGraphLaunch, on_graph_launch)                                                                   \
-  ONE(cuModuleUnload, on_unload) ONE(cuLibraryUnload, on_unload)                                          \
-  ONE(cuStreamDestroy_v2, on_destroy_stream) ONE(cuCtxDestroy_v2, on_destroy_context)                     \
-  ONE(cuDevicePrimaryCtxReset_v2, on_destroy_context)
-
-// Frequent, and of no use until the job captures a graph.
-#define FASTMON_EVENT_CALLS(ASYNC) \
-  ASYNC(cuEventRecord, on_event) ASYNC(cuEventRecordWithFlags, on_event) ASYNC(cuStreamWaitEvent, on_event)
-
 #define FASTMON_ROW(name, handler, per_thread)                                                      \
   {CUPTI_DRIVER_TRACE_CBID_##name, [](const CUpti_CallbackData& data) {                             \
      static constexpr name##_params kNone{};                                                        \
@@ -423,6 +394,8 @@ void follow_events() { enable(kEventCalls); }
 }  // namespace
 
 void enable_driver_callbacks() { enable(kCalls); }
+
+bool is_capturing_graph() { return open_captures.load(std::memory_order_relaxed) > 0; }
 
 void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= kHandlers.size() || is_off()) return;

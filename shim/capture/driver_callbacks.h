@@ -7,6 +7,8 @@ namespace fastmon::shim {
 
 void enable_driver_callbacks();
 
+bool is_capturing_graph();
+
 void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
 
 }  // namespace fastmon::shim

@@ -6,8 +6,10 @@
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "shim/capture/cupti.h"
+#include "shim/capture/driver_calls.h"
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
@@ -18,18 +20,34 @@ namespace {
 // A busy GPU's buffer is withheld until it is full, so a small one keeps times within a few steps of
 // launches.
 constexpr size_t kBufferBytes = size_t{512} << 10;
-constexpr size_t kMostWaiting = 200'000;
-constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-                                         CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
+constexpr size_t kMostWaiting = size_t{1} << 17;  // 6 MB, and the writer holds as many again.
+constexpr CUpti_ActivityKind kKinds[] = {FASTMON_ACTIVITY_KINDS};
 
 std::array<std::atomic<uint8_t*>, 8> spare_buffers;
 std::atomic<int64_t> dropped{0};
 int64_t clock_offset_ns = 0;
+bool started = false, times_wanted = true;  // Guarded by the lock in cupti.cpp.
 
 struct Arrivals {
+  struct Name {
+    const KernelName* known = nullptr;
+    uint64_t checked_in = 0;
+  };
+
+  // CUPTI shares one string among a kernel's records, but may use its place again in a later buffer.
+  const KernelName* name_at(const char* text) {
+    Name& name = names[text];
+    if (std::exchange(name.checked_in, buffers) != buffers &&
+        (name.known == nullptr || std::strcmp(name.known->name.c_str(), text) != 0)) {
+      name.known = &intern_kernel_name(text);
+    }
+    return name.known;
+  }
+
   std::mutex mutex;
   std::vector<TimedWork> work;
-  std::unordered_map<const char*, const KernelName*> names;
+  std::unordered_map<const char*, Name> names;
+  uint64_t buffers = 0;
 };
 
 Arrivals& arrivals() {
@@ -60,23 +78,21 @@ void keep_for_reuse(uint8_t* buffer) {
 
 // Records have only ever grown at the end, so the leading fields read here are those of every version.
 template <typename Activity>
-void collect(const CUpti_Activity* record, LaunchKind kind, std::vector<TimedWork>& work) {
+void collect(const CUpti_Activity* record, LaunchKind kind, Arrivals& arrived) {
   const auto& activity = *reinterpret_cast<const Activity*>(record);
   if (activity.start == 0 || activity.end < activity.start) return;  // It had not finished.
-  work.push_back({.time = {.correlation = activity.correlationId,
-                           .kind = kind,
-                           .stream = activity.streamId,
-                           .start_ns = static_cast<int64_t>(activity.start) + clock_offset_ns,
-                           .end_ns = static_cast<int64_t>(activity.end) + clock_offset_ns},
-                  .device = static_cast<int16_t>(activity.deviceId)});
+  if (arrived.work.size() >= kMostWaiting) {
+    ++dropped;
+    return;
+  }
+  arrived.work.push_back({.time = {.correlation = activity.correlationId,
+                                   .kind = kind,
+                                   .stream = activity.streamId,
+                                   .start_ns = static_cast<int64_t>(activity.start) + clock_offset_ns,
+                                   .end_ns = static_cast<int64_t>(activity.end) + clock_offset_ns},
+                          .device = static_cast<int16_t>(activity.deviceId)});
   if constexpr (requires { activity.name; }) {
-    if (activity.name == nullptr) return;
-    // CUPTI shares one string among a kernel's records, but may use its place again.
-    const KernelName*& known = arrivals().names[activity.name];
-    if (known == nullptr || std::strcmp(known->name.c_str(), activity.name) != 0) {
-      known = &intern_kernel_name(activity.name);
-    }
-    work.back().kernel = known;
+    if (activity.name != nullptr) arrived.work.back().kernel = arrived.name_at(activity.name);
   }
 }
 
@@ -86,21 +102,20 @@ void collect_buffer(uint8_t* buffer, size_t valid_bytes) {
        cupti.cuptiActivityGetNextRecord(buffer, valid_bytes, &record) == CUPTI_SUCCESS;) {
     records.push_back(record);
   }
-  const std::lock_guard lock(arrivals().mutex);
-  std::vector<TimedWork>& work = arrivals().work;
-  if (work.size() > kMostWaiting) {
-    dropped += static_cast<int64_t>(records.size());
-    return;
-  }
+  Arrivals& arrived = arrivals();
+  const std::lock_guard lock(arrived.mutex);
+  ++arrived.buffers;
+  // Growing would hold two copies at once. Pages that are never touched cost nothing.
+  arrived.work.reserve(kMostWaiting);
   for (const CUpti_Activity* record : records) {
     if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
-      collect<CUpti_ActivityKernel10>(record, LaunchKind::kKernel, work);
+      collect<CUpti_ActivityKernel10>(record, LaunchKind::kKernel, arrived);
     } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
-      collect<CUpti_ActivityMemcpy6>(record, LaunchKind::kCopy, work);
+      collect<CUpti_ActivityMemcpy6>(record, LaunchKind::kCopy, arrived);
     } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2) {
-      collect<CUpti_ActivityMemcpyPtoP4>(record, LaunchKind::kCopy, work);
+      collect<CUpti_ActivityMemcpyPtoP4>(record, LaunchKind::kCopy, arrived);
     } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
-      collect<CUpti_ActivityMemset4>(record, LaunchKind::kMemset, work);
+      collect<CUpti_ActivityMemset4>(record, LaunchKind::kMemset, arrived);
     }
   }
 }
@@ -125,23 +140,43 @@ int64_t measure_clock_offset() {
   return std::abs(offset_ns) > 60'000'000'000 ? offset_ns : 0;
 }
 
+bool accepted(CUptiResult result) {
+  if (result == CUPTI_SUCCESS) return true;
+  report_loss("no_gpu_times", "CUPTI refused to time kernels (error " + std::to_string(result) +
+                                  "), so steps are timed on the host; use a CUPTI as new as the GPU");
+  return false;
+}
+
+// The job runs on meanwhile. What it launches during a switch counts as not timed.
+void enable_kinds() {
+  if (!accepted(cupti.cuptiActivityEnable(kKinds[0]))) return;
+  for (size_t i = 1; i < std::size(kKinds); ++i) cupti.cuptiActivityEnable(kKinds[i]);
+  recorder.times_off = false;
+}
+
+void disable_kinds() {
+  recorder.times_off = true;
+  for (const CUpti_ActivityKind kind : kKinds) cupti.cuptiActivityDisable(kind);
+}
+
 }  // namespace
 
 void start_gpu_times() {
   clock_offset_ns = measure_clock_offset();
-  CUptiResult result = cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer);
-  if (result == CUPTI_SUCCESS) result = cupti.cuptiActivityEnable(kKinds[0]);
-  if (result != CUPTI_SUCCESS) {
-    return report_loss("no_gpu_times",
-                       "CUPTI refused to time kernels (error " + std::to_string(result) +
-                           "), so steps are timed on the host; use a CUPTI as new as the GPU");
-  }
-  for (size_t i = 1; i < std::size(kKinds); ++i) cupti.cuptiActivityEnable(kKinds[i]);
+  started = accepted(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer));
+  if (started && times_wanted) enable_kinds();
+}
+
+// No flush is forced, since that would blank the times of the work still queued.
+void want_gpu_times(bool wanted) {
+  if (std::exchange(times_wanted, wanted) == wanted || !started) return;
+  wanted ? enable_kinds() : disable_kinds();
 }
 
 void stop_gpu_times() {
+  started = false;
   cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  for (const CUpti_ActivityKind kind : kKinds) cupti.cuptiActivityDisable(kind);
+  disable_kinds();
   cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 

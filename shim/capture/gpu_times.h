@@ -16,6 +16,9 @@ struct TimedWork {
 
 void start_gpu_times();
 
+// Whether work that is launched from now on gets a time. It holds across a stop and a start.
+void want_gpu_times(bool wanted);
+
 // Takes back every buffer, finished or not, so that none of ours reaches CUPTI's next client.
 void stop_gpu_times();
 

@@ -73,6 +73,12 @@ void LiveMonitor::give_up_waiting() {
   poll(last_look_ns_);
 }
 
+int64_t LiveMonitor::steps_found() const {
+  int64_t steps = 0;
+  for (const auto& [device, rank] : ranks_) steps = std::max(steps, rank.state.steps_found);
+  return steps;
+}
+
 LiveMonitor::Rank& LiveMonitor::rank_on(int device) {
   return ranks_.try_emplace(device, settings_).first->second;
 }

@@ -27,6 +27,9 @@ class LiveMonitor {
 
   bool wants_operands() const { return !inference_ || inference_->wants_operands(); }
 
+  // On the device that is furthest on.
+  int64_t steps_found() const;
+
  private:
   struct Rank {
     explicit Rank(const Settings& settings) : progress(settings) {}

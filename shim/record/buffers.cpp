@@ -5,13 +5,16 @@
 namespace fastmon::shim {
 
 void Buffers::close(Chunk*& chunk) {
-  if (chunk != nullptr) chunk->closed.store(true, std::memory_order_release);
+  if (chunk == nullptr) return;
+  waiting_bytes_.fetch_add(chunk->published.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  chunk->closed.store(true, std::memory_order_release);
   chunk = nullptr;
 }
 
 bool Buffers::replace(Chunk*& chunk) {
   close(chunk);
-  for (size_t word = 0; word < in_use_.size(); ++word) {
+  const bool has_room = waiting_bytes_.load(std::memory_order_relaxed) < kMostWaitingBytes;
+  for (size_t word = 0; has_room && word < in_use_.size(); ++word) {
     uint64_t used = in_use_[word].load(std::memory_order_relaxed);
     while (used != ~uint64_t{0}) {
       const int bit = std::countr_one(used);
@@ -56,6 +59,7 @@ void BufferReader::release_if_drained(size_t index) {
   Chunk& chunk = buffers_.chunks_[index];
   if (!chunk.closed.load(std::memory_order_acquire)) return;
   if (read_[index] != chunk.published.load(std::memory_order_relaxed)) return;
+  buffers_.waiting_bytes_.fetch_sub(read_[index], std::memory_order_relaxed);
   read_[index] = known_published_[index] = 0;
   chunk.published.store(0, std::memory_order_relaxed);
   chunk.closed.store(false, std::memory_order_relaxed);

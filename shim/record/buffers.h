@@ -2,9 +2,11 @@
 //
 // A thread fills a chunk that it alone owns, then takes the lowest free one, so the memory in use stays
 // small and warm. Each record takes a process-wide sequence number just before it is published, and the
-// writer merges the chunks by it. No side ever waits for the other: with no free chunk, a record is dropped.
+// writer merges the chunks by it. No side ever waits for the other: when the writer is too far behind, or no
+// chunk is free, a record is dropped.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -37,7 +39,8 @@ struct Chunk {
 // Starts as zeroed memory, of which only the part in use is ever touched.
 class Buffers {
  public:
-  static constexpr size_t kChunks = 640;
+  static constexpr size_t kChunks = 640;  // Each thread that records holds one, however little it writes.
+  static constexpr int64_t kMostWaitingBytes = 12 << 20;
 
   // Room for one record after those in `chunk`, which is replaced when full. Null if there is none.
   RecordHeader* reserve(Chunk*& chunk, size_t bytes) {
@@ -46,6 +49,7 @@ class Buffers {
       if (!replace(chunk)) return nullptr;
       used = 0;
     }
+    prepare_to_write(chunk->bytes + std::min(used + kPrefetchBytes, Chunk::kCapacity - 1));
     return reinterpret_cast<RecordHeader*>(chunk->bytes + used);
   }
 
@@ -55,7 +59,7 @@ class Buffers {
     chunk.published.store(end, std::memory_order_release);
   }
 
-  static void close(Chunk*& chunk);
+  void close(Chunk*& chunk);
 
   uint64_t next_sequence() const { return next_sequence_.load(std::memory_order_relaxed); }
   int64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
@@ -63,10 +67,22 @@ class Buffers {
  private:
   friend class BufferReader;
 
+  static constexpr uint32_t kPrefetchBytes = 256;
+
+  // The writer's core holds these lines from its last reading, and publish() would wait for them.
+  static void prepare_to_write(const std::byte* line) {
+#ifdef __x86_64__
+    asm("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+
   bool replace(Chunk*& chunk);
 
   alignas(64) std::atomic<uint64_t> next_sequence_;
   alignas(64) std::atomic<int64_t> dropped_;
+  std::atomic<int64_t> waiting_bytes_;  // In closed chunks.
   std::array<std::atomic<uint64_t>, kChunks / 64> in_use_;
   std::array<Chunk, kChunks> chunks_;
 };

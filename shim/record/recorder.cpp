@@ -27,7 +27,7 @@ void meet_thread() {
   static const pthread_key_t key = [] {
     pthread_key_t created = PTHREAD_KEYS_MAX;
     pthread_key_create(&created, [](void*) {
-      Buffers::close(this_thread.chunk);
+      if (this_thread.chunk != nullptr) recorder.buffers.load()->close(this_thread.chunk);
       delete this_thread.group;
       delete this_thread.cudnn;
       this_thread = {};

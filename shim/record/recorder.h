@@ -2,13 +2,12 @@
 // allocates, formats, enters the kernel or changes errno.
 #pragma once
 
-#include <time.h>
-
 #include <atomic>
 #include <new>
 #include <vector>
 
 #include "shim/record/buffers.h"
+#include "shim/record/clock.h"
 #include "shim/record/records.h"
 
 namespace fastmon::shim {
@@ -24,6 +23,7 @@ struct GroupedCollective {
 // Has no constructor or destructor, so that it is safe at any moment of a thread's life.
 struct ThreadState {
   Chunk* chunk;
+  LaxClock clock;
   LibraryCall* call;                      // The outermost wrapped call in progress.
   std::vector<GroupedCollective>* group;  // What the open NCCL group holds.
   CudnnExecutions* cudnn;
@@ -38,6 +38,7 @@ enum class RecorderState : uint8_t { kIdle, kRecording, kOff };
 struct Recorder {
   std::atomic<RecorderState> state{RecorderState::kIdle};
   std::atomic<bool> wants_operands{true};
+  std::atomic<bool> times_off{false};  // CUPTI has been told not to time what is launched.
   std::atomic<Buffers*> buffers{nullptr};
 };
 
@@ -46,14 +47,10 @@ struct Recorder {
 
 inline bool is_off() { return recorder.state.load(std::memory_order_relaxed) == RecorderState::kOff; }
 
+inline bool times_are_off() { return recorder.times_off.load(std::memory_order_relaxed); }
+
 inline bool is_recording() {
   return recorder.state.load(std::memory_order_acquire) == RecorderState::kRecording;
-}
-
-inline int64_t unix_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
 CallId new_call_id();
@@ -67,7 +64,9 @@ bool start_session();
 // `fill` writes `extra_bytes` behind the payload.
 template <typename Payload, typename Fill>
 void record(int device, const Payload& payload, int64_t time_ns, size_t extra_bytes, Fill&& fill) {
-  if (!is_recording() && !start_session()) return;
+  if (!is_recording()) [[unlikely]] {
+    if (!start_session()) return;
+  }
   ThreadState& thread = this_thread;
   if (!thread.known) [[unlikely]] {
     meet_thread();
@@ -89,6 +88,12 @@ void record(int device, const Payload& payload, int64_t time_ns, size_t extra_by
 template <typename Payload>
 void record(int device, const Payload& payload, int64_t time_ns = unix_ns()) {
   record(device, payload, time_ns, 0, [](std::byte*) {});
+}
+
+// For frequent facts that lie between launches, whose times place them well enough.
+template <typename Payload>
+void record_lax(int device, const Payload& payload) {
+  record(device, payload, this_thread.clock.read_ns());
 }
 
 // Spans one call of a wrapped library. Its work is recorded once: ahead of its first launch, or when it

@@ -18,7 +18,7 @@ struct KernelLaunch {
   CallId call;
   uint32_t correlation, stream;
   std::array<uint32_t, 3> grid;
-  bool has_arguments;
+  bool unsampled, has_arguments;
 };
 
 struct DecodedAttention {
@@ -45,6 +45,7 @@ struct GraphCall {
   uint32_t stream = 0, correlation = 0;
   const void* handle = nullptr;  // An event, a graph or an executable graph.
   const void* source = nullptr;  // kDerive: the graph that `handle` was cloned or instantiated from.
+  bool unsampled = false;
 };
 
 // A record's kind is its index here.

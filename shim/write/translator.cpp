@@ -18,7 +18,8 @@ void Translator::add(const RecordHeader& record) {
       }(std::type_identity<AnyRecord>{});
 
   record_ = &record;
-  // A thread can be held up between reading the clock and taking its place in the order.
+  // A thread can be held up between reading the clock and taking its place in the order, and a lax clock
+  // lags.
   time_ns_ = std::max(time_ns_, record.unix_ns - base_ns_);
   kTranslations[record.kind](*this, &record + 1);
 }
@@ -44,7 +45,8 @@ void Translator::translate(const Kind& event) {
 void Translator::translate(const KernelLaunch& raw) {
   const KernelName& name = *raw.kernel->name;
   const bool communicates = kernel_state(name).communicates;
-  Launch launch{.kernel = name.kernel,
+  Launch launch{.unsampled = raw.unsampled,
+                .kernel = name.kernel,
                 .call = raw.call,
                 .correlation = raw.correlation,
                 .stream = raw.stream,
@@ -116,6 +118,7 @@ void Translator::translate(const Synchronize& wait) {
   device_state(record_->device);
   sink_.add({record_->unix_ns - base_ns_, record_->thread, record_->device, record_->phase,
              Synchronize{wait.end_ns - base_ns_}});
+  time_ns_ = std::max(time_ns_, wait.end_ns - base_ns_);
 }
 
 void Translator::translate(const MemoryCall& call) {
@@ -129,14 +132,16 @@ void Translator::translate(const GraphCall& call) {
   graphs_.apply(call, record_->device);
   if (call.kind != GraphCall::kLaunch) return;
   emit(Launch{.kind = LaunchKind::kGraph,
+              .unsampled = call.unsampled,
               .correlation = call.correlation,
               .stream = call.stream,
               .graph = graphs_.id_of(call.handle)});
 }
 
-void Translator::emit(decltype(Event::what)&& what) {
+template <typename Kind>
+void Translator::emit(Kind&& what) {
   device_state(record_->device);
-  sink_.add({time_ns_, record_->thread, record_->device, record_->phase, std::move(what)});
+  sink_.add({time_ns_, record_->thread, record_->device, record_->phase, std::forward<Kind>(what)});
 }
 
 void Translator::emit_operands(const KernelName& name, const Arguments& arguments) {

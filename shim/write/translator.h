@@ -46,7 +46,8 @@ class Translator {
   void translate(const MemoryCall& call);
   void translate(const GraphCall& call);
 
-  void emit(decltype(Event::what)&& what);
+  template <typename Kind>
+  void emit(Kind&& what);
   void emit_launch(const Launch& launch);
   void emit_operands(const KernelName& name, const Arguments& arguments);
   void warn_of_layout(const KernelName& name, std::string_view lost);

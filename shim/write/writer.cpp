@@ -6,6 +6,7 @@
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 #include "shim/write/late_collectives.h"
+#include "shim/write/timing_sampler.h"
 #include "shim/write/trace_file.h"
 #include "shim/write/translator.h"
 
@@ -46,6 +47,7 @@ class Writer final : EventSink {
         file_(place_, start.settings.disk_budget_bytes),
         live_(place_, start.settings),
         records_(start.buffers),
+        sampler_(start.settings.sampled_timing ? start.settings.timing_every : 0, switch_gpu_times),
         translator_(late_collectives_, place_.process.base_ns) {}
 
   void run() {
@@ -100,6 +102,7 @@ class Writer final : EventSink {
     }
     live_.poll(steady_ns());
     recorder.wants_operands.store(live_.wants_operands(), std::memory_order_relaxed);
+    sampler_.advance(live_.steps_found(), records_.awaited(), start_.buffers.next_sequence());
     if (records_.awaited() < goal_) return false;
     for (const TimedWork& work : gpu_times_) translator_.add(work);
     for (Notice& notice : notices_) notify(std::move(notice));
@@ -159,6 +162,7 @@ class Writer final : EventSink {
   LiveMonitor live_;
   BufferReader records_;
   LateCollectives late_collectives_{*this};
+  TimingSampler sampler_;
   Translator translator_;
   std::vector<TimedWork> gpu_times_;
   std::vector<Notice> notices_;

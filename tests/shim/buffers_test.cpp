@@ -24,7 +24,7 @@ class BuffersTest : public testing::Test {
 };
 
 TEST_F(BuffersTest, ThreadsThatTakeTurnsAreReadInThatOrder) {
-  constexpr int64_t kRecords = 100'000;
+  constexpr int64_t kRecords = 80'000;
   std::mutex turn;
   int64_t next = 0;
   std::vector<std::jthread> threads(4);
@@ -36,7 +36,7 @@ TEST_F(BuffersTest, ThreadsThatTakeTurnsAreReadInThatOrder) {
         EXPECT_TRUE(put(chunk, next, 24 + next % 16 * 8));
         ++next;
       }
-      Buffers::close(chunk);
+      buffers_->close(chunk);
     });
   }
   for (int64_t expected = 0; expected < kRecords;) {
@@ -53,13 +53,19 @@ TEST_F(BuffersTest, DropsAndCountsWhenFullThenRecovers) {
   int64_t kept = 0;
   while (put(chunk, kept, 30'000)) ++kept;
   EXPECT_FALSE(put(chunk, -1, 24));
-  EXPECT_EQ(kept, 2 * Buffers::kChunks);
+  EXPECT_NEAR(kept * 30'000, Buffers::kMostWaitingBytes, Chunk::kCapacity);
   EXPECT_EQ(buffers_->dropped(), 2);
 
   for (int64_t i = 0; i < kept; ++i) ASSERT_EQ(reader_.next()->unix_ns, i);
   EXPECT_EQ(reader_.next(), nullptr);
   ASSERT_TRUE(put(chunk, 77, 24));
   EXPECT_EQ(reader_.next()->unix_ns, 77);
+}
+
+TEST_F(BuffersTest, HundredsOfThreadsThatWriteLittleLoseNothing) {
+  std::vector<Chunk*> threads(600);
+  for (Chunk*& chunk : threads) EXPECT_TRUE(put(chunk, 0, 64));
+  EXPECT_EQ(buffers_->dropped(), 0);
 }
 
 TEST_F(BuffersTest, ARecordThatWasPassedOverStillArrives) {

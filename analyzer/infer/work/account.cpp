@@ -64,7 +64,7 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   gpu_end_ns = any_times ? std::max(gpu_end_ns, time.end_ns) : time.end_ns;
   any_times = true;
   busy.push_back({time.start_ns, time.end_ns, launch->time_ns, activity, launch->input});
-  if (activity == Activity::kCopy || activity == Activity::kMemset) return true;
+  if (activity == Activity::kCopy || activity == Activity::kMemset || step.unsampled) return true;
 
   const bool unseen_node = launch->kind == LaunchKind::kGraph && launch->shapeless;
   const int64_t shapeless_ns = launch->shapeless && kernel.multiplies ? duration_ns : 0;
@@ -126,6 +126,10 @@ Account AccountOpener::open(const Segment& segment) {
   if (!segment.unfinished) {
     add_flops(account_.step.flops, flops_.take(segment.repetition));
     awaiting_input_ = true;
+  }
+  if (account_.step.unsampled) {
+    account_.issued.shrink_to_fit();
+    account_.busy.shrink_to_fit();
   }
   if (!std::ranges::is_sorted(account_.issued, {}, key_of))
     std::ranges::stable_sort(account_.issued, {}, key_of);
@@ -230,6 +234,16 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
   account_.kernels_untimed += is_kernel;
   account_.issued.push_back(issued);
   if (capture_seen) add_replay(event, graph->second);
+  if (launch.unsampled && replay == nullptr) forget_issued();
+}
+
+// Of a step that was not timed throughout, only the times of its last work are of use: they say when the next
+// step begins.
+void AccountOpener::forget_issued() {
+  account_.step.unsampled = true;
+  account_.issued.clear();
+  account_.kernels_issued = account_.kernels_untimed = account_.untimed = 0;
+  account_.replays = false;
 }
 
 void AccountOpener::add_replay(const Event& replay, Graph& graph) {

@@ -71,6 +71,7 @@ class AccountOpener {
   void add(const Event& event, Phase phase, const Event* replay);
   void add_shape(CallId id, const Shape& shape, Phase phase);
   void add_launch(const Event& event, Phase phase, const Event* replay);
+  void forget_issued();
   void add_replay(const Event& replay, Graph& graph);
   void capture(uint32_t graph, const Event& event);
   Call* find_call(CallId id);

@@ -1,6 +1,7 @@
 #include "analyzer/infer/work/ledger.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fastmon {
 
@@ -86,8 +87,11 @@ void Ledger::place(Account&& account) {
     }
   }
   step.start_ns = start_ns;
-  step.end_ns = std::max(start_ns, any_times ? account.gpu_end_ns : start_ns);
-  if (!step.gpu_timed) step.end_ns = std::max(step.end_ns, account.host.end_ns);
+  const int64_t end_ns = end_of(account);
+  step.end_ns = std::max(start_ns, end_ns);
+  // A step that begins at a guess is no sample either.
+  step.unsampled |= previous_end_guessed_;
+  previous_end_guessed_ = step.unsampled && (!any_times || end_ns < start_ns);
   if (!any_times) step.gpu_start_ns = start_ns;
   step.partial = segment.partial;
   previous_end_ns_ = step.end_ns;
@@ -104,9 +108,19 @@ void Ledger::place(Account&& account) {
     unfinished_ = std::move(stretch);
   }
   if (segment.unfinished) return;
+  if (unfinished_->step.unsampled) unfinished_->drop_times();
   if (!unfinished_->step.gpu_timed) unfinished_->step.timeline = {};
   log_.add(std::move(*unfinished_));
   unfinished_.reset();
+}
+
+int64_t Ledger::end_of(const Account& account) {
+  if (account.step.gpu_timed) {
+    if (account.segment.kind == SegmentKind::kStep) lead_.learn(account);
+    return account.gpu_end_ns;
+  }
+  if (account.any_times) return std::max(account.gpu_end_ns, account.host.end_ns);
+  return account.step.unsampled ? lead_.likely_end_ns(account) : account.host.end_ns;
 }
 
 void Ledger::flush() {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "analyzer/infer/work/account.h"
+#include "analyzer/infer/work/host_lead.h"
 #include "analyzer/infer/work/step_log.h"
 
 namespace fastmon {
@@ -28,6 +29,7 @@ class Ledger {
   bool first_is_ready() const;
   void close_first();
   void place(Account&& account);
+  int64_t end_of(const Account& account);
 
   const KernelTable& kernels_;
   const bool live_;
@@ -40,6 +42,8 @@ class Ledger {
   std::optional<Account> closed_;  // Its span can hold some of the next account's work.
   TimelineSweep timeline_;
   std::optional<int64_t> previous_end_ns_;
+  bool previous_end_guessed_ = false;
+  HostLead lead_;
   SegmentKind previous_kind_ = SegmentKind::kStartup;
   std::optional<Stretch> unfinished_;
   StepLog log_;

@@ -32,6 +32,7 @@ bool slower(const Step& a, const Step& b) {
 }  // namespace
 
 void add_counts(Step& total, const Step& part) {
+  total.unsampled = total.unsampled || part.unsampled;
   total.end_ns = part.end_ns;
   add_flops(total.flops, part.flops);
   for (const auto field : {&Timeline::compute_ns, &Timeline::exposed_communication_ns, &Timeline::copy_ns,
@@ -57,6 +58,14 @@ void Stretch::append(Stretch&& next) {
   operations += next.operations;
   products += next.products;
   totals.add(next.totals);
+}
+
+void Stretch::drop_times() {
+  step.gpu_timed = false;
+  step.kernel_ns = {};
+  step.idle_loading_ns = step.idle_launching_ns = step.flops.shapeless_ns = 0;
+  for (CollectiveRun& run : step.collectives) run.start_ns = run.end_ns = 0;
+  totals = {};
 }
 
 void StepLog::add(Stretch&& stretch) {

@@ -15,6 +15,9 @@ namespace fastmon {
 struct Stretch {
   void append(Stretch&& next);
 
+  // Sampled timing covered only a part of it, which must not pass for the whole.
+  void drop_times();
+
   SegmentKind kind = SegmentKind::kRest;
   bool repetition = false, captures = false;
   int64_t operations = 0, products = 0;

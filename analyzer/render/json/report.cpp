@@ -169,6 +169,7 @@ Json span_json(const PackedRank& result, const Step& step, const ReportOptions& 
           {"gpu_start_ns", step.gpu_timed ? Json(step.gpu_start_ns) : Json()},
           {"warmup", step.warmup},
           {"partial", step.partial},
+          {"unsampled", step.unsampled},
           {"launches", step.launches},
           {"synchronizations", step.synchronizations},
           {"host_wait_ns", step.host_wait_ns},

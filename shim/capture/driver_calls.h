@@ -1,0 +1,49 @@
+// What the shim asks CUPTI for: activity records, and driver calls with their handlers in
+// driver_callbacks.cpp.
+#pragma once
+
+// Kernels come first: without them the others are of no use.
+#define FASTMON_ACTIVITY_KINDS                                                                    \
+  CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, \
+      CUPTI_ACTIVITY_KIND_MEMSET
+
+// ONE names a driver function; ASYNC and SYNC add its twin for the per-thread default stream.
+// clang-format off
+#define FASTMON_DRIVER_CALLS(ONE, ASYNC, SYNC)                                                            \
+  ASYNC(cuLaunchKernel, on_launch) ASYNC(cuLaunchKernelEx, on_launch)                                     \
+  ASYNC(cuLaunchCooperativeKernel, on_launch)                                                             \
+  SYNC(cuMemcpy, on_copy) ASYNC(cuMemcpyAsync, on_copy)                                                   \
+  SYNC(cuMemcpyHtoD_v2, on_copy) ASYNC(cuMemcpyHtoDAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyDtoH_v2, on_copy) ASYNC(cuMemcpyDtoHAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyDtoD_v2, on_copy) ASYNC(cuMemcpyDtoDAsync_v2, on_copy)                                     \
+  SYNC(cuMemcpyPeer, on_copy) ASYNC(cuMemcpyPeerAsync, on_copy)                                           \
+  SYNC(cuMemcpy2D_v2, on_copy) ASYNC(cuMemcpy2DAsync_v2, on_copy) SYNC(cuMemcpy2DUnaligned_v2, on_copy)   \
+  SYNC(cuMemcpy3D_v2, on_copy) ASYNC(cuMemcpy3DAsync_v2, on_copy)                                         \
+  SYNC(cuMemcpy3DPeer, on_copy) ASYNC(cuMemcpy3DPeerAsync, on_copy)                                       \
+  ASYNC(cuMemcpyBatchAsync_v2, on_copy)                                                                   \
+  SYNC(cuMemsetD8_v2, on_memset) ASYNC(cuMemsetD8Async, on_memset)                                        \
+  SYNC(cuMemsetD16_v2, on_memset) ASYNC(cuMemsetD16Async, on_memset)                                      \
+  SYNC(cuMemsetD32_v2, on_memset) ASYNC(cuMemsetD32Async, on_memset)                                      \
+  SYNC(cuMemsetD2D8_v2, on_memset) ASYNC(cuMemsetD2D8Async, on_memset)                                    \
+  SYNC(cuMemsetD2D32_v2, on_memset) ASYNC(cuMemsetD2D32Async, on_memset)                                  \
+  ONE(cuCtxSynchronize, on_wait) ONE(cuCtxSynchronize_v2, on_wait)                                        \
+  ASYNC(cuStreamSynchronize, on_wait) ONE(cuEventSynchronize, on_wait)                                    \
+  ONE(cuMemAlloc_v2, on_allocate) ONE(cuMemAllocPitch_v2, on_allocate) ONE(cuMemAllocManaged, on_allocate)\
+  ASYNC(cuMemAllocAsync, on_allocate) ASYNC(cuMemAllocFromPoolAsync, on_allocate)                         \
+  ONE(cuMemFree_v2, on_free) ASYNC(cuMemFreeAsync, on_free)                                               \
+  ONE(cuMemCreate, on_create) ONE(cuMemRetainAllocationHandle, on_retain) ONE(cuMemRelease, on_release)   \
+  ONE(cuMemMap, on_map) ONE(cuMemUnmap, on_unmap)                                                         \
+  ASYNC(cuStreamBeginCapture_v2, on_begin_capture) ASYNC(cuStreamBeginCaptureToGraph, on_begin_capture)   \
+  ASYNC(cuStreamEndCapture, on_end_capture)                                                               \
+  ONE(cuGraphInstantiateWithFlags, on_derive_graph) ASYNC(cuGraphInstantiateWithParams, on_derive_graph)  \
+  ONE(cuGraphExecUpdate_v2, on_derive_graph) ONE(cuGraphClone, on_derive_graph)                           \
+  ONE(cuGraphDestroy, on_destroy_graph) ONE(cuGraphExecDestroy, on_destroy_graph)                         \
+  ASYNC(cuGraphLaunch, on_graph_launch)                                                                   \
+  ONE(cuModuleUnload, on_unload) ONE(cuLibraryUnload, on_unload)                                          \
+  ONE(cuStreamDestroy_v2, on_destroy_stream) ONE(cuCtxDestroy_v2, on_destroy_context)                     \
+  ONE(cuDevicePrimaryCtxReset_v2, on_destroy_context)
+
+// Frequent, and of no use until the job captures a graph.
+#define FASTMON_EVENT_CALLS(ASYNC) \
+  ASYNC(cuEventRecord, on_event) ASYNC(cuEventRecordWithFlags, on_event) ASYNC(cuStreamWaitEvent, on_event)
+// clang-format on
