@@ -30,7 +30,3 @@ add_library(other_tool MODULE programs/other_tool.c)
 add_library(other_plugin MODULE programs/other_plugin.c)
 
 fastmon_test(closed_source_test SOURCES carved_test.cpp log_line_test.cpp LIBRARIES fastmon_infer fastmon_shim_core)
-
-add_executable(gemm_benchmark EXCLUDE_FROM_ALL ../benchmarks/gemm.cpp)
-target_compile_options(gemm_benchmark PRIVATE -O2)
-target_link_libraries(gemm_benchmark PRIVATE nullgpu_cudart nullgpu_cublas nullgpu_cublasLt ${CMAKE_DL_LIBS})

@@ -20,6 +20,12 @@ from support.paths import FASTMON, PYTHON, ROOT, SHIM
 
 LONGEST_JOB_S = 120
 SHORTEST_JOB_S = 15
+WATCHERS = {
+    "empty_subscriber": "CUPTI alone",
+    "fastmon": "fastmon",
+    "fastmon_sampled": "with sampled timing",
+    "torch_profiler": "torch.profiler",
+}
 
 
 def parse_arguments():
@@ -27,6 +33,9 @@ def parse_arguments():
     parser.add_argument("patterns", nargs="*", default=["*"], help="run only these cases; one is 'overhead'")
     parser.add_argument("--output", type=Path, help="where the traces and logs stay")
     parser.add_argument("--seconds", type=int, default=450, help="the time limit (default: %(default)s)")
+    parser.add_argument(
+        "--rounds", type=int, default=20, help="of the overhead benchmark (default: %(default)s)"
+    )
     return parser.parse_args()
 
 
@@ -77,17 +86,21 @@ def check_trainer(build, folder, gpus):
     return "ok", "steps, FLOPs, collectives, model and memory agree"
 
 
-def check_overhead(folder, seconds):
-    command = [PYTHON, ROOT / "tests/benchmarks/overhead.py", "--json", "--rounds", "2"]
+def check_overhead(folder, seconds, rounds):
+    command = [PYTHON, ROOT / "tests/benchmarks/overhead.py", "gpt2", "--json", "--sets", "1"]
+    command += ["--rounds", str(rounds), "--steps", "5"]
     printed = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "job.log").write_text(printed.stdout + printed.stderr)
     if printed.returncode:
-        raise RuntimeError(f"the benchmark ended with {printed.returncode}")
-    steps = json.loads(printed.stdout)["step_s"]
-    cost = {name: f"{seconds / steps['without'] - 1:+.1%}" for name, seconds in steps.items()}
-    step = f"{steps['without'] * 1e3:.1f} ms a step"
-    return "measured", f"{step}; fastmon {cost['fastmon']}, torch.profiler {cost['torch_profiler']}"
+        raise RuntimeError(f"the benchmark ended with {printed.returncode}: {printed.stderr.strip()}")
+    result = json.loads(printed.stdout)["gpt2"]
+    costs = [
+        f"{WATCHERS[row['mode']]} {row['added']:+.1f}% ± {row['high'] - row['added']:.1f}"
+        for row in result["rows"]
+        if row["over"] == "without"
+    ]
+    return "measured", f"{result['step_s']['without'] * 1e3:.1f} ms a step; {', '.join(costs)}"
 
 
 def main():
@@ -106,7 +119,7 @@ def main():
         rest.insert(0, (f"closed-{build}", checks[f"closed-{build}"]))
     print(f"{len(gpus)} × {gpus[0]['name']}\n{'Case':<24}{'Result':<10}Detail")
     results = []
-    for name, check in [first, ("overhead", check_overhead), *rest]:
+    for name, check in [first, ("overhead", lambda f, s: check_overhead(f, s, args.rounds)), *rest]:
         if not any(fnmatch.fnmatch(name, pattern) for pattern in args.patterns):
             continue
         seconds = min(LONGEST_JOB_S, deadline - time.monotonic())

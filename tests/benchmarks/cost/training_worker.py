@@ -1,0 +1,67 @@
+"""Trains for as many steps as each line of input says, and answers with their mean cost."""
+
+import contextlib
+import ctypes
+import gc
+import json
+import os
+import sys
+import time
+
+import formulas
+import models
+import torch
+from torch.profiler import profile
+from transformer import SHAPES
+
+# Long enough for the shim's writer to finish a round's records, so that they burden no other process.
+SETTLE_S = 0.22
+
+
+def make_step(shape, batch, length):
+    model = models.build(shape)
+    optimizer = torch.optim.AdamW(model.parameters())
+    ids = models.batch(shape, batch, length)
+
+    def step():
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = models.loss_of(model, ids)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.cuda.synchronize()
+
+    return step
+
+
+def run_round(step, steps, mode):
+    profiling = mode == "torch_profiler"
+    with profile(record_shapes=True, profile_memory=True) if profiling else contextlib.nullcontext() as seen:
+        cpu_start = time.process_time()
+        step()  # It finds the caches filled by another process.
+        start = time.perf_counter()
+        for _ in range(steps - 1):
+            step()
+        answer = {"step_s": (time.perf_counter() - start) / (steps - 1)}
+        time.sleep(SETTLE_S if mode.startswith("fastmon") else 0)
+        answer["cpu_s"] = (time.process_time() - cpu_start) / steps
+    if profiling:
+        events = seen.profiler.kineto_results.events()
+        answer["gpu_records"] = sum(event.device_type() == torch.autograd.DeviceType.CUDA for event in events)
+    if mode == "empty_subscriber":
+        answer["activity_bytes"] = ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).take_activity_bytes()
+    return answer
+
+
+def main():
+    shape, batch, length = SHAPES[sys.argv[1]], int(sys.argv[2]), int(sys.argv[3])
+    step = make_step(shape, batch, length)
+    flops = formulas.transformer(shape, batch, length)["model"]
+    gc.freeze()  # A full collection takes longer than a step, in whichever round it falls.
+    for line in sys.stdin:
+        answer = run_round(step, int(line), os.environ["BENCHMARK_MODE"])
+        print(json.dumps(answer | {"model_flops": flops}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
