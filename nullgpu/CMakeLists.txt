@@ -80,8 +80,8 @@ function(nullgpu_library name major)
 endfunction()
 
 nullgpu_library(cuda 1 LIBRARIES ${NULLGPU_LZ4} ${NULLGPU_ZSTD} SOURCES
-  driver/address_space.cpp driver/allocation.cpp driver/copies.cpp driver/devices.cpp driver/graphs.cpp
-  driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
+  driver/address_space.cpp driver/allocation.cpp driver/capacity.cpp driver/copies.cpp driver/devices.cpp
+  driver/graphs.cpp driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
 nullgpu_library(cudart 13 VERSIONED ARCHIVE SOURCES
   runtime/devices.cpp runtime/kernels.cpp runtime/memory.cpp runtime/streams.cpp)
 nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp)
@@ -91,7 +91,7 @@ nullgpu_library(cublas 13 VERSIONED ARCHIVE SOURCES cublas/blas.cpp LIBRARIES nu
 nullgpu_library(cudnn 9 VERSIONED SOURCES cudnn/backend.cpp cudnn/engines.cpp cudnn/handles.cpp)
 nullgpu_library(nccl 2 ARCHIVE SOURCES
   nccl/communicators.cpp nccl/fabric.cpp nccl/groups.cpp nccl/operations.cpp nccl/profiler.cpp nccl/proxy.cpp
-  nccl/reduce.cpp)
+  nccl/reduce.cpp nccl/simulated_fabric.cpp)
 nullgpu_library(nvidia-ml 1 SOURCES nvml/nvml.cpp)
 
 # CUDA 12 is the same code under other sonames, apart from a few calls of the runtime.
@@ -107,3 +107,6 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu_table})
 file(STRINGS ${gpu_table} cards REGEX "^ +{\"")
 list(TRANSFORM cards REPLACE "^ +{\"([^\"]+)\".*" "\\1\n")
 file(WRITE ${output}/cards.txt ${cards})
+
+# What scripts/nullgpu runs, for the fastmon command.
+configure_file(${PROJECT_SOURCE_DIR}/scripts/lib/nullgpu.sh ${output}/launch.sh COPYONLY)

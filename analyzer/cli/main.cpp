@@ -1,6 +1,7 @@
 // The `fastmon` command line. This is the only file that includes CLI11.
 #include <CLI/CLI.hpp>
 
+#include "analyzer/cli/estimate_command.h"
 #include "analyzer/cli/report_command.h"
 #include "analyzer/cli/run_command.h"
 
@@ -71,6 +72,55 @@ void add_run(CLI::App& app) {
       "  fastmon run -- torchrun --nproc-per-node 8 train.py");
 }
 
+CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
+  constexpr int kMostRanks = 1 << 20;
+  EstimateOptions& options = request.options;
+  CLI::App* command = app.add_subcommand("estimate", "Tell whether a job fits a card, without a GPU");
+  const auto add = [&](const char* name, auto& value, const char* type, const char* help, auto low,
+                       auto high) {
+    command->add_option(name, value, help)->type_name(type)->check(CLI::Range(low, high).description(""));
+  };
+  command->add_option("COMMAND", options.command, "The job, after --")->type_name("");
+  command->add_option("--gpu", options.card, "Such as H100 or a100-40gb")->required()->type_name("CARD");
+  add("--world-size", options.world_size, "N", "The job's GPUs; by default torchrun's, or 1", 1, kMostRanks);
+  command->add_option("--search", request.search, "Find the largest value for {} that fits")
+      ->type_name("1..64");
+  add("--rank", options.rank, "N", "Run this rank, not the first of each stage", 0, kMostRanks - 1);
+  add("--allowance", request.allowance_gib, "GIB", "For the CUDA context and NCCL together", 0.0, 1024.0);
+  add("--steps", options.least_steps, "N", "Run at least this many steps", 0, 1'000'000);
+  add("--timeout", options.timeout_s, "SECONDS", "Give up on a rank after this long (1800)", 1.0, 1e7);
+  command->add_flag("--json", request.flags.json, "Print JSON instead of text");
+  command->add_flag("--details", request.flags.details, "Also show the weights and each step");
+  command->footer(
+      "The script really runs, as one rank on a simulated card, until its peak has\n"
+      "settled. Exits with 0 if it fits, 1 if not, and 2 without a verdict.\n\n"
+      "Examples:\n"
+      "  fastmon estimate --gpu H100 --world-size 64 -- python train.py\n"
+      "  fastmon estimate --gpu a100-40gb --search 1..64 -- python train.py --batch {}");
+  return command;
+}
+
+CLI::App* add_null_gpu(CLI::App& app, std::string& card, std::vector<std::string>& job) {
+  CLI::App* command = app.add_subcommand("nullgpu", "Run a command on a simulated card");
+  command->add_option("CARD", card, "Such as H100 or a100-40gb")->required()->type_name("");
+  command->add_option("COMMAND", job, "The job, after --")->type_name("");
+  command->footer(
+      "Kernels only take modelled time. The script really runs, and nothing guards\n"
+      "your files from it.\n\n"
+      "Example:\n"
+      "  fastmon nullgpu H100 -- fastmon run -- python train.py");
+  return command;
+}
+
+// Takes what follows `--` away from the parser, for the commands that run a job after their own options.
+std::vector<std::string> take_job(int& argc, char** argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes == words.end() || (words[1] != "estimate" && words[1] != "nullgpu")) return {};
+  argc = static_cast<int>(dashes - words.begin());
+  return {dashes + 1, words.end()};
+}
+
 // The words of `fastmon run [--] COMMAND…`. CLI11 would take an argument such as "[a,b]" for a list.
 std::vector<std::string> job_in(const std::vector<std::string>& words) {
   if (words.size() < 3 || words[1] != "run" || (words[2].starts_with('-') && words[2] != "--")) return {};
@@ -98,6 +148,10 @@ int run_cli(int argc, char** argv) {
   ReportRequest report;
   DiffRequest diff;
   add_run(app);
+  EstimateRequest estimate;
+  std::vector<std::string>& job = estimate.options.command = take_job(argc, argv);
+  const CLI::App* estimate_command = add_estimate(app, estimate);
+  const CLI::App* null_gpu_command = add_null_gpu(app, estimate.options.card, job);
   const CLI::App* report_command = add_report(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
   app.footer(
@@ -111,6 +165,8 @@ int run_cli(int argc, char** argv) {
   }
 
   if (diff_command->parsed()) return print_diff(diff, stdout);
+  if (estimate_command->parsed()) return print_estimate(estimate, stdout);
+  if (null_gpu_command->parsed()) run_on_null_gpu(estimate.options.card, job);
   if (report_command->parsed()) {
     print_report(report, stdout);
     return kExitOk;

@@ -68,14 +68,6 @@ ReportOptions options_of(const ReportFlags& flags) {
   return options;
 }
 
-bool wants_colour(std::FILE* out) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value ? value : "");
-  };
-  return isatty(fileno(out)) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
-}
-
 template <typename Result>
 void print(const Result& result, const ReportFlags& flags, std::FILE* out) {
   if (flags.json) {
@@ -116,6 +108,14 @@ RunFigures load_figures(const std::string& path, const ReportOptions& options) {
 }
 
 }  // namespace
+
+bool wants_colour(std::FILE* out) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string_view(value ? value : "");
+  };
+  return isatty(fileno(out)) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+}
 
 void print_report(const ReportRequest& request, std::FILE* out) {
   const ReportOptions options = options_of(request.flags);

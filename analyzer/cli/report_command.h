@@ -32,6 +32,9 @@ struct DiffRequest {
 void print_report(const ReportRequest& request, std::FILE* out);
 ExitCode print_diff(const DiffRequest& request, std::FILE* out);
 
+// Only on a terminal, and without NO_COLOR.
+bool wants_colour(std::FILE* out);
+
 // One line on stderr. The message may quote a trace.
 void print_error(const std::string& message);
 

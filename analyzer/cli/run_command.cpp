@@ -15,6 +15,7 @@
 #include <set>
 
 #include "analyzer/cli/own_files.h"
+#include "analyzer/estimate/processes.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
 #include "fastmon/trace_format.h"
@@ -25,7 +26,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
-constexpr int kCannotRun = 126, kNotFound = 127;  // As a shell reports them.
 
 void preload_shim() {
   const std::string shim = shim_path();
@@ -71,17 +71,6 @@ class TraceList {
  private:
   std::string path_, made_folder_;
 };
-
-[[noreturn]] void become(const std::vector<std::string>& command) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
-  execvp(words[0], words.data());
-  const int error = errno;
-  std::fprintf(stderr, "fastmon: cannot run %s: %s\n", words[0], std::strerror(error));
-  _exit(error == ENOENT ? kNotFound : kCannotRun);
-}
 
 int run_and_wait(const std::vector<std::string>& command) {
   sigset_t awaited, before;

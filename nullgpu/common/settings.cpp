@@ -16,6 +16,8 @@
 namespace nullgpu {
 namespace {
 
+constexpr uint64_t kMiB = 1 << 20;
+
 constexpr auto kQuirks = std::to_array<std::pair<std::string_view, uint64_t Quirks::*>>({
     {"subscribe_error", &Quirks::subscribe_error},
     {"first_correlation_id", &Quirks::first_correlation_id},
@@ -74,6 +76,21 @@ Settings::Settings() : card(fastmon::find_gpu("NVIDIA A100-SXM4-80GB")) {
     return parse(take_field(value, ':'), slow_device) && parse(value, slow_factor) && slow_device >= 0 &&
            slow_device < kDeviceCount && slow_factor > 0 && slow_factor <= 1e6;
   });
+  read("NULLGPU_OVERCOMMIT", "0, 1 or retry", [this](std::string_view value) {
+    if (value != "0") overcommit = value == "1" ? Overcommit::kAlways : Overcommit::kOnRetry;
+    return value == "0" || value == "1" || value == "retry";
+  });
+  read("NULLGPU_OVERHEAD_MIB", "CONTEXT:COMMUNICATOR, such as 768:512", [this](std::string_view value) {
+    uint32_t context = 0, communicator = 0;
+    if (!parse(take_field(value, ':'), context) || !parse(value, communicator)) return false;
+    context_bytes = context * kMiB;
+    communicator_bytes = communicator * kMiB;
+    return true;
+  });
+  read("NULLGPU_ALONE", "a folder", [this](std::string_view value) {
+    alone_folder = value;
+    return access((alone_folder + "/").c_str(), W_OK) == 0;
+  });
   read("NULLGPU_QUIRKS", "NAME=NUMBER,... from docs/null-gpu.md",
        [this](std::string_view value) { return parse_quirks(value, quirks); });
 }
@@ -81,10 +98,13 @@ Settings::Settings() : card(fastmon::find_gpu("NVIDIA A100-SXM4-80GB")) {
 const Settings& settings() { return immortal<Settings>(); }
 
 uint64_t card_memory_bytes() {
-  constexpr uint64_t kMiB = 1 << 20;
+  const fastmon::GpuSpec& card = *settings().card;
+  uint64_t mib = static_cast<uint64_t>(card.memory_gb) * 1024;
+  // Data-centre cards with GDDR6, from the T4 to the L40S, spend a sixteenth of it on ECC.
+  if (card.compute_major <= 8 && card.compute_minor >= 5 && !card.name.starts_with("NVIDIA GeForce"))
+    mib -= mib / 16;
   // Real drivers keep about a hundredth for themselves.
-  return static_cast<uint64_t>(settings().card->memory_gb) * 1024 * 99 / 100 * kMiB -
-         fastmon::kModelledMemoryShortfall;
+  return mib * 99 / 100 * kMiB - fastmon::kModelledMemoryShortfall;
 }
 
 std::array<uint8_t, 16> device_uuid(int index) {

@@ -27,6 +27,9 @@ struct Quirks {
   uint64_t nccl_plugin_version = 5;
 };
 
+// NULLGPU_OVERCOMMIT: what becomes of a request for more memory than the card has left.
+enum class Overcommit : uint8_t { kNever, kOnRetry, kAlways };
+
 struct Settings {
   Settings();
 
@@ -34,6 +37,9 @@ struct Settings {
   bool instant = false;
   int slow_device = -1;
   double slow_factor = 1;
+  Overcommit overcommit = Overcommit::kNever;
+  uint64_t context_bytes = 0, communicator_bytes = 0;  // What each takes of a card.
+  std::string alone_folder;                            // Not empty: NCCL simulates a rank's peers.
   Quirks quirks;
   bool valid = true;  // If not, the user has been told why, and the driver does not start.
 };

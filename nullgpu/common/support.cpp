@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <mutex>
 #include <set>
@@ -21,7 +22,13 @@ struct Warnings {
 void warn_once(const std::string& message) {
   auto& warnings = immortal<Warnings>();
   const std::lock_guard lock(warnings.mutex);
-  if (warnings.printed.insert(message).second) std::fprintf(stderr, "nullgpu: %s\n", message.c_str());
+  if (!warnings.printed.insert(message).second) return;
+  std::fprintf(stderr, "nullgpu: %s\n", message.c_str());
+  const char* path = std::getenv("NULLGPU_LOG");
+  if (std::FILE* log = path != nullptr ? std::fopen(path, "ae") : nullptr) {
+    std::fprintf(log, "nullgpu: %s\n", message.c_str());
+    std::fclose(log);
+  }
 }
 
 long report_missing(const char* call, long status) {

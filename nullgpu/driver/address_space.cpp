@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-#include "nullgpu/common/settings.h"
+#include "nullgpu/driver/capacity.h"
 
 namespace nullgpu::memory {
 namespace {
@@ -18,8 +18,6 @@ struct AddressSpace {
 };
 
 AddressSpace& space() { return immortal<AddressSpace>(); }
-
-constinit std::array<std::atomic<size_t>, kDeviceCount> used_bytes{};
 
 size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
@@ -91,17 +89,6 @@ void clear_piece(const Piece& piece) {
 }
 
 }  // namespace
-
-void charge(CUdevice device, size_t bytes) {
-  size_t used = used_bytes[device];
-  do {
-    require(bytes <= card_memory_bytes() - used, CUDA_ERROR_OUT_OF_MEMORY);
-  } while (!used_bytes[device].compare_exchange_weak(used, used + bytes));
-}
-
-void refund(CUdevice device, size_t bytes) { used_bytes[device] -= bytes; }
-
-size_t free_bytes(CUdevice device) { return card_memory_bytes() - used_bytes[device]; }
 
 Block::Block(Activity::Memory kind, CUdevice device, size_t bytes, size_t charged_bytes)
     : kind(kind), device(device), bytes(bytes), charged_bytes(charged_bytes) {

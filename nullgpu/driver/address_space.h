@@ -11,11 +11,6 @@ namespace nullgpu::memory {
 
 inline constexpr size_t kGranularity = 2 << 20;
 
-// Counts against a device's capacity, or fails with CUDA_ERROR_OUT_OF_MEMORY.
-void charge(CUdevice device, size_t bytes);
-void refund(CUdevice device, size_t bytes);
-size_t free_bytes(CUdevice device);
-
 // The memory behind one or more mappings. It lasts until the last of them, and its handle, are gone.
 struct Block {
   Block(Activity::Memory kind, CUdevice device, size_t bytes, size_t charged_bytes);

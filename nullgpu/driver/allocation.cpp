@@ -5,6 +5,7 @@
 
 #include "nullgpu/common/settings.h"
 #include "nullgpu/driver/address_space.h"
+#include "nullgpu/driver/capacity.h"
 #include "nullgpu/driver/timeline.h"
 
 // A pool takes memory from its device in chunks, and keeps what is freed until a synchronization or a trim.
@@ -124,7 +125,7 @@ Mapping mapping_of(CUdeviceptr address) {
 
 CUdeviceptr allocate_device_memory(size_t bytes) {
   require_valid(bytes > 0);
-  require(bytes <= card_memory_bytes(), CUDA_ERROR_OUT_OF_MEMORY);
+  memory::require_possible(bytes);
   const size_t unit = bytes > memory::kGranularity / 2 ? memory::kGranularity : kAlignment;
   return allocate(Kind::kDevice, Origin::kAllocated, bytes, round_up(bytes, unit));
 }
@@ -146,6 +147,8 @@ CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
   require_valid(address != nullptr);
+  memory::refuse_once(current_context().device, bytes);
+  memory::end_retry();
   return answer(address, allocate_device_memory(bytes));
 }
 
@@ -311,7 +314,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPoo
   resolve(stream);
   Pool& pool = from_handle<Pool>(handle);
   require_valid(address != nullptr);
-  require(bytes <= card_memory_bytes(), CUDA_ERROR_OUT_OF_MEMORY);
+  memory::require_possible(bytes);
   if (bytes == 0) return answer(address, 0);
   const std::lock_guard lock(allocators().mutex);
   const uint64_t used = pool.used + round_up(bytes, kAlignment);
@@ -371,6 +374,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   const CUdevice device = on_device ? properties->location.id : 0;
   require_device(device);
+  // One retry may take many of these, so it lasts until the thread gives a stream work.
+  if (on_device) memory::refuse_once(device, bytes);
   return answer(handle,
                 add_reference(std::make_shared<Block>(Kind::kDevice, device, bytes, on_device ? bytes : 0)));
 }

@@ -99,6 +99,7 @@ struct CapturePoint {
   uint64_t capture_id = 0;  // Zero: not in a capture.
   std::vector<CUgraphNode> nodes;
 };
+bool any_capture();
 void capture_work(Stream& stream, Work&& work);
 CapturePoint capture_point(Stream& stream);
 void join_capture(Stream& stream, const CapturePoint& point);

@@ -108,6 +108,11 @@ CUresult list_nodes(const std::vector<CUgraphNode>& nodes, CUgraphNode* out, siz
 
 }  // namespace
 
+bool any_capture() {
+  const std::lock_guard lock(graphs().mutex);
+  return !graphs().captures.empty();
+}
+
 void capture_work(Stream& stream, Work&& work) {
   std::unique_lock lock(graphs().mutex);
   const Capture* capture = stream.capture;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "nullgpu/common/settings.h"
+#include "nullgpu/driver/capacity.h"
 #include "nullgpu/driver/timeline.h"
 
 struct CUevent_st {
@@ -85,6 +86,7 @@ void execute(Stream& stream, Work&& work) {
 }
 
 void submit(Stream& stream, Work&& work) {
+  memory::end_retry();
   (stream.capture != nullptr ? capture_work : execute)(stream, std::move(work));
 }
 

@@ -15,8 +15,9 @@ struct ncclComm {
   std::atomic<ncclResult_t> state = ncclSuccess;
   CUevent last_kernel = nullptr;        // A communicator's kernels run in order, whatever their streams.
   std::vector<double> sum_scales = {};  // Of the reductions that the user has made.
+  bool has_buffers = false;
 
-  nullgpu::Fabric& fabric() const { return proxy->fabric; }
+  nullgpu::Fabric& fabric() const { return *proxy->fabric; }
 };
 
 namespace nullgpu {

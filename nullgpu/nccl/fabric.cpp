@@ -18,6 +18,7 @@
 
 #include "nullgpu/common/driver_client.h"
 #include "nullgpu/common/settings.h"
+#include "nullgpu/nccl/simulated_fabric.h"
 
 namespace nullgpu {
 
@@ -106,19 +107,27 @@ void deliver(void* destination, const char* data, size_t bytes) {
 }  // namespace
 
 SegmentId create_segment() {
+  uint64_t hash = 0;
+  require(getrandom(&hash, sizeof hash, 0) > 0, ncclSystemError);
+  if (!settings().alone_folder.empty()) return {-1, hash};
   const int id = shmget(IPC_PRIVATE, sizeof(Segment), IPC_CREAT | SHM_NORESERVE | 0600);
   Segment* segment = id >= 0 ? attach(id) : nullptr;
   const std::string error = std::strerror(errno);
   shmctl(id, IPC_RMID, nullptr);
   if (segment == nullptr) fail("NCCL cannot create System V shared memory: " + error);
-  require(getrandom(&segment->hash, sizeof segment->hash, 0) > 0, ncclSystemError);
+  segment->hash = hash;
   auto& created = immortal<Created>();
   const std::lock_guard lock(created.mutex);
   created.segments[id] = segment;
   return {id, segment->hash};
 }
 
-Fabric::Fabric(SegmentId id, int rank, int size) : id(id), rank(rank), size(size) {
+std::unique_ptr<Fabric> make_fabric(SegmentId id, int rank, int size) {
+  if (settings().alone_folder.empty()) return std::make_unique<SharedFabric>(id, rank, size);
+  return std::make_unique<SimulatedFabric>(id, rank, size);
+}
+
+SharedFabric::SharedFabric(SegmentId id, int rank, int size) : Fabric(id, rank, size) {
   if (size > kMaxRanks) fail("a communicator can have at most " + std::to_string(kMaxRanks) + " ranks");
   segment_ = attach(id.id);
   if (segment_ == nullptr || segment_->hash != id.hash) {
@@ -126,10 +135,10 @@ Fabric::Fabric(SegmentId id, int rank, int size) : id(id), rank(rank), size(size
   }
 }
 
-Fabric::~Fabric() { shmdt(segment_); }
+SharedFabric::~SharedFabric() { shmdt(segment_); }
 
 template <class Condition>
-bool Fabric::wait_until(const Condition& condition) {
+bool SharedFabric::wait_until(const Condition& condition) {
   std::atomic<uint32_t>& doorbell = segment_->ranks[rank].doorbell;
   for (;;) {
     const uint32_t rung = doorbell;
@@ -139,13 +148,13 @@ bool Fabric::wait_until(const Condition& condition) {
   }
 }
 
-void Fabric::wake(int peer) {
+void SharedFabric::wake(int peer) {
   std::atomic<uint32_t>& doorbell = segment_->ranks[peer].doorbell;
   ++doorbell;
   syscall(SYS_futex, &doorbell, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-void Fabric::wake_all() {
+void SharedFabric::wake_all() {
   for (int peer = 0; peer < size; ++peer) wake(peer);
 }
 
@@ -154,12 +163,12 @@ int64_t Fabric::duration_ns(const Operation& operation) const {
   return settings().instant ? 1 : static_cast<int64_t>(seconds * 1e9);
 }
 
-void Fabric::abort() {
+void SharedFabric::abort() {
   aborted_ = true;
   wake(rank);
 }
 
-std::vector<Fabric::Message> Fabric::all_gather(Message message) {
+std::vector<Fabric::Message> SharedFabric::all_gather(Message message) {
   const std::span ranks(segment_->ranks.data(), size);
   const uint64_t round = ++messages_;
   ranks[rank].message[round % 2] = message;
@@ -174,14 +183,14 @@ std::vector<Fabric::Message> Fabric::all_gather(Message message) {
   return messages;
 }
 
-void Fabric::join() {
+void SharedFabric::join() {
   all_gather({});
   auto& created = immortal<Created>();
   const std::lock_guard lock(created.mutex);
   if (auto entry = created.segments.extract(id.id)) shmdt(entry.mapped());
 }
 
-void Fabric::take_result(const Operation& operation, size_t slot) {
+void SharedFabric::take_result(const Operation& operation, size_t slot) {
   const size_t bytes = operation.bytes();
   const auto data_of = [&](int peer, size_t offset = 0) -> const char* {
     return segment_->ranks[peer].post[slot].has_data ? &segment_->collective_payloads[peer][slot][offset]
@@ -210,7 +219,7 @@ void Fabric::take_result(const Operation& operation, size_t slot) {
   }
 }
 
-int64_t Fabric::run_collective(const Operation& operation, int64_t arrival_ns) {
+int64_t SharedFabric::run_collective(const Operation& operation, int64_t arrival_ns) {
   if (aborted_) return arrival_ns;
   const std::span ranks(segment_->ranks.data(), size);
   const uint64_t round = ++collectives_;
@@ -243,7 +252,7 @@ int64_t Fabric::run_collective(const Operation& operation, int64_t arrival_ns) {
 }
 
 // Posts the transfer, unless the channel still holds an earlier one.
-bool Fabric::try_send(const Operation& operation, int64_t arrival_ns) {
+bool SharedFabric::try_send(const Operation& operation, int64_t arrival_ns) {
   Segment::Channel& channel = segment_->channels[rank][operation.peer];
   if (channel.sent != channel.received) return false;
   channel.arrival_ns = arrival_ns;
@@ -255,7 +264,7 @@ bool Fabric::try_send(const Operation& operation, int64_t arrival_ns) {
 }
 
 // Returns the transfer's end, or zero if its sender has not arrived.
-int64_t Fabric::try_receive(const Operation& operation, int64_t arrival_ns) {
+int64_t SharedFabric::try_receive(const Operation& operation, int64_t arrival_ns) {
   Segment::Channel& channel = segment_->channels[operation.peer][rank];
   if (channel.sent == channel.received) return 0;
   if (channel.bytes != operation.bytes()) {
@@ -274,7 +283,7 @@ int64_t Fabric::try_receive(const Operation& operation, int64_t arrival_ns) {
 }
 
 // All the transfers progress together, in order for each peer and direction. A send waits for its receiver.
-int64_t Fabric::run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns) {
+int64_t SharedFabric::run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns) {
   enum class Stage : uint8_t { kWaiting, kSent, kDone };
   std::vector<Stage> stages(operations.size(), Stage::kWaiting);
   int64_t end_ns = arrival_ns;

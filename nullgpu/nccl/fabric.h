@@ -1,5 +1,4 @@
-// One rank's link to the others of its communicator, through a System V shared memory segment. The segment is
-// marked for removal when it is made, so the kernel frees it with its last user, however the processes end.
+// One rank's link to the others of its communicator.
 #pragma once
 
 #include <array>
@@ -25,28 +24,45 @@ SegmentId create_segment();
 
 class Fabric {
  public:
-  Fabric(SegmentId id, int rank, int size);
+  Fabric(SegmentId id, int rank, int size) : id(id), rank(rank), size(size) {}
   Fabric(const Fabric&) = delete;
-  ~Fabric();
+  virtual ~Fabric() = default;
 
   // Waits for every rank on the host.
-  void join();
+  virtual void join() = 0;
   using Message = std::array<int64_t, 2>;
-  std::vector<Message> all_gather(Message message);
+  virtual std::vector<Message> all_gather(Message message) = 0;
 
   // These wait for the peers, move the data, and return the modelled end. Only one runs at a time.
-  int64_t run_collective(const Operation& operation, int64_t arrival_ns);
-  int64_t run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns);
+  virtual int64_t run_collective(const Operation& operation, int64_t arrival_ns) = 0;
+  virtual int64_t run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns) = 0;
 
   // The modelled time from the last rank's arrival.
   int64_t duration_ns(const Operation& operation) const;
 
   // Ends every wait of this rank, now and later. Its peers are not told.
-  void abort();
+  virtual void abort() = 0;
 
   const SegmentId id;
   const int rank;
   const int size;
+};
+
+// To real peers, or with NULLGPU_ALONE to simulated ones.
+std::unique_ptr<Fabric> make_fabric(SegmentId id, int rank, int size);
+
+// Through a System V shared memory segment. The segment is marked for removal when it is made, so the kernel
+// frees it with its last user, however the processes end.
+class SharedFabric final : public Fabric {
+ public:
+  SharedFabric(SegmentId id, int rank, int size);
+  ~SharedFabric() override;
+
+  void join() override;
+  std::vector<Message> all_gather(Message message) override;
+  int64_t run_collective(const Operation& operation, int64_t arrival_ns) override;
+  int64_t run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns) override;
+  void abort() override;
 
  private:
   template <class Condition>

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "nullgpu/common/settings.h"
 #include "nullgpu/nccl/communicator.h"
 
 namespace nullgpu {
@@ -100,8 +101,16 @@ void launch_kernel(const Batch& batch, const std::vector<Operation>& operations,
   reported->events = profiler->report_operations(operations, captured);
 }
 
+// NCCL connects its ranks at their first operation. The memory is not given back.
+void take_buffers(ncclComm& comm) {
+  const uint64_t bytes = settings().communicator_bytes;
+  if (bytes == 0 || comm.fabric().size == 1 || std::exchange(comm.has_buffers, true)) return;
+  require(find_driver()->allocate_global(bytes) != 0, ncclUnhandledCudaError);
+}
+
 void launch_batch(const Batch& batch, void* group_event) {
   if (batch.streams.empty()) return;
+  take_buffers(*batch.comm);
   CUstream stream = batch.streams.front();
   const bool captured = is_capturing(stream);
   for (size_t other = 1; other < batch.streams.size(); ++other) make_wait(stream, batch.streams[other]);

@@ -18,10 +18,10 @@ class Proxy::Kernel final : public Rendezvous, public std::enable_shared_from_th
   int64_t run(int64_t start_ns) const {
     int64_t end_ns = start_ns;
     if (operations_.front().is_point_to_point()) {
-      end_ns = proxy_->fabric.run_transfers(operations_, start_ns);
+      end_ns = proxy_->fabric->run_transfers(operations_, start_ns);
     } else {
       for (const Operation& operation : operations_)
-        end_ns = proxy_->fabric.run_collective(operation, end_ns);
+        end_ns = proxy_->fabric->run_collective(operation, end_ns);
     }
     if (observer_) observer_(start_ns, end_ns);
     return end_ns;

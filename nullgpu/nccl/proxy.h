@@ -14,7 +14,7 @@ namespace nullgpu {
 
 class Proxy : public std::enable_shared_from_this<Proxy> {
  public:
-  Proxy(SegmentId id, int rank, int size) : fabric(id, rank, size) {}
+  Proxy(SegmentId id, int rank, int size) : fabric(make_fabric(id, rank, size)) {}
 
   // Told the start and end of each execution of a kernel, on the proxy's thread.
   using Observer = std::function<void(int64_t start_ns, int64_t end_ns)>;
@@ -25,7 +25,7 @@ class Proxy : public std::enable_shared_from_this<Proxy> {
   // Lets the thread end whenever it is idle.
   void retire();
 
-  Fabric fabric;
+  const std::unique_ptr<Fabric> fabric;
 
  private:
   class Kernel;

@@ -34,7 +34,7 @@ def fork(count):
 
 
 def join(count=1):
-    if count > 1:
+    if count > 1 and "WORLD_SIZE" not in os.environ:
         fork(count)
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)

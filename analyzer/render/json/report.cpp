@@ -99,17 +99,6 @@ Json place_json(const std::optional<Place>& place) {
           {"tensor", place->tensor}, {"stage", place->stage},     {"name", text_or_null(place->name)}};
 }
 
-Json peak_json(const std::optional<MemoryPeak>& peak) {
-  if (!peak) return nullptr;
-  Json split;
-  for (size_t i = 0; peak->split && i < kMemoryCategories.size(); ++i)
-    split[std::string(kMemoryCategories[i])] = (*peak->split)[i];
-  return {{"phase", text_or_null(peak->phase)},
-          {"step", or_null(peak->step)},
-          {"bytes", split},
-          {"unused_cache_bytes", or_null(peak->unused_cache_bytes)}};
-}
-
 Json memory_json(const PackedRank& result) {
   const RankMemory& memory = result.tensors.memory;
   Figures object;

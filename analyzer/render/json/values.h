@@ -61,6 +61,17 @@ class Figures {
   Json caveats_ = Json::object();
 };
 
+inline Json peak_json(const std::optional<MemoryPeak>& peak) {
+  if (!peak) return nullptr;
+  Json split;
+  for (size_t i = 0; peak->split && i < kMemoryCategories.size(); ++i)
+    split[std::string(kMemoryCategories[i])] = (*peak->split)[i];
+  return {{"phase", peak->phase.empty() ? Json() : Json(peak->phase)},
+          {"step", or_null(peak->step)},
+          {"bytes", split},
+          {"unused_cache_bytes", or_null(peak->unused_cache_bytes)}};
+}
+
 inline Json warning_json(const Warning& warning) {
   return {{"code", warning.code}, {"message", warning.message}, {"ranks", warning.ranks}};
 }

@@ -27,17 +27,6 @@ void show_unknown(std::string_view label, const std::string& reason, Screen& scr
   screen.paragraph(label, Style::kBold, reason.empty() ? " unknown" : " unknown: " + reason);
 }
 
-void show_model(const JobModel& model, Screen& screen) {
-  const Figure<int64_t>& parameters = model.size.parameters;
-  const Figure<int64_t>& trainable = model.size.trainable;
-  if (!parameters.value && !trainable.value) return show_unknown("Model size:", parameters.reason, screen);
-  screen.paragraph(
-      "Model size: " + size_text(model.size), Style::kBold,
-      joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trainable_text(model.size)}).substr(1));
-  screen.note(Reasons().of(parameters).of(trainable).text());
-  show_models(model, screen);
-}
-
 void show_memory(const Report& report, Screen& screen) {
   const MemorySummary& memory = report.memory;
   const RankReport& fullest = report.ranks[memory.fullest];
@@ -166,6 +155,17 @@ void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool 
   }
   if (hidden > 0) screen.note(fmt::format("and {} more like these; --details lists them", hidden));
   screen.gap();
+}
+
+void show_model(const JobModel& model, Screen& screen) {
+  const Figure<int64_t>& parameters = model.size.parameters;
+  const Figure<int64_t>& trainable = model.size.trainable;
+  if (!parameters.value && !trainable.value) return show_unknown("Model size:", parameters.reason, screen);
+  screen.paragraph(
+      "Model size: " + size_text(model.size), Style::kBold,
+      joined({" ", model.bytes ? format_bytes(*model.bytes) : "", trainable_text(model.size)}).substr(1));
+  screen.note(Reasons().of(parameters).of(trainable).text());
+  show_models(model, screen);
 }
 
 void show_headline(const Report& report, Screen& screen) {

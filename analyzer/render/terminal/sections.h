@@ -15,6 +15,7 @@ namespace fastmon {
 void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool details, Screen& screen);
 void show_headline(const Report& report, Screen& screen);
 void show_ranks(const Report& report, size_t most_rows, Screen& screen);
+void show_model(const JobModel& model, Screen& screen);
 void show_models(const JobModel& job, Screen& screen);
 void show_memory_contents(const Report& report, Screen& screen);
 void show_model_details(const Report& report, Screen& screen);

@@ -1,0 +1,22 @@
+// `fastmon estimate` and `fastmon nullgpu`. Both throw std::invalid_argument for a bad option.
+#pragma once
+
+#include "analyzer/cli/report_command.h"
+#include "analyzer/estimate/options.h"
+
+namespace fastmon {
+
+// The options as they were typed.
+struct EstimateRequest {
+  EstimateOptions options;
+  std::string search;
+  std::optional<double> allowance_gib;
+  ReportFlags flags;
+};
+
+// Also throws where the job fails. A signal ends this process, once the job's are gone.
+ExitCode print_estimate(const EstimateRequest& request, std::FILE* out);
+
+[[noreturn]] void run_on_null_gpu(const std::string& card, const std::vector<std::string>& command);
+
+}  // namespace fastmon

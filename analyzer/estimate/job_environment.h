@@ -1,0 +1,46 @@
+// What a job under estimate is started with, and the folders that it shares with the command.
+#pragma once
+
+#include <filesystem>
+
+#include "analyzer/estimate/options.h"
+#include "analyzer/estimate/processes.h"
+
+namespace fastmon {
+
+// A new temporary folder, removed with all that it holds.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// Where one run of one rank keeps its files.
+struct RunFolders {
+  // Makes them. `session` lasts through a search, and `job` through the ranks of one value.
+  RunFolders(std::filesystem::path session, std::filesystem::path job, int rank);
+
+  std::filesystem::path journal() const { return own / "journal"; }
+  std::filesystem::path traces() const { return own / "traces"; }
+
+  std::filesystem::path session, job, own;
+};
+
+struct RunSetup {
+  int rank = 0;
+  RunFolders folders;
+  bool refuses_once = true;  // A request that the card cannot hold, so that the allocator frees its cache.
+};
+
+Variables job_variables(const EstimateOptions& options, const RunSetup& setup);
+
+// The command, as one that runs on the null GPU.
+std::vector<std::string> on_null_gpu(const std::string& card, const std::vector<std::string>& command);
+
+}  // namespace fastmon

@@ -1,0 +1,46 @@
+#include "analyzer/estimate/journal.h"
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+namespace fastmon {
+namespace {
+
+void add_note(Journal& journal, std::istringstream line) {
+  std::string pid, word;
+  line >> pid >> word;
+  if (word == "cuda") line >> journal.cuda;
+  if (word == "optimizer") journal.made_optimizer = true;
+  if (word == "launched") line >> journal.launched_world;
+  if (word == "joined" || word == "spawned") line >> journal.joined_world;
+  if (word == "spawned") journal.spawns_ranks = true;
+  if (word == "raised") line >> journal.exception;
+  if (int rank = 0; word == "needs" && line >> rank) journal.needed_ranks.insert(rank);
+  if (Transfer one{word == "sends"};
+      (one.sends || word == "receives") && line >> one.job_peer >> one.group_size >> one.rank >> one.peer) {
+    journal.transfers.push_back(one);
+  }
+}
+
+}  // namespace
+
+Journal read_journal(const std::filesystem::path& path) {
+  constexpr std::string_view kNullGpu = "nullgpu: ";
+  Journal journal;
+  std::ifstream file(path);
+  // A line without its end is still being written.
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    if (!line.starts_with(kNullGpu)) {
+      add_note(journal, std::istringstream(line));
+      continue;
+    }
+    line.erase(0, kNullGpu.size());
+    if (line.find("is not implemented") != std::string::npos &&
+        std::ranges::count(journal.missing_calls, line) == 0)
+      journal.missing_calls.push_back(line);
+  }
+  return journal;
+}
+
+}  // namespace fastmon

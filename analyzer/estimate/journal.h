@@ -1,0 +1,32 @@
+// What a job's Python processes and the null GPU have told the command. estimate/fastmon_estimate writes it.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace fastmon {
+
+// A send or a receive of the script's own.
+struct Transfer {
+  bool sends = false;
+  int job_peer = 0;
+  int group_size = 0, rank = 0, peer = 0;  // Within its process group.
+};
+
+struct Journal {
+  std::string cuda;  // The release that PyTorch was built for, or "none". Empty before it is imported.
+  bool made_optimizer = false;
+  int launched_world = 0;  // torchrun's.
+  int joined_world = 0;
+  bool spawns_ranks = false;   // The script starts its own.
+  std::set<int> needed_ranks;  // It waits for an object from these.
+  std::vector<Transfer> transfers;
+  std::string exception;                   // That ended one of its Pythons.
+  std::vector<std::string> missing_calls;  // As the null GPU put it.
+};
+
+Journal read_journal(const std::filesystem::path& path);
+
+}  // namespace fastmon

@@ -1,0 +1,126 @@
+#include "analyzer/estimate/rank_run.h"
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "analyzer/merge/figures/units.h"
+
+namespace fastmon {
+namespace {
+
+// Why the shim has stopped recording, if it has.
+const Notice* end_of_recording(const RankResult& result) {
+  const auto found = std::ranges::find_if(result.notices, [](const Notice& notice) {
+    return notice.code == "gave_way" || notice.code == "disk_budget" || notice.code == "shim_failed";
+  });
+  return found != result.notices.end() ? &*found : nullptr;
+}
+
+std::string describe_status(int status) {
+  if (WIFEXITED(status)) return fmt::format("the job failed with exit code {}", WEXITSTATUS(status));
+  return fmt::format("the job was ended by signal {} ({}){}", WTERMSIG(status), strsignal(WTERMSIG(status)),
+                     WTERMSIG(status) == SIGKILL ? ", as when this machine runs out of memory" : "");
+}
+
+}  // namespace
+
+RankRun::RankRun(const EstimateOptions& options, const RunSetup& setup)
+    : options_(options),
+      setup_(setup),
+      traces_(setup.folders.traces()),
+      process_(on_null_gpu(options.card, options.command), job_variables(options, setup)) {}
+
+double RankRun::seconds_since(std::chrono::steady_clock::time_point moment) const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - moment).count();
+}
+
+bool RankRun::poll() {
+  if (over_) return true;
+  const bool grew = traces_.refresh(), finished = has_finished();
+  journal_ = read_journal(setup_.folders.journal());
+  if (!journal_.cuda.empty() && !journal_.cuda.starts_with("12.") && !journal_.cuda.starts_with("13.")) {
+    fail(
+        "the job's PyTorch is not built for CUDA 12 or 13; such a build, as on PyPI, needs no GPU to "
+        "install");
+  }
+  if (finished) {
+    if (const int status = process_.status().value_or(0); status != 0) fail(describe_status(status));
+    stop(RunEnd{});
+  } else if (grew && journal_.exception.empty() && has_shown_enough()) {
+    stop();
+  } else if (seconds_since(start_) > options_.timeout_s) {
+    give_up(
+        fmt::format("it was stopped after {}; --timeout allows more", format_duration(options_.timeout_s)));
+  }
+  return over_;
+}
+
+// A launch script may leave the job running in the background.
+bool RankRun::has_finished() {
+  const std::optional<int> status = process_.status();
+  if (!status || *status != 0) return status.has_value();
+  const std::vector<pid_t> living = process_.living();
+  const auto runs = [&](const ObservedRank& rank) {
+    return std::ranges::count(living, rank.result.process.pid) > 0;
+  };
+  return living.empty() || (!ranks().empty() && std::ranges::none_of(ranks(), runs));
+}
+
+bool RankRun::has_shown_enough() {
+  constexpr double kSecondsForLateRanks = 30;
+  int settled = 0;
+  for (ObservedRank& rank : ranks()) {
+    if (const Notice* notice = end_of_recording(rank.result)) {
+      rank.end = {EndCause::kCutShort, notice->message};
+    } else if (!rank.open || rank.result.steps.empty()) {
+      continue;
+    } else if (const auto end = judge_run(rank.result, {journal_.made_optimizer, options_.least_steps})) {
+      rank.end = *end;
+    } else {
+      return false;
+    }
+    ++settled;
+  }
+  if (settled == 0) return false;
+  if (!first_settled_) first_settled_ = std::chrono::steady_clock::now();
+  // Ranks that the script has started do not wait for each other.
+  return !journal_.spawns_ranks || settled >= journal_.joined_world ||
+         seconds_since(*first_settled_) > kSecondsForLateRanks;
+}
+
+void RankRun::give_up(const std::string& reason) { stop(RunEnd{EndCause::kCutShort, reason}); }
+
+void RankRun::stop(const std::optional<RunEnd>& for_all) {
+  process_.kill();
+  over_ = true;
+  if (!journal_.exception.empty()) fail("the script failed with " + journal_.exception);
+  if (!for_all) return;
+  traces_.read();
+  if (ranks().empty()) {
+    fail(for_all->cause == EndCause::kFinished ? "the job ended without using the GPU"
+                                               : "the job had not used the GPU when " + for_all->reason);
+  }
+  for (ObservedRank& rank : ranks()) {
+    const Notice* notice = end_of_recording(rank.result);
+    rank.end = notice != nullptr ? RunEnd{EndCause::kCutShort, notice->message} : *for_all;
+  }
+}
+
+void RankRun::fail(const std::string& what) {
+  process_.kill();
+  traces_.read();
+  std::string message =
+      fmt::format("no verdict: {}{}", setup_.rank > 0 ? fmt::format("on rank {}, ", setup_.rank) : "", what);
+  for (const std::string& call : journal_.missing_calls) message += "\nOn the null GPU, " + call + ".";
+  if (!options_.world_size && journal_.launched_world == 0 && !journal_.exception.empty() && ranks().empty())
+    message += "\nIf the script expects a launcher's variables, give --world-size.";
+  JobFailure failure(message);
+  failure.after_refusal =
+      std::ranges::any_of(ranks(), [](const ObservedRank& rank) { return rank.use.refused; });
+  throw JobFailure(failure);
+}
+
+}  // namespace fastmon

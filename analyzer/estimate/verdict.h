@@ -1,0 +1,11 @@
+// Whether the job fits, and what speaks against trusting that.
+#pragma once
+
+#include "analyzer/estimate/estimate.h"
+
+namespace fastmon {
+
+// Sets the fit, the verdict and its caveats from the ranks' figures.
+void decide_fit(Estimate& estimate);
+
+}  // namespace fastmon

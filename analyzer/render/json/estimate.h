@@ -1,0 +1,12 @@
+// An estimate as JSON: the report's keys, and "estimate". docs/estimate.md lists what that holds.
+#pragma once
+
+#include <cstdio>
+
+#include "analyzer/estimate/estimate.h"
+
+namespace fastmon {
+
+void write_json(const Estimate& estimate, std::FILE* out);
+
+}  // namespace fastmon

@@ -1,0 +1,42 @@
+"""Makes a PyTorch script one rank of many under `fastmon estimate`. It runs on Python 3.8 and later."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from types import ModuleType
+
+from . import imports, journal, launch
+
+
+def install() -> None:
+    launch.match_release()
+    imports.after("torch.version", _note_release)
+    imports.after("torch.optim.optimizer", _note_optimizers)
+    imports.after("torch.distributed.launcher.api", launch.replace_agent)
+    imports.after("torch.distributed.distributed_c10d", _simulate_peers)
+    atexit.register(_note_failure)
+
+
+def _note_release(version: ModuleType) -> None:
+    journal.note("cuda", version.cuda or "none")
+
+
+def _note_optimizers(optimizer: ModuleType) -> None:
+    """Until its first update, a job that trains looks like one that only evaluates."""
+    imports.before_call(optimizer.Optimizer, "__init__", lambda *_, **__: journal.note("optimizer"))
+
+
+def _simulate_peers(c10d: ModuleType) -> None:
+    from . import groups, objects, store
+
+    store.install(c10d)
+    groups.install(c10d)
+    objects.install()
+
+
+def _note_failure() -> None:
+    """A shell script round the job may lose its exit code."""
+    error = getattr(sys, "last_value", None)
+    if error is not None and "torch" in sys.modules:
+        journal.note("raised", type(error).__name__)
