@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE infer_sources CONFIGURE_DEPENDS infer/*.cpp)
 add_library(fastmon_infer STATIC ${infer_sources})
+target_link_libraries(fastmon_infer PUBLIC fastmon_figures PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB model_sources CONFIGURE_DEPENDS merge/model/*.cpp)
 add_library(fastmon_model STATIC ${model_sources})

@@ -8,6 +8,8 @@
 #include "analyzer/infer/rehearsal.h"
 #include "analyzer/infer/steps/step_finder.h"
 #include "analyzer/infer/tensors/tensor_inference.h"
+#include "analyzer/infer/vitals/shortage_split.h"
+#include "analyzer/infer/vitals/vitals_watch.h"
 #include "analyzer/infer/work/ledger.h"
 
 namespace fastmon {
@@ -36,7 +38,8 @@ class Rank final : SegmentSink, StepLogListener {
  public:
   Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
        const std::string& step_kernel)
-      : finder_(kernels, process.source, *this, step_kernel),
+      : kernels_(kernels),
+        finder_(kernels, process.source, *this, step_kernel),
         tensors_(kernels),
         ledger_(kernels, process.source, live) {
     result_.process = process;
@@ -49,7 +52,9 @@ class Rank final : SegmentSink, StepLogListener {
   }
 
   void add(Event&& event) {
+    if (result_.process.source == Source::kShim) watch_.add(event, kernels_);
     if (const auto* time = event.as<GpuTime>()) return add_time(*time);
+    if (const auto* refusal = event.as<OutOfMemory>()) explain(*refusal);
     if (const auto* device = event.as<Device>()) result_.device = *device;
     if (const auto* notice = event.as<Notice>()) note(result_.notices, *notice);
     if (const auto* group = event.as<Communicator>())
@@ -58,6 +63,15 @@ class Rank final : SegmentSink, StepLogListener {
               event.as<Attention>() || event.as<Collective>();
     ++received_;
     finder_.add(std::move(event));
+    watch_.take_count(steps_found_);
+  }
+
+  VitalsWatch& watch() { return watch_; }
+
+  Vitals vitals(int64_t now_ns) const {
+    Vitals vitals = watch_.vitals(kernels_, now_ns);
+    vitals.device = result_.device_index;
+    return vitals;
   }
 
   bool worked() const { return worked_; }
@@ -79,6 +93,7 @@ class Rank final : SegmentSink, StepLogListener {
   }
 
   RankResult finish() {
+    result_.vitals = vitals(VitalsWatch::kLongAfterNs);
     flush();
     ledger_.log().fill(result_);
     result_.step_method = finder_.method();
@@ -125,6 +140,14 @@ class Rank final : SegmentSink, StepLogListener {
     GpuTime time;
     uint64_t after_events;
   };
+
+  void explain(const OutOfMemory& refusal) {
+    ShortageSplit split(kernels_, steps_found_ > 0);
+    tensors_.visit_blocks([&](const Block& block, auto category) { split.add(block, category); });
+    const Backlog& backlog = finder_.backlog();
+    for (uint64_t at = backlog.first_event(); at < backlog.end_event(); ++at) split.add(backlog.event(at));
+    watch_.explain_shortage(split.split(refusal.allocated_bytes));
+  }
 
   void add_time(const GpuTime& time) {
     // Far more than the finder's events can launch, unless each replays a huge graph.
@@ -175,6 +198,8 @@ class Rank final : SegmentSink, StepLogListener {
       early_.pop_front();
   }
 
+  const KernelTable& kernels_;
+  VitalsWatch watch_;
   StepFinder finder_;
   TensorInference tensors_;
   Ledger ledger_;
@@ -290,6 +315,23 @@ std::vector<LiveRank> Inference::poll() {
 TensorResult Inference::tensors(int device_index) const {
   const auto found = state_->ranks.find(device_index);
   return found == state_->ranks.end() ? TensorResult{} : found->second.tensors();
+}
+
+std::vector<Vitals> Inference::vitals(int64_t now_ns) const {
+  std::vector<Vitals> all;
+  for (const auto& [device, rank] : state_->ranks) {
+    if (state_->has_result(rank)) all.push_back(rank.vitals(now_ns));
+  }
+  return all;
+}
+
+// A thread that only watches events has no device of its own.
+void Inference::add_error(int device_index, const CallError& error, uint32_t communicator, bool fatal) {
+  const auto named = state_->ranks.find(device_index);
+  const bool known = named != state_->ranks.end() && state_->has_result(named->second);
+  for (auto& [device, rank] : state_->ranks) {
+    if (!known || device == device_index) rank.watch().add_error(error, communicator, fatal);
+  }
 }
 
 void Inference::flush() {

@@ -47,6 +47,13 @@ class Inference final : public EventSink {
   // What the steps found so far show of a device of the current process.
   TensorResult tensors(int device_index) const;
 
+  // What each rank of the current process is doing, without its heartbeat.
+  std::vector<Vitals> vitals(int64_t now_ns) const;
+
+  // A call has failed, after the events so far. `communicator` is a Communicator::id, or 0. No job gets over
+  // a `fatal` error.
+  void add_error(int device_index, const CallError& error, uint32_t communicator, bool fatal);
+
   // Settles all that was waiting for later events, as at the end of the stream.
   void flush();
 

@@ -1,49 +1,14 @@
 #include "analyzer/merge/shapes.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <array>
 #include <map>
 #include <unordered_map>
 
+#include "analyzer/infer/vitals/operation_text.h"
 #include "analyzer/merge/performance.h"
 #include "analyzer/pack/codec.h"
 
 namespace fastmon {
-namespace {
-
-std::string sizes_of(const std::array<int32_t, 5>& sizes) {
-  std::string text;
-  for (const int32_t size : sizes) {
-    if (size > 0) text += fmt::format("{}{}", text.empty() ? "" : "×", size);
-  }
-  return text;
-}
-
-std::string label_of(const Gemm& gemm) {
-  return fmt::format("gemm {}{}×{}×{}{}", gemm.batch > 1 ? fmt::format("{} of ", gemm.batch) : "", gemm.m,
-                     gemm.n, gemm.k,
-                     gemm.transposes_unknown
-                         ? ""
-                         : fmt::format(" {}{}", gemm.transpose_a ? 'T' : 'N', gemm.transpose_b ? 'T' : 'N'));
-}
-
-std::string label_of(const Convolution& convolution) {
-  constexpr std::array kPasses = {"conv", "conv dgrad", "conv wgrad"};
-  return fmt::format("{} {} by {}", kPasses[static_cast<size_t>(convolution.pass)],
-                     sizes_of(convolution.output), sizes_of(convolution.filter));
-}
-
-std::string label_of(const Attention& attention) {
-  const char* mask = attention.window_left >= 0 || attention.window_right > 0 ? " window"
-                     : attention.window_right == 0                            ? " causal"
-                                                                              : "";
-  return fmt::format("attention{} {}×{}×{}×{}×{}{}", attention.backward ? " bwd" : "", attention.batch,
-                     attention.heads, attention.queries, attention.keys, attention.head_size, mask);
-}
-
-}  // namespace
 
 std::vector<ShapeRow> shapes_of(const std::vector<RankReport>& ranks) {
   struct Totals {

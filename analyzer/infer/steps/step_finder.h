@@ -31,6 +31,7 @@ class StepFinder {
   void flush();
 
   bool wants_operands() const;
+  const Backlog& backlog() const { return backlog_; }
 
   // How the steps were found, or why none were.
   std::string method() const;

@@ -157,6 +157,15 @@ void TensorInference::rehearse(const std::function<void()>& work) {
   work();
 }
 
+void TensorInference::visit_blocks(
+    const std::function<void(const Block&, std::optional<MemoryCategory>)>& visit) const {
+  for (const auto& [address, block] : state_->live) {
+    const bool explained =
+        state_->now.step > 0 && !(state_->in_step && state_->ledger.is_of_this_step(block));
+    visit(block, explained ? std::optional(state_->ledger.category_of(block, true)) : std::nullopt);
+  }
+}
+
 TensorResult TensorInference::result(int64_t card_bytes) const {
   const State& state = *state_;
   const std::optional<RankModel>& model =

@@ -6,6 +6,7 @@
 
 #include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/steps/segment.h"
+#include "analyzer/infer/tensors/live_blocks.h"
 #include "analyzer/infer/tensors/tensor_result.h"
 
 namespace fastmon {
@@ -23,6 +24,9 @@ class TensorInference {
 
   // Drops the figures of the steps so far, so that a live run needs no more memory as it goes on.
   void forget_steps();
+
+  // The live blocks, with what each is for if a step has shown that.
+  void visit_blocks(const std::function<void(const Block&, std::optional<MemoryCategory>)>& visit) const;
 
   // What the segments so far show, on a card of this size (0: not known).
   TensorResult result(int64_t card_bytes) const;

@@ -93,6 +93,7 @@ enum class Life : uint8_t {
 struct Heartbeat {
   std::string machine;  // Equal where process ids mean the same.
   int64_t pid = 0, start_ticks = 0;
+  std::optional<int64_t> started_ns;  // Of the process, so before the trace.
   int64_t time_ns = 0;
   int64_t period_ns = 0;  // 0: there is no heartbeat, and the time is only that of the last record.
   int64_t seen_ns = 0;    // All that the job did until then is accounted for.
@@ -106,7 +107,7 @@ struct Vitals {
   Heartbeat heartbeat;
   int32_t device = 0;
   RunPosition last;     // Of its last operation.
-  int64_t step_ns = 0;  // The longest of its latest steps. 0: not known.
+  int64_t step_ns = 0;  // Typical of its latest steps. 0: not known.
   std::vector<RecentOperation> operations;
 
   std::string blocked_in;  // The CUDA or NCCL call that has not returned, if any.

@@ -36,6 +36,9 @@ class MemoryLedger {
   const StepTensors& step() const { return step_; }
   CurveSampler& curve() { return curve_; }
 
+  MemoryCategory category_of(const Block& block, bool alive) const;
+  bool is_of_this_step(const Block& block) const { return block.serial >= step_serial_; }
+
   RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
 
  private:
@@ -48,7 +51,6 @@ class MemoryLedger {
 
   MemoryPeak describe(const Peak& peak, const LiveBlocks& live) const;
   std::optional<StepPeak> describe_step(const Peak& peak, const LiveBlocks& live) const;
-  MemoryCategory category_of(const Block& block, bool alive) const;
   void note_totals(const TensorMemory& totals, const Moment& now);
   void describe_device(RankMemory& memory, int64_t card_bytes) const;
 

@@ -1,0 +1,64 @@
+#include "analyzer/infer/vitals/position.h"
+
+#include <algorithm>
+
+namespace fastmon {
+
+void PositionTracker::add(WorkRole work, const Event& event) {
+  at_.time_ns = event.time_ns;
+  if (event.phase == Phase::kBackward) {
+    if (at_.step < 0) begin_step();
+    passes_ += at_.phase == Phase::kForward || at_.phase == Phase::kUnknown || updated_ ? 1 : 0;
+    at_.phase = Phase::kBackward;
+    updated_ = false;
+  } else if (work == WorkRole::kProduct) {
+    if (at_.phase != Phase::kForward) begin_forward();
+    // Without a backward thread, the finder alone counts.
+    while (passes_ == 0 && at_.step < steps_found_) begin_step();
+  } else if (work == WorkRole::kUpdate && at_.step >= 0) {
+    updated_ = true;
+    at_.phase = Phase::kOptimizer;
+  }
+}
+
+void PositionTracker::begin_forward() {
+  if (steps_found_ > found_ && passes_ > 0) {
+    // The latest backward pass, which let the finder end a step, was the first of the next.
+    passes_per_step_ = (passes_ - 1 - first_pass_) / (steps_found_ - found_);
+    first_pass_ = passes_ - 1;
+    at_.step = found_ = steps_found_;
+  }
+  // Several updates in one step, as of a generator and its critic, are known once a step has been found.
+  if (at_.step < 0 || (passes_per_step_ > 0 ? passes_complete() && at_.step == found_ : updated_))
+    begin_step();
+  at_.phase = Phase::kForward;
+  updated_ = false;
+}
+
+void PositionTracker::begin_step() {
+  // The first step holds start-up work, and says little about the next.
+  if (at_.step > 0) {
+    std::shift_left(latest_steps_ns_.begin(), latest_steps_ns_.end(), 1);
+    latest_steps_ns_.back() = at_.time_ns - step_began_ns_;
+  }
+  step_began_ns_ = at_.time_ns;
+  ++at_.step;
+}
+
+bool PositionTracker::passes_complete() const { return passes_ - first_pass_ >= passes_per_step_; }
+
+RunPosition PositionTracker::now() const {
+  RunPosition position = at_;
+  if (steps_found_ > 0) position.step = std::max(position.step, steps_found_);
+  if (passes_ == 0 && steps_found_ > 0 && position.phase == Phase::kForward) position.phase = Phase::kUnknown;
+  return position;
+}
+
+// The median, so that one pause does not count.
+int64_t PositionTracker::step_ns() const {
+  auto sorted = latest_steps_ns_;
+  std::ranges::sort(sorted);
+  return sorted[1] > 0 ? sorted[1] : sorted[2];
+}
+
+}  // namespace fastmon

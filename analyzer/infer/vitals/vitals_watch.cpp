@@ -1,0 +1,179 @@
+#include "analyzer/infer/vitals/vitals_watch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analyzer/infer/vitals/operation_text.h"
+
+namespace fastmon {
+
+// Saving a checkpoint and a last barrier, as a job does on its way out, take copies and a few kernels.
+bool VitalsWatch::Tally::survived(const Tally& now) const {
+  constexpr int64_t kEnoughKernels = 64;
+  return now.products > products || now.kernels - kernels >= kEnoughKernels;
+}
+
+void VitalsWatch::add(const Event& event, const KernelTable& kernels) {
+  if (const auto* time = event.as<GpuTime>()) return add_time(*time);
+  if (const auto* launch = event.as<Launch>()) return add_launch(event, *launch, kernels[launch->kernel]);
+  if (event.as<TensorMemory>() != nullptr) return;
+  if (const auto* gemm = event.as<Gemm>()) return add_call(event, gemm->call);
+  if (const auto* attention = event.as<Attention>()) return add_call(event, attention->call);
+  if (const auto* convolution = event.as<Convolution>()) return add_call(event, convolution->call);
+  if (const auto* wait = event.as<Synchronize>()) return add_wait(event, *wait);
+  if (const auto* memory = event.as<DeviceMemory>()) return add_memory(event, *memory);
+  if (const auto* communicator = event.as<Communicator>()) return queues_.add(*communicator, event.time_ns);
+  if (const auto* collective = event.as<Collective>()) {
+    add_call(event, collective->call);
+    queues_.add(*collective, position_.now());
+  } else if (const auto* refusal = event.as<OutOfMemory>()) {
+    operations_.push(event);
+    add_shortage(event, {{}, refusal->requested_bytes, refusal->allocated_bytes, refusal->reserved_bytes});
+    refused_ = false;
+  }
+}
+
+void VitalsWatch::add_call(const Event& event, CallId call) {
+  const bool product = event.as<Collective>() == nullptr;
+  work_.products += product ? 1 : 0;
+  position_.add(product ? WorkRole::kProduct : WorkRole::kPlain, event);
+  operations_.push(event);
+  described_ = call;
+}
+
+void VitalsWatch::add_launch(const Event& event, const Launch& launch, const KernelInfo& kernel) {
+  const bool replay = launch.kind == LaunchKind::kGraph;
+  if (launch.call == 0 || launch.call != described_) {
+    const bool product = replay || kernel.multiplies;
+    work_.products += product ? 1 : 0;
+    work_.kernels += launch.kind == LaunchKind::kKernel ? 1 : 0;
+    position_.add(product                                  ? WorkRole::kProduct
+                  : kernel.kind == KernelClass::kOptimizer ? WorkRole::kUpdate
+                                                           : WorkRole::kPlain,
+                  event);
+    operations_.push(event);
+  }
+  if (replay || launch.call != 0) queues_.add(launch, position_.now());
+  if (launch.graph != 0 && !replay) return;
+  launches_.push({event.time_ns, launch.size, launch.kernel, launch.correlation, launch.stream, launch.graph,
+                  launch.kind, launch.direction, launch.unsampled});
+}
+
+void VitalsWatch::add_time(const GpuTime& time) {
+  timed_.reach(time.stream, time.correlation);
+  // What an abort ends afterwards was in flight.
+  if (error_ && time.end_ns <= error_->at.time_ns) ended_before_error_.reach(time.stream, time.correlation);
+}
+
+// The event does not name its stream. A job nearly always waits for what it launched last.
+void VitalsWatch::add_wait(const Event& event, const Synchronize& wait) {
+  operations_.push(event);
+  if (launches_.size() == 0) return;
+  const Launched& latest = launches_[launches_.size() - 1];
+  waits_.push({wait.end_ns, latest.stream, latest.correlation});
+  queues_.note_wait(event.time_ns);
+}
+
+void VitalsWatch::add_memory(const Event& event, const DeviceMemory& memory) {
+  if (memory.failed) {
+    if (!std::exchange(refused_, true)) {
+      earlier_shortage_ = shortage_;
+      at_earlier_shortage_ = at_shortage_;
+    }
+    return add_shortage(event, {.requested_bytes = memory.bytes});
+  }
+  constexpr int64_t kMostBytes = int64_t{1} << 56;
+  device_bytes_ = std::clamp<int64_t>(device_bytes_ + memory.bytes, 0, kMostBytes);
+  if (memory.bytes > 0 && std::exchange(refused_, false)) {
+    shortage_ = earlier_shortage_;
+    at_shortage_ = at_earlier_shortage_;
+  }
+}
+
+void VitalsWatch::add_shortage(const Event& event, MemoryShortage shortage) {
+  position_.add(WorkRole::kPlain, event);
+  shortage.at = position_.now();
+  shortage.device_bytes = device_bytes_;
+  shortage_ = shortage;
+  at_shortage_ = work_;
+}
+
+void VitalsWatch::explain_shortage(const std::optional<MemorySplit>& split) {
+  if (shortage_) shortage_->split = split;
+}
+
+void VitalsWatch::add_error(CallError error, uint32_t communicator, bool fatal) {
+  if (error_ && !survived_error()) return;
+  const int64_t time_ns = error.at.time_ns;
+  error.at = position_.now();
+  error.at.time_ns = time_ns;
+  error.communicator = queues_.hash_of_communicator(communicator);
+  error_ = std::move(error);
+  fatal_ = fatal;
+  at_error_ = work_;
+
+  ended_before_error_ = timed_;
+  StreamMarks waited;
+  for (size_t i = 0; i < waits_.size(); ++i) {
+    if (waits_[i].end_ns < time_ns) waited.reach(waits_[i].stream, waits_[i].correlation);
+  }
+  suspects_.clear();
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const Launched& launch = launches_[i];
+    // Only a wait can tell that an untimed launch has ended, whatever its stream.
+    const bool old = launch.unsampled && waited.passed(launch.stream, launch.correlation, true);
+    if (launch.time_ns <= time_ns && !old && !launch.passed(waited)) suspects_.push_back(launch);
+  }
+}
+
+bool VitalsWatch::survived_error() const {
+  // After a communicator's error the host goes on launching until a queue is full, or its next collective.
+  constexpr int64_t kMoreThanAQueueHolds = 2048;
+  if (!error_ || fatal_) return false;
+  if (!error_->nccl) return at_error_.survived(work_);
+  return work_.kernels + work_.products - at_error_.kernels - at_error_.products > kMoreThanAQueueHolds;
+}
+
+CallError VitalsWatch::error_with(const KernelTable& kernels) const {
+  constexpr std::ptrdiff_t kAtEachEnd = 6;
+  CallError error = error_.value_or(CallError{});
+  error.survived = survived_error();
+  error.timed = !timed_.empty();
+  for (const Launched& launch : suspects_) {
+    if (error.survived || launch.passed(ended_before_error_)) continue;
+    ++error.launches_in_flight;
+    error.timed &= !launch.unsampled;
+    const Launch described{.kind = launch.kind,
+                           .direction = launch.direction,
+                           .kernel = launch.kernel,
+                           .graph = launch.graph,
+                           .size = launch.size};
+    append_operation(error.in_flight, launch.time_ns, describe_operation({.what = described}, kernels));
+    if (std::ssize(error.in_flight) > 2 * kAtEachEnd)
+      error.in_flight.erase(error.in_flight.begin() + kAtEachEnd);
+  }
+  return error;
+}
+
+std::vector<RecentOperation> VitalsWatch::last_operations(const KernelTable& kernels) const {
+  constexpr std::ptrdiff_t kMostOperations = 10;
+  std::vector<RecentOperation> operations;
+  for (size_t i = 0; i < operations_.size(); ++i)
+    append_operation(operations, operations_[i].time_ns, describe_operation(operations_[i], kernels));
+  if (std::ssize(operations) > kMostOperations)
+    operations.erase(operations.begin(), operations.end() - kMostOperations);
+  return operations;
+}
+
+Vitals VitalsWatch::vitals(const KernelTable& kernels, int64_t now_ns) const {
+  Vitals vitals{
+      .last = position_.now(), .step_ns = position_.step_ns(), .operations = last_operations(kernels)};
+  vitals.timed = !timed_.empty() && launches_.size() > 0 && !launches_[launches_.size() - 1].unsampled;
+  queues_.fill(vitals, timed_, now_ns);
+  if (error_) vitals.error = error_with(kernels);
+  vitals.shortage = shortage_;
+  if (shortage_) vitals.shortage->survived = at_shortage_.survived(work_);
+  return vitals;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,90 @@
+// Follows one rank's events as they come, for the moment when they stop.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "analyzer/infer/kernels/kernel_table.h"
+#include "analyzer/infer/vitals/position.h"
+#include "analyzer/infer/vitals/queue_book.h"
+#include "analyzer/infer/vitals/ring.h"
+
+namespace fastmon {
+
+class VitalsWatch {
+ public:
+  static constexpr int64_t kLongAfterNs = int64_t{1} << 60;
+
+  void add(const Event& event, const KernelTable& kernels);
+  void take_count(int64_t steps_found) { position_.take_count(steps_found); }
+
+  // What filled the card at the latest OutOfMemory.
+  void explain_shortage(const std::optional<MemorySplit>& split);
+
+  // After the events that came before it. `communicator` is a Communicator::id, or 0.
+  void add_error(CallError error, uint32_t communicator, bool fatal);
+
+  // Without the heartbeat, nor what only the shim knows.
+  Vitals vitals(const KernelTable& kernels, int64_t now_ns) const;
+
+ private:
+  struct Launched {
+    int64_t time_ns;
+    int64_t size;
+    KernelId kernel;
+    uint32_t correlation, stream, graph;
+    LaunchKind kind;
+    CopyDirection direction;
+    bool unsampled;
+
+    bool passed(const StreamMarks& marks) const {
+      return marks.passed(stream, correlation, kind == LaunchKind::kGraph);
+    }
+  };
+
+  struct Waited {
+    int64_t end_ns;
+    uint32_t stream, correlation;
+  };
+
+  // The work done so far. What a job adds to it after a failure tells whether it got over that.
+  struct Tally {
+    int64_t products = 0, kernels = 0;
+
+    bool survived(const Tally& now) const;
+  };
+
+  void add_launch(const Event& event, const Launch& launch, const KernelInfo& kernel);
+  void add_call(const Event& event, CallId call);
+  void add_time(const GpuTime& time);
+  void add_wait(const Event& event, const Synchronize& wait);
+  void add_memory(const Event& event, const DeviceMemory& memory);
+  void add_shortage(const Event& event, MemoryShortage shortage);
+  bool survived_error() const;
+  std::vector<RecentOperation> last_operations(const KernelTable& kernels) const;
+  CallError error_with(const KernelTable& kernels) const;
+
+  PositionTracker position_;
+  QueueBook queues_;
+  Ring<Event, 32> operations_;
+  Ring<Launched, 2048> launches_;
+  CallId described_ = 0;  // The latest call, which stands for its launches among the operations.
+  Ring<Waited, 64> waits_;
+  StreamMarks timed_;
+  Tally work_;
+  int64_t device_bytes_ = 0;
+
+  std::optional<MemoryShortage> shortage_, earlier_shortage_;
+  bool refused_ = false;  // The shortage is only the driver's refusal, which an allocator may get round.
+  Tally at_shortage_;
+  Tally at_earlier_shortage_;
+
+  std::optional<CallError> error_;
+  bool fatal_ = false;
+  Tally at_error_;
+  std::vector<Launched> suspects_;
+  StreamMarks ended_before_error_;
+};
+
+}  // namespace fastmon
