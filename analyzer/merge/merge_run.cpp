@@ -8,6 +8,7 @@
 #include "analyzer/merge/collectives.h"
 #include "analyzer/merge/findings.h"
 #include "analyzer/merge/performance.h"
+#include "analyzer/merge/postmortem/diagnose.h"
 #include "analyzer/merge/rank_numbers.h"
 #include "analyzer/merge/shapes.h"
 #include "analyzer/merge/stragglers.h"
@@ -191,6 +192,7 @@ Report merge_run(PackedRun run, const ReportOptions& options) {
 
   measure_performance(report);
   add_rank_notices(report);
+  diagnose(report);
 
   add_model(report);
   add_tokens(report);

@@ -9,6 +9,7 @@
 
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/limits.h"
+#include "analyzer/read/vitals/tail_reader.h"
 
 namespace fastmon {
 namespace {
@@ -46,7 +47,7 @@ class Finder {
   }
 
   void add_file(const std::string& path) {
-    if (!first_visit(path)) return;
+    if (is_tail_file(path) || !first_visit(path)) return;
     try {
       found.traces.push_back(identify_trace(path));
     } catch (const InputError& error) {
@@ -60,7 +61,7 @@ class Finder {
     std::error_code error, ignored;
     for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
          entry.increment(error)) {
-      if (entry->path().filename().string().starts_with('.')) continue;
+      if (entry->path().filename().string().starts_with('.') || is_tail_file(entry->path())) continue;
       if (++entries_ > limits::kFiles) {
         throw InputError(folder + " leads to more than " + std::to_string(limits::kFiles) +
                          " files, the limit for one report. Name the run's own folder.");

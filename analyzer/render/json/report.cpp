@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/merge/performance.h"
+#include "analyzer/render/json/diagnoses.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/json/values.h"
 
@@ -199,6 +200,7 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
       {"host", text_or_null(result.process.host)},
       {"pid", result.process.pid > 0 ? Json(result.process.pid) : Json()},
       {"path", result.process.path},
+      {"status", rank_status_json(rank)},
       {"base_ns", result.process.base_ns},
       {"place", place_json(rank.place)},
       {"parameters", Figures()
@@ -301,6 +303,7 @@ Json job_json(const Report& report) {
       {"run", text_or_null(report.run)},
       {"attention", report.options.full_attention ? "full" : "unmasked"},
       {"world_size", report.world_size},
+      {"diagnoses", array_of(report.diagnoses, diagnosis_json)},
       {"warnings", array_of(report.warnings, warning_json)},
       {"model", model_json(report.model)},
       {"models", array_of(report.model.models, one_model_json)},

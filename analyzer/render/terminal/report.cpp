@@ -23,6 +23,8 @@ struct Room {
 constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
 constexpr auto kRooms =
     std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}});
+// The tables of a job that died give way to the cause.
+constexpr Room kRoomBesideDiagnosis = {4, 0, 0};
 
 bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
 
@@ -160,12 +162,13 @@ void show_verdict(const Report& report, Screen& screen) {
 
 std::string render(const Report& report, const TerminalOptions& options, const Room& room) {
   Screen screen(options.colour);
+  show_diagnoses(report, screen);
   show_warnings(report.warnings, report.ranks.size(), options.details, screen);
   show_headline(report, screen);
   show_ranks(report, room.ranks, screen);
   show_memory_contents(report, screen);
   if (options.details) show_model_details(report, screen);
-  show_waterfall(report, options.details, screen);
+  if (room.kernels > 0) show_waterfall(report, options.details, screen);
   show_collectives(report, options.details, room.collectives, screen);
   show_kernels(report, options.details, room.kernels, screen);
   if (options.details) {
@@ -191,9 +194,9 @@ std::string render_terminal(const Report& report, const TerminalOptions& options
   std::string text;
   for (const Room& room : kRooms) {
     text = render(report, options, room);
-    if (std::ranges::count(text, '\n') <= kScreenLines) break;
+    if (std::ranges::count(text, '\n') <= kScreenLines) return text;
   }
-  return text;
+  return report.diagnoses.empty() ? text : render(report, options, kRoomBesideDiagnosis);
 }
 
 }  // namespace fastmon

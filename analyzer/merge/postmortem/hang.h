@@ -1,0 +1,37 @@
+// Why a job stands still, or stood still until it was killed.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "analyzer/merge/postmortem/deaths.h"
+#include "analyzer/merge/postmortem/standoffs.h"
+
+namespace fastmon::postmortem {
+
+struct Hang {
+  Diagnosis diagnosis;
+  Ranks roots;                          // They keep others waiting, and wait for nobody themselves.
+  std::map<Rank, std::string> waiting;  // With what for.
+  int64_t began_ns = 0;                 // On the hosts' common clock.
+};
+
+struct Evidence {
+  const Ranks& ranks;
+  int world_size;
+  const Deaths& deaths;
+  const Standoffs& standoffs;
+};
+
+std::optional<Hang> find_hang(const Evidence& evidence);
+
+// Where every member has enqueued the same, or none has got as far as a collective.
+std::optional<Hang> find_stall(const Evidence& evidence);
+
+// What a rank that keeps others waiting did last, and does now.
+void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths);
+
+// Says when the wait began, how long it lasted, and what ended it.
+void set_wait(Hang& hang, const Evidence& evidence, Rank waiter, const RunPosition& at);
+
+}  // namespace fastmon::postmortem

@@ -1,0 +1,97 @@
+#include "analyzer/read/vitals/add_vitals.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/read/vitals/liveness.h"
+#include "analyzer/read/vitals/tail_reader.h"
+#include "fastmon/trace_format.h"
+
+namespace fastmon {
+namespace {
+
+struct Reported {
+  std::map<int, Vitals> devices;
+  std::optional<Heartbeat> heartbeat;
+
+  void add(const Heartbeat& beat) { heartbeat = heartbeat ? later_of(*heartbeat, beat) : beat; }
+
+  void add(Vitals&& vitals) {
+    add(vitals.heartbeat);
+    const auto [at, fresh] = devices.try_emplace(vitals.device);
+    if (fresh || vitals.heartbeat.seen_ns >= at->second.heartbeat.seen_ns) at->second = std::move(vitals);
+  }
+};
+
+Reported read_lines(std::span<const std::string> lines, size_t ranks) {
+  Reported reported;
+  // The newest of each device is enough, and a process's devices come together.
+  size_t wanted = ranks + 1;
+  for (auto line = lines.rbegin(); line != lines.rend() && wanted > 0; ++line) {
+    if (line->starts_with(R"({"e":"beat")")) {
+      if (const std::optional<Heartbeat> beat = parse_beat(*line)) reported.add(*beat);
+    } else if (std::optional<Vitals> vitals = parse_vitals(*line)) {
+      reported.add(std::move(*vitals));
+      --wanted;
+    }
+  }
+  return reported;
+}
+
+bool has_notice(const RankResult& rank, std::initializer_list<std::string_view> codes) {
+  return std::ranges::any_of(
+      rank.notices, [&](const Notice& notice) { return std::ranges::count(codes, notice.code) > 0; });
+}
+
+// Where the shim left no word of it, as in format 1.
+Heartbeat heartbeat_from_trace(std::span<const RankResult> ranks, bool ended) {
+  Heartbeat heartbeat{.pid = ranks[0].process.pid, .life = ended ? Life::kExited : Life::kAlive};
+  if (ended && has_notice(ranks[0], {"disk_budget", "gave_way", "shim_failed"}))
+    heartbeat.life = Life::kUnknown;
+  return heartbeat;
+}
+
+int64_t last_event_ns(std::span<const RankResult> ranks) {
+  int64_t latest_ns = 0;
+  for (const RankResult& rank : ranks) latest_ns = std::max(latest_ns, rank.vitals.last.time_ns);
+  return latest_ns;
+}
+
+// The trace may go on past what the shim last reported, and only the shim knows of errors.
+void take_later(Vitals& own, Vitals&& reported) {
+  constexpr int64_t kSurvivedNs = 5 * trace::kSecondNs;
+  if (reported.heartbeat.seen_ns >= own.last.time_ns && reported.last.time_ns > 0) {
+    own = std::move(reported);
+    return;
+  }
+  own.error = std::move(reported.error);
+  if (own.error) own.error->survived |= own.last.time_ns > own.error->at.time_ns + kSurvivedNs;
+}
+
+}  // namespace
+
+void add_vitals(const ProcessInfo& process, std::span<const std::string> lines, bool ended,
+                std::span<RankResult> ranks) {
+  if (ranks.empty()) return;
+  Reported reported = read_lines(lines, ranks.size());
+  if (reported.heartbeat ? reported.heartbeat->life != Life::kExited : !ended) {
+    if (reported.heartbeat) check_life(process, *reported.heartbeat);
+    for (Vitals& vitals : read_tail(process)) reported.add(std::move(vitals));
+  }
+  Heartbeat heartbeat = reported.heartbeat.value_or(heartbeat_from_trace(ranks, ended));
+  if (const int64_t last_ns = last_event_ns(ranks); last_ns > heartbeat.time_ns + 2 * heartbeat.period_ns) {
+    heartbeat.time_ns = heartbeat.seen_ns = last_ns;
+    heartbeat.period_ns = 0;
+  }
+  if (!reported.heartbeat) check_life(process, heartbeat);
+
+  for (RankResult& rank : ranks) {
+    if (has_notice(rank, {"dropped_records", "damaged_lines"})) rank.vitals.counts_exact = false;
+    if (const auto found = reported.devices.find(rank.device_index); found != reported.devices.end())
+      take_later(rank.vitals, std::move(found->second));
+    rank.vitals.heartbeat = heartbeat;
+  }
+}
+
+}  // namespace fastmon

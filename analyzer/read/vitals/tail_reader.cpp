@@ -1,0 +1,116 @@
+#include "analyzer/read/vitals/tail_reader.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <string_view>
+
+#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/read/files/input_file.h"
+#include "analyzer/read/input_error.h"
+#include "analyzer/read/vitals/liveness.h"
+#include "fastmon/tail_format.h"
+
+namespace fastmon {
+namespace {
+
+constexpr std::array<std::string_view, 3> kCompressions = {"", ".gz", ".zst"};
+
+bool is_plain_file(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+// By the trace's name, or by the name that the shim gave the trace before someone changed it.
+std::string find_tail(const ProcessInfo& process) {
+  std::string name = process.rank ? "rank" + std::to_string(*process.rank) + "-" : "";
+  name += process.host + "-" + std::to_string(process.pid);
+  std::ranges::replace(name, '/', '_');
+  const std::string first_name = process.path.substr(0, process.path.rfind('/') + 1) + name;
+  // A trace that still has that name, with a number after it, is another process's.
+  const bool renamed = !process.path.starts_with(first_name);
+  for (const std::string& trace_path : {process.path, renamed ? first_name : process.path}) {
+    for (const std::string_view compression : kCompressions) {
+      std::string path = trace::tail_path_of(trace_path).append(compression);
+      if (is_plain_file(path)) return path;
+    }
+  }
+  return {};
+}
+
+std::string read_text(const std::string& path) {
+  // Room for line ends that an editor has doubled.
+  std::string text(trace::kTailBytes + trace::kTailBeatBytes, '\0');
+  try {
+    text.resize(InputFile(path).read(text.data(), text.size()));
+  } catch (const InputError&) {
+    text.clear();
+  }
+  return text;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(text.size(), line.size() + 1));
+  return line;
+}
+
+std::string_view newest_whole_slot(std::string_view text) {
+  std::string_view newest;
+  int64_t highest = -1;
+  size_t at = text.find(trace::kSlotBegins);
+  for (int slots = 0; slots < 2 && at != text.npos; ++slots) {
+    const size_t next = text.find(trace::kSlotBegins, at + 1);
+    const std::string_view slot = text.substr(at, next - at);
+    int64_t number = -1;
+    std::from_chars(slot.begin() + trace::kSlotBegins.size(), slot.end(), number);
+    const size_t end = slot.rfind(std::string(trace::kSlotEnds) + std::to_string(number) + "}");
+    if (end != slot.npos && number > highest) {
+      highest = number;
+      newest = slot.substr(0, end);
+    }
+    at = next;
+  }
+  return newest;
+}
+
+std::optional<Heartbeat> beat_in(std::string_view text) {
+  const std::string_view line = take_line(text);
+  return parse_beat(line.substr(0, line.rfind('}') + 1));
+}
+
+}  // namespace
+
+std::vector<Vitals> read_tail(const ProcessInfo& process) {
+  const std::string path = find_tail(process);
+  if (path.empty()) return {};
+  const std::string text = read_text(path);
+  std::string_view slot = newest_whole_slot(text);
+  take_line(slot);
+  std::vector<Vitals> devices;
+  while (slot.starts_with(R"({"e":"vitals")")) {
+    if (std::optional<Vitals> vitals = parse_vitals(take_line(slot))) devices.push_back(std::move(*vitals));
+  }
+  const std::optional<Heartbeat> beat = beat_in(text);
+  if (devices.empty() && !beat) return {};
+  if (devices.empty()) devices.emplace_back();
+
+  Heartbeat heartbeat = beat ? later_of(devices[0].heartbeat, *beat) : devices[0].heartbeat;
+  check_life(process, heartbeat);
+  if (heartbeat.life == Life::kDead && wait_for_next_beat(path, heartbeat)) {
+    const std::optional<Heartbeat> again = beat_in(read_text(path));
+    if (again && again->time_ns > heartbeat.time_ns) heartbeat.life = Life::kAlive;
+  }
+  for (Vitals& vitals : devices) vitals.heartbeat = heartbeat;
+  return devices;
+}
+
+bool is_tail_file(const std::string& path) {
+  return std::ranges::any_of(kCompressions, [&](std::string_view compression) {
+    return path.ends_with(std::string(trace::kTailExtension).append(compression));
+  });
+}
+
+}  // namespace fastmon

@@ -1,0 +1,18 @@
+// Reads the tail file that lies beside a trace.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/vitals/vitals.h"
+
+namespace fastmon {
+
+// One for each of the process's devices, with the latest heartbeat and whether the process still lives. Empty
+// if there is no tail, or it cannot be read.
+std::vector<Vitals> read_tail(const ProcessInfo& process);
+
+// Such a file is no trace, and no stranger either.
+bool is_tail_file(const std::string& path);
+
+}  // namespace fastmon

@@ -1,0 +1,11 @@
+// Diagnoses, and the state of each rank, in JSON.
+#pragma once
+
+#include "analyzer/render/json/values.h"
+
+namespace fastmon {
+
+Json diagnosis_json(const Diagnosis& diagnosis);
+Json rank_status_json(const RankReport& rank);
+
+}  // namespace fastmon

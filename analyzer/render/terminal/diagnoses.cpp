@@ -1,0 +1,32 @@
+// What went wrong, above all else.
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+namespace {
+
+// So that a time can be searched for in a log.
+std::string keep_times_whole(std::string text) {
+  constexpr std::string_view kZone = " UTC";
+  const size_t length = format_utc(0).size();
+  const size_t zone = text.find(kZone);
+  if (zone == std::string::npos || zone + kZone.size() < length) return text;
+  const size_t start = zone + kZone.size() - length;
+  return text.replace(start, length, unbroken(text.substr(start, length)));
+}
+
+}  // namespace
+
+void show_diagnoses(const Report& report, Screen& screen) {
+  constexpr size_t kHangingIndent = 4;
+  for (const Diagnosis& diagnosis : report.diagnoses) {
+    screen.paragraph(diagnosis.title,
+                     diagnosis.kind < DiagnosisKind::kSlowedDown ? Style::kBad : Style::kWarning);
+    if (const std::string place = place_of(diagnosis); !place.empty())
+      screen.paragraph("  " + keep_times_whole(place), Style::kBold, {}, kHangingIndent);
+    for (const std::string& line : diagnosis.evidence)
+      screen.paragraph("  " + keep_times_whole(line), Style::kPlain, {}, kHangingIndent);
+    screen.gap();
+  }
+}
+
+}  // namespace fastmon
