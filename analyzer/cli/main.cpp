@@ -1,7 +1,9 @@
 // The `fastmon` command line. This is the only file that includes CLI11.
 #include <CLI/CLI.hpp>
 
+#include "analyzer/cli/doctor_command.h"
 #include "analyzer/cli/estimate_command.h"
+#include "analyzer/cli/own_files.h"
 #include "analyzer/cli/report_command.h"
 #include "analyzer/cli/run_command.h"
 
@@ -59,6 +61,26 @@ CLI::App* add_diff(CLI::App& app, DiffRequest& request) {
       "FIGURE is step-time, tokens, mfu or memory; without one, the limit is for each.\n\n"
       "Example:\n"
       "  fastmon diff baseline.json traces/ --fail-on step-time=3%,memory=10%");
+  return command;
+}
+
+CLI::App* add_doctor(CLI::App& app, std::string& program) {
+  CLI::App* command = app.add_subcommand("doctor", "Check that fastmon can record jobs here");
+  command->add_option("PROGRAM", program, "Also say which figures its linkage allows")->type_name("");
+  command->footer(
+      "Checks the driver, CUPTI, other profilers, the card's peak and the trace folder.\n"
+      "Exits with 1 on a fault. PROGRAM is read, never run.\n\n"
+      "Examples:\n"
+      "  fastmon doctor\n"
+      "  fastmon doctor ./trainer");
+  return command;
+}
+
+CLI::App* add_lib(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("lib", "Print the shim's path");
+  command->footer(
+      "Example:\n"
+      "  LD_PRELOAD=$(fastmon lib) torchrun --nproc-per-node 8 train.py");
   return command;
 }
 
@@ -154,6 +176,9 @@ int run_cli(int argc, char** argv) {
   const CLI::App* null_gpu_command = add_null_gpu(app, estimate.options.card, job);
   const CLI::App* report_command = add_report(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
+  std::string program;
+  const CLI::App* doctor_command = add_doctor(app, program);
+  const CLI::App* lib_command = add_lib(app);
   app.footer(
       "Example:\n"
       "  LD_PRELOAD=libfastmon.so torchrun --nproc-per-node 8 train.py\n"
@@ -164,6 +189,8 @@ int run_cli(int argc, char** argv) {
     return app.exit(error) == 0 ? kExitOk : kExitError;
   }
 
+  if (lib_command->parsed()) return std::puts(shim_path().c_str()) >= 0 ? kExitOk : kExitError;
+  if (doctor_command->parsed()) return run_doctor(program);
   if (diff_command->parsed()) return print_diff(diff, stdout);
   if (estimate_command->parsed()) return print_estimate(estimate, stdout);
   if (null_gpu_command->parsed()) run_on_null_gpu(estimate.options.card, job);

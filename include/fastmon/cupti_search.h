@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -11,9 +12,8 @@
 
 namespace fastmon {
 
-// The folders in which pip puts NVIDIA's CUPTI, in the environment that holds the shim.
-inline std::vector<std::string> cupti_folders_from_pip(const std::string& shim) {
-  const std::string prefix = shim.substr(0, shim.rfind("/lib/"));
+// The folders in which pip puts NVIDIA's CUPTI, in the environment with this root.
+inline std::vector<std::string> cupti_folders_from_pip(const std::string& prefix) {
   std::vector<std::string> folders;
   for (const char* package : {"cu13", "cuda_cupti"}) {
     glob_t found{};
@@ -43,7 +43,10 @@ inline std::vector<std::string> cupti_candidates(const std::vector<std::string>&
     const std::string folder = path.substr(0, file), name = path.substr(file);
     // A second copy beside the job's own would fight it for the driver.
     if (name.starts_with("libcupti")) return {path};
-    if (name == "libfastmon.so") std::ranges::copy(cupti_folders_from_pip(path), std::back_inserter(folders));
+    if (char shim[PATH_MAX]; name == "libfastmon.so" && realpath(path.c_str(), shim) != nullptr) {
+      const std::string prefix(shim, std::string_view(shim).rfind('/'));
+      std::ranges::copy(cupti_folders_from_pip(prefix + "/.."), std::back_inserter(folders));
+    }
     if (!name.starts_with("libcudart.so.") && !name.starts_with("libcublas.so.")) continue;
     const std::string soname = "libcupti" + name.substr(name.find(".so."), std::size(".so.13") - 1);
     std::ranges::stable_partition(sonames, [&](const std::string& each) { return each == soname; });

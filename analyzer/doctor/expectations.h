@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "analyzer/doctor/linkage.h"
+#include "analyzer/doctor/verdict.h"
+
+namespace fastmon {
+
+// Which figures the report will have for a program that is linked so.
+std::vector<DoctorVerdict> expected_figures(const Linkage& linkage);
+
+}  // namespace fastmon
