@@ -1,0 +1,6 @@
+"""fastmon's report as plain data, and in experiment trackers. See docs/python.md."""
+
+from fastmon._command import ReportError, report
+from fastmon._trackers import log_to_tensorboard, log_to_wandb
+
+__all__ = ["ReportError", "log_to_tensorboard", "log_to_wandb", "report"]
