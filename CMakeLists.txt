@@ -2,6 +2,19 @@ cmake_minimum_required(VERSION 3.22)
 project(fastmon VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FASTMON_TESTS "Build the tests and benchmarks" ON)
+set(FASTMON_SYSROOT "" CACHE PATH "An older glibc to link against, as scripts/package does")
+
+file(STRINGS requirements/debian.txt system_packages)
+if(SKBUILD)
+  list(JOIN system_packages " " names)
+  message(NOTICE "On Debian or Ubuntu, this build needs: apt-get install ${names}")
+endif()
+
+# With relative paths, a wheel's build reuses the objects of build/.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -21,12 +34,17 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
 find_package(Threads REQUIRED)
 include(cmake/NvidiaHeaders.cmake)
+if(FASTMON_SYSROOT)
+  add_subdirectory(packaging/old_glibc)
+  link_libraries(old_glibc)
+endif()
 
 add_subdirectory(nullgpu)
 add_subdirectory(analyzer)
 add_subdirectory(shim)
 add_subdirectory(estimate)
 add_custom_target(product DEPENDS fastmon fastmon_shim fastmon_startup nullgpu)
+include(packaging/Install.cmake)
 
 if(FASTMON_TESTS)
   enable_testing()
