@@ -3,16 +3,16 @@
 
 #include "analyzer/cli/doctor_command.h"
 #include "analyzer/cli/estimate_command.h"
+#include "analyzer/cli/export_command.h"
 #include "analyzer/cli/own_files.h"
 #include "analyzer/cli/report_command.h"
 #include "analyzer/cli/run_command.h"
+#include "analyzer/cli/top_command.h"
 
 namespace fastmon {
 namespace {
 
-void add_report_flags(CLI::App& command, ReportFlags& flags) {
-  command.add_flag("--json", flags.json, "Print JSON instead of text");
-  command.add_flag("--details", flags.details, "Show what does not fit on one screen");
+void add_figure_flags(CLI::App& command, ReportFlags& flags) {
   command.add_option("--attention", flags.attention, "full: count masked attention too, as PaLM does")
       ->check(CLI::IsMember({"unmasked", "full"}).description(""))
       ->type_name("unmasked|full");
@@ -31,15 +31,34 @@ void add_report_flags(CLI::App& command, ReportFlags& flags) {
       ->group(group);
 }
 
+void add_report_flags(CLI::App& command, ReportFlags& flags) {
+  command.add_flag("--json", flags.json, "Print JSON instead of text");
+  command.add_flag("--details", flags.details, "Show what does not fit on one screen");
+  add_figure_flags(command, flags);
+}
+
+void add_paths(CLI::App& command, std::vector<std::string>& paths) {
+  command.add_option("PATH", paths, "Files, folders or globs; by default the newest run")->type_name("");
+}
+
+void add_interval(CLI::App& command, double& interval_s, const std::string& description) {
+  command.add_option("--interval", interval_s, description)
+      ->check(CLI::Range(0.1, 86400.0).description(""))
+      ->type_name("SECONDS");
+}
+
 CLI::App* add_report(CLI::App& app, ReportRequest& request) {
   CLI::App* command = app.add_subcommand("report", "Explain a run from its traces");
-  command->add_option("PATH", request.paths, "Files, folders or globs; by default the newest run")
-      ->type_name("");
+  add_paths(*command, request.paths);
+  command->add_option("--html", request.html, "Write a web page with charts instead of text")
+      ->type_name("FILE");
+  command->add_flag("--force", request.force, "Replace that file if it exists")->needs("--html");
   add_report_flags(*command, request.flags);
   command->footer(
       "Reads the traces of libfastmon.so, torch.profiler and Nsight Systems (SQLite).\n\n"
       "Examples:\n"
       "  fastmon report\n"
+      "  fastmon report --html report.html\n"
       "  fastmon report profiles/rank*.json.gz --json | jq .summary.mfu");
   return command;
 }
@@ -81,6 +100,40 @@ CLI::App* add_lib(CLI::App& app) {
   command->footer(
       "Example:\n"
       "  LD_PRELOAD=$(fastmon lib) torchrun --nproc-per-node 8 train.py");
+  return command;
+}
+
+CLI::App* add_top(CLI::App& app, TopRequest& request) {
+  CLI::App* command = app.add_subcommand("top", "Follow a running job, rank by rank");
+  add_paths(*command, request.paths);
+  add_interval(*command, request.interval_s, "The time between refreshes; by default 1");
+  command->add_flag("--once", request.once, "Print once and exit, as in a pipe");
+  add_figure_flags(*command, request.flags);
+  command->footer(
+      "Step time, MFU and memory are of the last ten steps. A stalled rank comes first.\n\n"
+      "Example:\n"
+      "  fastmon top fastmon-traces/");
+  return command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportRequest& request) {
+  CLI::App* command = app.add_subcommand("export", "Write a run for Perfetto, Prometheus or pandas");
+  add_paths(*command, request.paths);
+  command->add_option("--format", request.format, "perfetto, prometheus or csv")
+      ->required()
+      ->check(CLI::IsMember({"perfetto", "prometheus", "csv"}).description(""))
+      ->type_name("NAME");
+  command->add_option("-o,--output", request.output.path, "The file to write, or - for stdout")
+      ->required()
+      ->type_name("FILE");
+  command->add_flag("--force", request.output.replace, "Replace that file if it exists");
+  command->add_flag("--follow", request.follow, "Keep refreshing Prometheus's file until Ctrl-C");
+  add_interval(*command, request.interval_s, "The time between refreshes; by default 5");
+  add_figure_flags(*command, request.flags);
+  command->footer(
+      "Examples:\n"
+      "  fastmon export --format perfetto --output run.pftrace\n"
+      "  fastmon export traces/ --format prometheus --output fastmon.prom --follow");
   return command;
 }
 
@@ -179,6 +232,10 @@ int run_cli(int argc, char** argv) {
   std::string program;
   const CLI::App* doctor_command = add_doctor(app, program);
   const CLI::App* lib_command = add_lib(app);
+  TopRequest top;
+  ExportRequest exported;
+  const CLI::App* top_command = add_top(app, top);
+  const CLI::App* export_command = add_export(app, exported);
   app.footer(
       "Example:\n"
       "  LD_PRELOAD=libfastmon.so torchrun --nproc-per-node 8 train.py\n"
@@ -191,6 +248,8 @@ int run_cli(int argc, char** argv) {
 
   if (lib_command->parsed()) return std::puts(shim_path().c_str()) >= 0 ? kExitOk : kExitError;
   if (doctor_command->parsed()) return run_doctor(program);
+  if (top_command->parsed()) return show_top(top);
+  if (export_command->parsed()) return export_run(exported);
   if (diff_command->parsed()) return print_diff(diff, stdout);
   if (estimate_command->parsed()) return print_estimate(estimate, stdout);
   if (null_gpu_command->parsed()) run_on_null_gpu(estimate.options.card, job);

@@ -10,6 +10,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "analyzer/cli/export_command.h"
 #include "analyzer/merge/merge_run.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/render/json/json.h"
@@ -55,18 +56,6 @@ struct Quantity {
 constexpr Quantity kPeak{"--peak-tflops", "dense TFLOP/s, such as 312 or bf16=312,fp32=19.5", 1e-3, 1e7};
 constexpr Quantity kFlops{"--flops-per-step", "a count such as 6.1e15 or fp8=4e15,bf16=2.1e15", 1, 1e30};
 constexpr Quantity kParameters{"--parameters", "a whole number such as 124439808 or 7e9", 1, 1e15};
-
-ReportOptions options_of(const ReportFlags& flags) {
-  ReportOptions options{flags.attention == "full", kPeak.parse_by_type(flags.peak_tflops), flags.step_kernel,
-                        kFlops.parse_by_type(flags.flops_per_step)};
-  for (double& peak : options.peak_tflops) peak = peak > 0 ? peak : options.peak_tflops[0];
-  if (!flags.parameters.empty()) {
-    const double count = kParameters.parse(flags.parameters);
-    if (count != std::round(count)) kParameters.refuse(flags.parameters);
-    options.parameters = std::llround(count);
-  }
-  return options;
-}
 
 template <typename Result>
 void print(const Result& result, const ReportFlags& flags, std::FILE* out) {
@@ -119,7 +108,23 @@ bool wants_colour(std::FILE* out) {
 
 void print_report(const ReportRequest& request, std::FILE* out) {
   const ReportOptions options = options_of(request.flags);
-  print(merge_run(load_run(request.paths, options.step_kernel), options), request.flags, out);
+  const OutputFile page{request.html.value_or(""), request.force};
+  if (request.html) check_output(page);
+  const Report report = merge_run(load_run(request.paths, options.step_kernel), options);
+  if (request.html) save_html(report, page);
+  if (!request.html || request.flags.json || request.flags.details) print(report, request.flags, out);
+}
+
+ReportOptions options_of(const ReportFlags& flags) {
+  ReportOptions options{flags.attention == "full", kPeak.parse_by_type(flags.peak_tflops), flags.step_kernel,
+                        kFlops.parse_by_type(flags.flops_per_step)};
+  for (double& peak : options.peak_tflops) peak = peak > 0 ? peak : options.peak_tflops[0];
+  if (!flags.parameters.empty()) {
+    const double count = kParameters.parse(flags.parameters);
+    if (count != std::round(count)) kParameters.refuse(flags.parameters);
+    options.parameters = std::llround(count);
+  }
+  return options;
 }
 
 ExitCode print_diff(const DiffRequest& request, std::FILE* out) {

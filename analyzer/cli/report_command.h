@@ -3,10 +3,13 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace fastmon {
+
+struct ReportOptions;
 
 enum ExitCode : uint8_t { kExitOk = 0, kExitRegression = 1, kExitError = 2 };
 
@@ -21,6 +24,8 @@ struct ReportFlags {
 struct ReportRequest {
   std::vector<std::string> paths;
   ReportFlags flags;
+  std::optional<std::string> html;
+  bool force = false;
 };
 
 struct DiffRequest {
@@ -28,6 +33,8 @@ struct DiffRequest {
   std::vector<std::string> fail_on;
   ReportFlags flags;
 };
+
+ReportOptions options_of(const ReportFlags& flags);
 
 void print_report(const ReportRequest& request, std::FILE* out);
 ExitCode print_diff(const DiffRequest& request, std::FILE* out);

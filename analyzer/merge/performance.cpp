@@ -16,6 +16,8 @@ constexpr std::array kTimeParts = {&TimeSplit::compute_s,      &TimeSplit::expos
                                    &TimeSplit::matrix_s,       &TimeSplit::optimizer_s,
                                    &TimeSplit::shapeless_s,    &TimeSplit::fp32_cores_s};
 
+constexpr std::string_view kDeclaredSteps = "steps are declared with --step-kernel";
+
 // Notices after which the FLOPs that were counted may not be those that ran.
 struct DoubtfulCount {
   std::string_view notice, reason;
@@ -115,6 +117,19 @@ PerType share_of_declared(const RankReport& rank, const Report& report) {
   return flops;
 }
 
+void declare_throughput(const RankReport& rank, Performance& performance) {
+  Throughput& throughput = performance.throughput;
+  const Throughput declared = throughput_of(
+      {.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s},
+      rank.peaks);
+  throughput.mfu = declared.mfu;
+  throughput.model_tflops = declared.model_tflops;
+  for (Figure<double>* figure : {static_cast<Figure<double>*>(&throughput.mfu), &throughput.model_tflops}) {
+    qualify(*figure, Certainty::kDeclared, "FLOPs are declared with --flops-per-step");
+    if (figure->certainty == Certainty::kEstimate) figure->certainty = Certainty::kDeclared;
+  }
+}
+
 // The declared FLOPs are the model's. What was executed is still what was counted.
 void declare_flops(RankReport& rank, const Report& report) {
   Performance& performance = rank.performance;
@@ -126,24 +141,18 @@ void declare_flops(RankReport& rank, const Report& report) {
     return;
   }
   rank.declared_flops = share_of_declared(rank, report);
-  const Throughput declared = throughput_of(
-      {.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s},
-      rank.peaks);
-  throughput.mfu = declared.mfu;
-  throughput.model_tflops = declared.model_tflops;
-  for (Figure<double>* figure : {static_cast<Figure<double>*>(&throughput.mfu), &throughput.model_tflops}) {
-    qualify(*figure, Certainty::kDeclared, "FLOPs are declared with --flops-per-step");
-    if (figure->certainty == Certainty::kEstimate) figure->certainty = Certainty::kDeclared;
-  }
+  declare_throughput(rank, performance);
   TimeAtPeak& least = performance.at_peak;
   const double model_s = seconds_at_peak(rank.declared_flops, rank.peaks);
   least = {model_s, std::max(model_s, least.executed_s - least.masked_s)};
   if (performance.time) performance.time->shapeless_s = 0;
 }
 
-void add_doubt(Performance& performance, std::string_view reason) {
-  qualify(performance.step_time_s, Certainty::kEstimate, reason);
-  doubt_throughput(performance.throughput, reason);
+void doubt_count(const RankFacts& result, Performance& performance) {
+  for (const Notice& notice : result.notices) {
+    const auto* doubt = std::ranges::find(kDoubtfulCounts, notice.code, &DoubtfulCount::notice);
+    if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
+  }
 }
 
 void measure_rank(RankReport& rank, const Report& report) {
@@ -185,13 +194,9 @@ void measure_rank(RankReport& rank, const Report& report) {
   } else {
     performance.step_time_s.value = performance.span_s;
   }
-  for (const Notice& notice : result.notices) {
-    const auto* doubt = std::ranges::find(kDoubtfulCounts, notice.code, &DoubtfulCount::notice);
-    if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
-  }
+  doubt_count(result, performance);
   if (total(options.flops_per_step) > 0) declare_flops(rank, report);
-  if (!options.step_kernel.empty())
-    qualify(performance.step_time_s, Certainty::kDeclared, "steps are declared with --step-kernel");
+  if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, kDeclaredSteps);
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
@@ -344,6 +349,37 @@ void measure_performance(Report& report) {
   }
   report.peaks = peaks_used(measured);
   report.waterfall = waterfall_of(report.performance);
+}
+
+void add_doubt(Performance& performance, std::string_view reason) {
+  qualify(performance.step_time_s, Certainty::kEstimate, reason);
+  doubt_throughput(performance.throughput, reason);
+}
+
+Performance measure_steps(std::span<const Step> steps, const Work& work, const RankReport& rank,
+                          const Report& report) {
+  const auto count = static_cast<double>(steps.size());
+  const auto timed = static_cast<double>(std::ranges::count_if(steps, &Step::gpu_timed));
+  Performance performance{Basis::kSettledSteps,
+                          std::ssize(steps),
+                          work.elapsed_s / count,
+                          {work.elapsed_s / count},
+                          throughput_of(work, rank.peaks)};
+  TimeSplit time;
+  for (const Step& step : steps) {
+    if (step.gpu_timed) add_scaled(time, split_of(step), 1 / timed);
+    performance.launches += static_cast<double>(step.launches) / count;
+  }
+  if (time.total_s() > 0) performance.time = time;
+  doubt_count(rank.result, performance);
+  if (total(rank.declared_flops) > 0) declare_throughput(rank, performance);
+  if (!report.options.step_kernel.empty())
+    qualify(performance.step_time_s, Certainty::kDeclared, kDeclaredSteps);
+  if (timed < count) add_doubt(performance, "steps without GPU times are timed on the host");
+  if (std::ranges::any_of(steps, &Step::merged)) add_doubt(performance, kMergedSteps);
+  if (std::ranges::any_of(steps, [](const Step& step) { return step.partial && !step.profiled; }))
+    add_doubt(performance, "an edge of the trace cuts the step");
+  return performance;
 }
 
 bool count_is_doubtful(const RankFacts& result) {

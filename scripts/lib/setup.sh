@@ -27,6 +27,23 @@ install_system_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# unpack_system_packages PACKAGE...: into build/unpacked, since installing a server would also start it.
+unpack_system_packages() {
+  local folder=$root/build/unpacked package as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  if ! command -v dpkg-deb >/dev/null; then
+    say "Not Debian or Ubuntu: put the programs of $* into $folder/usr/bin"
+    return
+  fi
+  for package; do
+    [[ ! -x $folder/usr/bin/$package ]] || continue
+    say "Unpacking $package"
+    mkdir -p "$folder"
+    apt-cache show "$package" &>/dev/null || "${as_root[@]}" apt-get update -qq >&2
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root "$package" && dpkg-deb --extract "$package"_*.deb . && rm ./*.deb)
+  done
+}
+
 # install_python_packages PIP_ARGUMENT...
 install_python_packages() {
   if [[ ! -x $venv/bin/uv ]]; then

@@ -102,8 +102,8 @@ def run_unharmed(folder, *scenario, **variables):
     return watched
 
 
-def wait_until(condition):
+def wait_until(condition, period_s=0.02):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(period_s)

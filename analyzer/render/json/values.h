@@ -5,17 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "analyzer/merge/report.h"
+#include "analyzer/render/names.h"
 
 namespace fastmon {
 
 using Json = nlohmann::ordered_json;
 
 inline constexpr int kSchema = 1;
-inline constexpr std::array kCertaintyNames = {"exact", "estimate", "lower_bound", "upper_bound", "declared"};
-
-inline const char* name_of(Certainty certainty) { return kCertaintyNames[static_cast<size_t>(certainty)]; }
-
-inline const char* timing_name(bool modelled) { return modelled ? "modelled" : "measured"; }
 
 template <typename Value>
 Json or_null(const std::optional<Value>& value) {

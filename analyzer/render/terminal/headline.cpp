@@ -139,6 +139,11 @@ std::string format_calls(double calls) {
   return whole ? format_grouped(std::llround(calls)) : format_significant(calls);
 }
 
+std::string warning_lead(const Warning& warning, size_t all_ranks) {
+  const bool about_all = warning.ranks.empty() || warning.ranks.size() == all_ranks;
+  return about_all ? "Warning:" : fmt::format("Warning ({}):", format_ranks(warning.ranks));
+}
+
 void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool details, Screen& screen) {
   constexpr int kMostOfOneCode = 2;
   std::map<std::string_view, int> shown;
@@ -149,9 +154,7 @@ void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool 
       ++hidden;
       continue;
     }
-    const bool about_all = warning.ranks.empty() || warning.ranks.size() == all_ranks;
-    const std::string ranks = about_all ? "" : fmt::format(" ({})", format_ranks(warning.ranks));
-    screen.paragraph(fmt::format("Warning{}:", ranks), Style::kWarning, " " + warning.message);
+    screen.paragraph(warning_lead(warning, all_ranks), Style::kWarning, " " + warning.message);
   }
   if (hidden > 0) screen.note(fmt::format("and {} more like these; --details lists them", hidden));
   screen.gap();

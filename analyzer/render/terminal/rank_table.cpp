@@ -14,11 +14,6 @@ namespace {
 
 using RankGroup = std::vector<const RankReport*>;
 
-const Figure<int64_t>& peak_of(const RankReport& rank) {
-  const RankMemory& memory = rank.result.tensors.memory;
-  return memory.peak_allocated_bytes.value ? memory.peak_allocated_bytes : memory.peak_device_bytes;
-}
-
 double share_of(const RankReport& rank, double TimeSplit::*part) {
   const std::optional<TimeSplit>& time = rank.performance.time;
   return time ? *time.*part / time->total_s() : 0;
@@ -118,8 +113,7 @@ TableRow row_of(RankGroup group, bool straggler) {
   };
   return {{numbers + (straggler ? " !" : ""), place_of(group), holding_of(rank),
            marked(peak_of(*fullest), format_bytes), marked(performance.step_time_s, format_duration),
-           mfu.value || mfu.range ? format_utilization(mfu) : "", share(&TimeSplit::compute_s),
-           share(&TimeSplit::exposed_communication_s),
+           utilization_text(mfu), share(&TimeSplit::compute_s), share(&TimeSplit::exposed_communication_s),
            share_of(rank, &TimeSplit::copy_s) >= 0.005 ? share(&TimeSplit::copy_s) : "",
            share(&TimeSplit::idle_s)},
           straggler ? Style::kWarning : Style::kPlain};
@@ -143,14 +137,19 @@ std::string hardware_of(const Report& report) {
                  report.model.parallelism.name});
 }
 
+std::set<int> straggling_ranks(const Report& report) {
+  std::set<int> ranks;
+  for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))
+    ranks.insert(straggler.rank);
+  return ranks;
+}
+
 void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   screen.paragraph("GPUs:", Style::kBold, " " + hardware_of(report));
   // A single rank's row would repeat the lines above and the waterfall below.
   if (report.ranks.size() == 1) return;
 
-  std::set<int> stragglers;
-  for (const Straggler& straggler : report.stragglers.value_or(std::vector<Straggler>{}))
-    stragglers.insert(straggler.rank);
+  const std::set<int> stragglers = straggling_ranks(report);
   std::vector<RankGroup> groups;
   if (report.ranks.size() <= most_rows) {
     for (const RankReport& rank : report.ranks) groups.push_back({&rank});

@@ -33,6 +33,13 @@ size_t width_of(std::string_view text) {
   return static_cast<size_t>(utf8::unchecked::distance(text.begin(), text.end()));
 }
 
+std::string cut_end(const std::string& text, size_t width) {
+  if (width_of(text) <= width) return text;
+  auto end = text.begin();
+  utf8::unchecked::advance(end, width - 1);
+  return std::string(text.begin(), end) + "…";
+}
+
 // 0 for a column that is left out.
 std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vector<TableRow>& lines,
                               size_t room) {
@@ -47,7 +54,7 @@ std::vector<size_t> widths_of(const std::vector<Column>& columns, const std::vec
     used += widths[i] + (i > 0 ? kGutter : 0);
   }
   for (size_t i = 0; i < columns.size() && used > room; ++i) {
-    if (columns[i].layout != Column::kElastic || widths[i] <= kNarrowest) continue;
+    if (columns[i].layout < Column::kElastic || widths[i] <= kNarrowest) continue;
     const size_t cut = std::min(used - room, widths[i] - kNarrowest);
     widths[i] -= cut;
     used -= cut;
@@ -142,7 +149,8 @@ void Screen::table(const std::vector<Column>& columns, const std::vector<TableRo
     std::string line;
     for (size_t i = 0; i < columns.size(); ++i) {
       if (widths[i] == 0) continue;
-      const std::string cell = cut_to(row.cells[i], widths[i]);
+      const std::string cell =
+          (columns[i].layout == Column::kRest ? cut_end : cut_to)(row.cells[i], widths[i]);
       const std::string padding(widths[i] - width_of(cell), ' ');
       line.append(i > 0 ? kGutter : 0, ' ');
       line += columns[i].layout == Column::kRight ? padding + cell : cell + padding;

@@ -21,7 +21,8 @@ std::string unbroken(std::string_view phrase);
 enum class Style : uint8_t { kPlain, kBold, kDim, kGood, kWarning, kBad };
 
 struct Column {
-  enum Layout : uint8_t { kRight, kLeft, kElastic };  // An elastic column is cut to what the others leave.
+  // The last two are cut to what the others leave: an elastic column in its middle, the rest at its end.
+  enum Layout : uint8_t { kRight, kLeft, kElastic, kRest };
 
   std::string heading;
   Layout layout = kRight;

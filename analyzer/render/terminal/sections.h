@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,9 @@ std::string outline_of(
 std::string moment_of(const MemoryPeak& peak);                 // "in the backward pass of step 2"
 std::string denominators(const std::vector<PeakUsed>& peaks);  // "312 bf16"
 std::string mfu_caveats(const Report& report);
-std::string hardware_of(const Report& report);  // "8 × NVIDIA H100 on 2 hosts, DP 8"
+std::string hardware_of(const Report& report);                       // "8 × NVIDIA H100 on 2 hosts, DP 8"
+std::string warning_lead(const Warning& warning, size_t all_ranks);  // "Warning (rank 3):"
+std::set<int> straggling_ranks(const Report& report);
 std::string verdict_without_findings(const Report& report);
 
 // A line of a model's structure: a repeated block, a weight, or a group's vectors together.
@@ -43,6 +46,11 @@ inline constexpr std::array<const char*, kMemoryCategories.size()> kCategoryLabe
     "parameters",  "gradients", "optimizer state", "activations", "communication buffers",
     "temporaries", "other"};
 
+inline const Figure<int64_t>& peak_of(const RankReport& rank) {
+  const RankMemory& memory = rank.result.tensors.memory;
+  return memory.peak_allocated_bytes.value ? memory.peak_allocated_bytes : memory.peak_device_bytes;
+}
+
 // A stray file beside the traces takes nothing from the figures, so it does not stand above them.
 inline bool is_aside(const Warning& warning) { return warning.code == "skipped_file"; }
 
@@ -50,6 +58,10 @@ inline bool is_aside(const Warning& warning) { return warning.code == "skipped_f
 template <typename Number, typename Format>
 std::string marked(const Figure<Number>& figure, Format format) {
   return figure.value ? std::string(mark_of(figure.certainty)) + format(*figure.value) : "";
+}
+
+inline std::string utilization_text(const Utilization& share) {
+  return share.value || share.range ? format_utilization(share) : "";
 }
 
 // Leaves out empty parts.

@@ -1,0 +1,49 @@
+#include "analyzer/cli/run_watch.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "analyzer/merge/merge_run.h"
+
+namespace fastmon {
+namespace {
+
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+// A rank that hangs or dies leaves its trace as it was, so only its vitals would show the change.
+bool may_live(const TraceFile& file, const FileOutcome& outcome) {
+  const auto exited = [](const PackedRank& rank) { return rank.vitals.heartbeat.life == Life::kExited; };
+  return file.header.source == Source::kShim &&
+         (outcome.ranks.empty() || !std::ranges::all_of(outcome.ranks, exited));
+}
+
+}  // namespace
+
+FileOutcome RunWatch::read(const TraceFile& file, std::map<std::string, Settled>& still_settled) {
+  const auto known = settled_.find(file.path);
+  const bool unchanged = known != settled_.end() && known->second.bytes == file.bytes &&
+                         known->second.modified_ns == file.modified_ns;
+  FileOutcome outcome = unchanged ? known->second.outcome : read_file(file, options_.step_kernel, nullptr);
+  if (!may_live(file, outcome)) still_settled[file.path] = {file.bytes, file.modified_ns, outcome};
+  return outcome;
+}
+
+Report RunWatch::refresh() {
+  const double began_s = cpu_seconds();
+  RunFiles files = choose_files(find_run(paths_), paths_);
+  std::map<std::string, Settled> still_settled;
+  std::vector<FileOutcome> outcomes;
+  outcomes.reserve(files.traces.size());
+  for (const TraceFile& file : files.traces) outcomes.push_back(read(file, still_settled));
+  settled_ = std::move(still_settled);
+  Report report = merge_run(assemble_run(std::move(files), std::move(outcomes)), options_);
+  last_cpu_s_ = cpu_seconds() - began_s;
+  return report;
+}
+
+std::chrono::duration<double> RunWatch::pause(double interval_s) const {
+  constexpr double kRestForWork = 4;
+  return std::chrono::duration<double>(std::max(interval_s, kRestForWork * last_cpu_s_));
+}
+
+}  // namespace fastmon

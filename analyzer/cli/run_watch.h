@@ -1,0 +1,42 @@
+// Reports on a run again and again, for `top` and `export --follow`.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "analyzer/merge/report.h"
+#include "analyzer/read/load_run.h"
+
+namespace fastmon {
+
+class RunWatch {
+ public:
+  enum class Reach : uint8_t { kWholeRun, kLatestSteps };
+
+  RunWatch(std::vector<std::string> paths, ReportOptions options, Reach reach)
+      : paths_(std::move(paths)), options_(std::move(options)), reach_(reach) {}
+
+  // Throws InputError while there is nothing to read.
+  Report refresh();
+
+  // Longer than the interval where need be: the job that is watched shares the machine.
+  std::chrono::duration<double> pause(double interval_s) const;
+
+ private:
+  struct Settled {
+    int64_t bytes, modified_ns;
+    FileOutcome outcome;
+  };
+
+  FileOutcome read(const TraceFile& file, std::map<std::string, Settled>& still_settled);
+
+  std::vector<std::string> paths_;
+  ReportOptions options_;
+  Reach reach_;
+  std::map<std::string, Settled> settled_;  // Files that no live process writes to, by path.
+  double last_cpu_s_ = 0;
+};
+
+}  // namespace fastmon

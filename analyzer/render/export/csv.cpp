@@ -1,0 +1,131 @@
+// A row for each rank and step, as RFC 4180 has it.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/merge/step_figures.h"
+#include "analyzer/render/export/export.h"
+#include "analyzer/render/names.h"
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+namespace {
+
+// A spreadsheet would run a cell that starts like a formula, even in quotes.
+std::string text_cell(std::string_view text) {
+  const std::string clean = printable(text);
+  const size_t start = clean.find_first_not_of(' ');
+  if (start == std::string::npos) return "";
+  std::string cell = std::string_view("=+-@").find(clean[start]) != std::string_view::npos ? "\"'" : "\"";
+  for (const char character : clean) cell.append(character == '"' ? 2 : 1, character);
+  return cell + '"';
+}
+
+// The names of the cells, or their values: the header is a row too, so the two cannot drift apart.
+class CsvRow {
+ public:
+  explicit CsvRow(bool header) : header_(header) {}
+
+  template <typename Value>
+  void add(std::string_view name, const Value& value, std::string_view suffix = "") {
+    const auto end = std::back_inserter(line_);
+    header_ ? fmt::format_to(end, "{}{},", name, suffix) : fmt::format_to(end, "{},", value);
+  }
+
+  template <typename Value>
+  void add(std::string_view name, const std::optional<Value>& value, std::string_view suffix = "") {
+    value ? add(name, *value, suffix) : add(name, "", suffix);
+  }
+
+  template <typename Number>
+  void figure(std::string_view name, const Figure<Number>& figure, const char* without_value = "unknown") {
+    add(name, figure.value);
+    add(name, figure.value ? name_of(figure.certainty) : without_value, "_certainty");
+    if (figure.value) reasons_.of(figure);
+  }
+
+  void utilization(std::string_view name, const Utilization& share) {
+    figure(name, share, share.range ? "range" : "unknown");
+    add(name, share.range ? std::optional(share.range->low) : std::nullopt, "_low");
+    add(name, share.range ? std::optional(share.range->high) : std::nullopt, "_high");
+    reasons_.of(share);
+  }
+
+  void write(std::FILE* out) {
+    add("caveats", text_cell(reasons_.text()));
+    line_.pop_back();
+    fmt::print(out, "{}\r\n", line_);
+  }
+
+ private:
+  bool header_;
+  std::string line_;
+  Reasons reasons_;
+};
+
+// What all of a rank's rows repeat.
+struct RankCells {
+  std::string run, host, device, warnings;
+};
+
+RankCells cells_of(const Report& report, const RankReport& rank) {
+  std::vector<std::string> codes;
+  for (const Warning& warning : report.warnings) {
+    const bool applies = warning.ranks.empty() || std::ranges::binary_search(warning.ranks, rank.rank);
+    if (applies && !is_aside(warning) && std::ranges::count(codes, warning.code) == 0)
+      codes.push_back(warning.code);
+  }
+  return {text_cell(report.run), text_cell(rank.result.process.host), text_cell(rank.result.device.name),
+          text_cell(joined(codes, " "))};
+}
+
+void add_time(CsvRow& row, const std::optional<TimeSplit>& time) {
+  const auto part = [&](double TimeSplit::*field) {
+    return time ? std::optional(*time.*field) : std::nullopt;
+  };
+  row.add("compute_s", part(&TimeSplit::compute_s));
+  row.add("exposed_communication_s", part(&TimeSplit::exposed_communication_s));
+  row.add("copy_s", part(&TimeSplit::copy_s));
+  row.add("idle_s", part(&TimeSplit::idle_s));
+}
+
+void write_row(CsvRow row, const Report& report, const RankReport& rank, const RankCells& cells,
+               const StepGroup& step, std::FILE* out) {
+  const Performance& performance = step.performance;
+  row.add("rank", rank.rank);
+  row.add("step", step.first);
+  row.add("warmup", step.warmup);
+  row.add("partial", step.partial);
+  row.add("timing", timing_name(report.modelled));
+  row.figure("step_time_s", performance.step_time_s);
+  row.utilization("mfu", performance.throughput.mfu);
+  row.utilization("hfu", performance.throughput.hfu);
+  row.figure("model_flops", step.model_flops);
+  row.figure("executed_flops", step.executed_flops);
+  row.figure("tokens", step.tokens);
+  row.figure("peak_allocated_bytes", step.peak_allocated_bytes);
+  row.figure("peak_reserved_bytes", step.peak_reserved_bytes);
+  add_time(row, performance.time);
+  row.add("launches", performance.launches);
+  row.add("base_ns", rank.result.process.base_ns);
+  row.add("start_ns", step.start_ns);
+  row.add("end_ns", step.end_ns);
+  row.add("run", cells.run);
+  row.add("host", cells.host);
+  row.add("device", cells.device);
+  row.add("warnings", cells.warnings);
+  row.write(out);
+}
+
+}  // namespace
+
+void write_csv(const Report& report, std::FILE* out) {
+  write_row(CsvRow(true), report, report.ranks.front(), {}, {}, out);
+  for (const RankReport& rank : report.ranks) {
+    const RankCells cells = cells_of(report, rank);
+    for_each_step(report, rank,
+                  [&](const StepGroup& step) { write_row(CsvRow(false), report, rank, cells, step, out); });
+  }
+}
+
+}  // namespace fastmon

@@ -1,0 +1,23 @@
+// A report in other tools' formats. docs/export.md lists their fields.
+#pragma once
+
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "analyzer/merge/report.h"
+
+namespace fastmon {
+
+void write_csv(const Report& report, std::FILE* out);
+void write_prometheus(const Report& report, std::FILE* out);
+
+// Gives a sink the events of one of the report's files.
+using ReadEvents = std::function<void(const std::string& path, EventSink& sink)>;
+
+// The report keeps no single kernels, so those are read again. Returns what a viewer should know, which the
+// trace says too.
+std::vector<std::string> write_perfetto(const Report& report, const ReadEvents& read, std::FILE* out);
+
+}  // namespace fastmon

@@ -1,0 +1,162 @@
+// Prometheus's text format, without timestamps, as the node exporter's textfile collector wants it.
+#include <fmt/core.h>
+
+#include <map>
+
+#include "analyzer/merge/performance.h"
+#include "analyzer/merge/step_figures.h"
+#include "analyzer/render/export/export.h"
+#include "analyzer/render/names.h"
+#include "analyzer/render/terminal/screen.h"
+
+namespace fastmon {
+namespace {
+
+// With a comma in front, so that labels can be added up.
+std::string label(std::string_view name, std::string_view value) {
+  constexpr size_t kLongestValue = 200;
+  std::string text = fmt::format(",{}=\"", name);
+  for (const char character : cut_to(printable(value), kLongestValue)) {
+    if (character == '"' || character == '\\') text += '\\';
+    text += character;
+  }
+  return text + '"';
+}
+
+// The format wants each metric's samples together. A figure that is not known has none.
+class Metrics {
+ public:
+  struct Name {
+    std::string name, help;
+  };
+
+  template <typename Number>
+  void add(const Name& metric, const std::string& labels, Number value) {
+    const std::string name = "fastmon_" + metric.name;
+    std::string& text = families_[name];
+    if (text.empty())
+      text = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, metric.help,
+                         name.ends_with("_total") ? "counter" : "gauge");
+    text += fmt::format("{}{{{}}} {}\n", name, std::string_view(labels).substr(1), value);
+  }
+
+  template <typename Number>
+  void figure(const Name& metric, const std::string& labels, const Figure<Number>& figure) {
+    if (figure.value) add(metric, labels + label("certainty", name_of(figure.certainty)), *figure.value);
+  }
+
+  void utilization(const Name& metric, const std::string& labels, const Utilization& share) {
+    figure(metric, labels, share);
+    if (!share.range) return;
+    figure<double>(metric, labels, {share.range->low, Certainty::kLowerBound});
+    figure<double>(metric, labels, {share.range->high, Certainty::kUpperBound});
+  }
+
+  void write(std::FILE* out) const {
+    for (const auto& [name, text] : families_) fmt::print(out, "{}", text);
+  }
+
+ private:
+  std::map<std::string, std::string> families_;
+};
+
+void add_performance(Metrics& metrics, const std::string& prefix, const std::string& over,
+                     const std::string& labels, const Performance& performance) {
+  const Throughput& throughput = performance.throughput;
+  metrics.figure({prefix + "step_time_seconds", "Mean time of a step, " + over}, labels,
+                 performance.step_time_s);
+  metrics.utilization({prefix + "mfu_ratio", "Model FLOPs as a share of peak, " + over}, labels,
+                      throughput.mfu);
+  metrics.utilization({prefix + "hfu_ratio", "Executed FLOPs as a share of peak, " + over}, labels,
+                      throughput.hfu);
+  Figure<double> rate = throughput.model_tflops;
+  if (rate.value) *rate.value *= 1e12;
+  metrics.figure({prefix + "model_flops_per_second", "Model FLOPs per second and GPU, " + over}, labels,
+                 rate);
+}
+
+void add_time(Metrics& metrics, const std::string& labels, const TimeSplit& time) {
+  const Metrics::Name name = {"rank_step_part_seconds", "Where the mean step goes."};
+  metrics.add(name, labels + label("part", "compute"), time.compute_s);
+  metrics.add(name, labels + label("part", "exposed_communication"), time.exposed_communication_s);
+  metrics.add(name, labels + label("part", "copy"), time.copy_s);
+  metrics.add(name, labels + label("part", "idle"), time.idle_s);
+}
+
+void add_memory(Metrics& metrics, const std::string& labels, const RankFacts& rank) {
+  const RankMemory& memory = rank.tensors.memory;
+  metrics.figure({"rank_peak_allocated_bytes", "The most that live tensors have taken."}, labels,
+                 memory.peak_allocated_bytes);
+  metrics.figure({"rank_peak_reserved_bytes", "The most that the allocator has held."}, labels,
+                 memory.peak_reserved_bytes);
+  metrics.figure({"rank_peak_device_bytes", "The most that was taken from the driver."}, labels,
+                 memory.peak_device_bytes);
+  if (rank.device.memory_bytes > 0)
+    metrics.add({"rank_capacity_bytes", "The card's memory."}, labels, rank.device.memory_bytes);
+}
+
+void add_recent(Metrics& metrics, const std::string& labels, const RankReport& rank,
+                const StepGroup& recent) {
+  add_performance(metrics, "rank_recent_", "over the latest steps.", labels, recent.performance);
+  metrics.figure({"rank_recent_peak_allocated_bytes", "The most that live tensors took in the latest steps."},
+                 labels, recent.peak_allocated_bytes);
+  metrics.add({"rank_last_step_timestamp_seconds", "When the latest whole step ended, by the trace's clock."},
+              labels, seconds(rank.result.process.base_ns) + seconds(recent.end_ns));
+}
+
+void add_rank(Metrics& metrics, const std::string& job_labels, const Report& report, const RankReport& rank) {
+  const RankFacts& facts = rank.result;
+  const std::string labels =
+      job_labels + label("rank", std::to_string(rank.rank)) + label("host", facts.process.host);
+  metrics.add({"rank_info", "The rank's GPU."},
+              labels + label("device", facts.device.name) + label("uuid", facts.device.uuid), 1);
+  metrics.add({"rank_steps_total", "Steps done."}, labels, steps_done(rank));
+  metrics.figure({"rank_parameters", "Parameters that the rank holds."}, labels, facts.tensors.model.local);
+  add_performance(metrics, "rank_", "over the run.", labels, rank.performance);
+  if (rank.performance.time && rank.performance.step_time_s.value)
+    add_time(metrics, labels, *rank.performance.time);
+  add_memory(metrics, labels, facts);
+  if (const std::optional<StepGroup> recent = latest_steps(report, rank))
+    add_recent(metrics, labels, rank, *recent);
+  for (size_t state = 1; rank.status.state != RankState::kUnknown && state < kRankStates.size(); ++state) {
+    metrics.add({"rank_state", "1 for the state that the rank is in."},
+                labels + label("state", kRankStates[state]),
+                state == static_cast<size_t>(rank.status.state) ? 1 : 0);
+  }
+}
+
+// Two samples with equal labels would make the node exporter refuse the file.
+template <typename Item, typename Key>
+void add_counts(Metrics& metrics, const Metrics::Name& name, const std::string& labels,
+                const std::vector<Item>& items, Key key) {
+  std::map<std::string, int> counts;
+  for (const Item& item : items) ++counts[label("code", std::invoke(key, item))];
+  for (const auto& [code, count] : counts) metrics.add(name, labels + code, count);
+}
+
+void add_job(Metrics& metrics, const std::string& labels, const Report& report) {
+  metrics.add({"world_size", "Ranks in the job."}, labels, report.world_size);
+  metrics.add({"traced_ranks", "Ranks whose traces were read."}, labels, report.ranks.size());
+  metrics.figure({"parameters", "Parameters of the logical model."}, labels, report.model.size.parameters);
+  metrics.figure({"trainable_parameters", "Parameters that are trained."}, labels,
+                 report.model.size.trainable);
+  metrics.figure({"tokens_per_second", "Tokens per second of the whole job."}, labels, report.tokens_per_s);
+  add_performance(metrics, "", "over the run and all ranks.", labels, report.performance);
+  add_counts(metrics, {"warnings", "The report's warnings."}, labels, report.warnings, &Warning::code);
+  add_counts(metrics, {"findings", "The findings of the report's verdict."}, labels, report.findings,
+             &Finding::code);
+  add_counts(metrics, {"diagnoses", "What went wrong with the job."}, labels, report.diagnoses,
+             [](const Diagnosis& diagnosis) { return kDiagnosisKinds[static_cast<size_t>(diagnosis.kind)]; });
+}
+
+}  // namespace
+
+void write_prometheus(const Report& report, std::FILE* out) {
+  const std::string labels = label("run", run_name(report)) + label("timing", timing_name(report.modelled));
+  Metrics metrics;
+  add_job(metrics, labels, report);
+  for (const RankReport& rank : report.ranks) add_rank(metrics, labels, report, rank);
+  metrics.write(out);
+}
+
+}  // namespace fastmon

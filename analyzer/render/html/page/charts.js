@@ -1,0 +1,208 @@
+// The four charts that Chart.js draws.
+Chart.defaults.animation = false;
+Chart.defaults.maintainAspectRatio = false;
+Chart.defaults.color = colour("faint");
+Chart.defaults.borderColor = colour("line");
+Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+Chart.defaults.plugins.legend.display = false;
+Object.assign(Chart.defaults.interaction, { mode: "index", intersect: false });
+
+function draw(section, configuration) {
+  const canvas = add(add(section, "div", "chart"), "canvas");
+  canvas.setAttribute("role", "img");
+  canvas.setAttribute("aria-label", section.querySelector("h2").textContent);
+  return new Chart(canvas, configuration);
+}
+
+function axisTitle(text) {
+  return { display: true, text, padding: 0 };
+}
+
+// A first step may take a hundred times as long as the others, and would flatten them.
+function ceilingOf(series) {
+  const tops = series.points.map((point) => point.high ?? point.value ?? 0);
+  const settled = Math.max(0, ...tops.filter((_, i) => !report.columns[i].warmup));
+  return settled > 0 && Math.max(...tops) > 3 * settled ? 2 * settled : undefined;
+}
+
+function showSeries(id, series, ink) {
+  const section = document.getElementById(id);
+  if (!describe(section, series)) return;
+  const { columns } = report;
+  const line = (key) => series.points.map((point, i) => ({ x: columns[i].step, y: point[key] ?? null }));
+  const ceiling = ceilingOf(series);
+  if (ceiling) add(section, "p", "note", `Warm-up goes off the scale: ${series.points[0].text} in ${columns[0].name}.`);
+  const unsettled = (i) => columns[i].warmup || columns[i].partial;
+  const edge = { borderWidth: 0, pointRadius: 0, pointHoverRadius: 0, backgroundColor: `${ink}30` };
+  const mean = {
+    data: line("value"),
+    borderColor: ink,
+    borderWidth: 1.8,
+    pointRadius: (at) => (columns.length <= 60 || unsettled(at.dataIndex ?? 0) ? 3 : 0),
+    pointBackgroundColor: (at) => (unsettled(at.dataIndex ?? 0) ? colour("card") : ink),
+    segment: { borderDash: (at) => (unsettled(at.p0DataIndex) || unsettled(at.p1DataIndex) ? [4, 4] : undefined) },
+  };
+  const margin = columns.length === 1 ? 1 : 0;
+  draw(section, {
+    type: "line",
+    data: { datasets: [mean, { data: line("low"), ...edge }, { data: line("high"), fill: "-1", ...edge }] },
+    options: {
+      scales: {
+        x: {
+          type: "linear",
+          min: columns[0].step - margin,
+          max: columns.at(-1).step + margin,
+          title: axisTitle("step"),
+          grid: { display: false },
+          ticks: { precision: 0, maxRotation: 0, maxTicksLimit: 11 },
+        },
+        y: { min: 0, max: ceiling, grace: "8%", ticks: { callback: formats[series.unit], includeBounds: false } },
+      },
+      plugins: {
+        tooltip: {
+          displayColors: false,
+          filter: (item, index) => index === 0,
+          callbacks: {
+            title: ([item]) => (item ? columns[item.dataIndex].name : ""),
+            label: (item) => [series.points[item.dataIndex].text, series.points[item.dataIndex].spread ?? []].flat(),
+          },
+        },
+      },
+    },
+  });
+}
+
+// Writes each bar's text on whichever side of it has more room.
+const barTexts = {
+  id: "barTexts",
+  afterDatasetsDraw(chart, _, { texts }) {
+    const { ctx, chartArea } = chart;
+    ctx.save();
+    ctx.font = `12px ${Chart.defaults.font.family}`;
+    ctx.textBaseline = "middle";
+    chart.getDatasetMeta(0).data.forEach((bar, i) => {
+      const [left, right] = [Math.min(bar.x, bar.base), Math.max(bar.x, bar.base)];
+      const needed = ctx.measureText(texts[i]).width + 10;
+      const after = chartArea.right - right >= needed;
+      const before = !after && left - chartArea.left >= needed;
+      ctx.fillStyle = colour("text");
+      ctx.textAlign = after ? "left" : "right";
+      ctx.fillText(texts[i], after ? right + 6 : (before ? left : right) - 6, bar.y);
+    });
+    ctx.restore();
+  },
+};
+
+function showWaterfall({ waterfall }) {
+  const section = document.getElementById("waterfall");
+  if (!describe(section, waterfall)) return;
+  let left = 100;
+  const spans = waterfall.parts.map((part) => [left, (left -= part.share)]);
+  const texts = waterfall.parts.map((part) => part.text);
+  const inks = waterfall.parts.map((part) => colour(part.mfu ? "good" : "loss"));
+  draw(section, {
+    type: "bar",
+    data: {
+      labels: waterfall.parts.map((part) => part.label),
+      datasets: [{ data: spans, backgroundColor: inks, borderRadius: 2, borderSkipped: false }],
+    },
+    plugins: [barTexts],
+    options: {
+      indexAxis: "y",
+      scales: {
+        x: { min: 0, max: 100, ticks: { callback: formats["%"], stepSize: 25 } },
+        y: { grid: { display: false }, ticks: { autoSkip: false, color: colour("text") } },
+      },
+      plugins: { barTexts: { texts }, tooltip: { enabled: false } },
+    },
+  });
+}
+
+// Names the passes above the chart, with a rule where each begins.
+const phaseNames = {
+  id: "phaseNames",
+  afterDatasetsDraw({ ctx, chartArea, scales }, _, { phases }) {
+    ctx.save();
+    ctx.font = `12px ${Chart.defaults.font.family}`;
+    ctx.fillStyle = colour("faint");
+    phases.forEach((phase, i) => {
+      const start = scales.x.getPixelForValue(phase.start);
+      const end = i + 1 < phases.length ? scales.x.getPixelForValue(phases[i + 1].start) : chartArea.right;
+      ctx.fillRect(start, chartArea.top - 16, 0.7, chartArea.bottom - chartArea.top + 16);
+      const fits = (name) => ctx.measureText(name).width + 6 < end - start;
+      ctx.fillText([phase.name, phase.name.slice(0, 3), ""].find(fits) ?? "", start + 4, chartArea.top - 5);
+    });
+    ctx.restore();
+  },
+};
+
+// What lasts lies at the bottom, so that what comes and goes shows its own shape.
+const memoryInks = new Map([
+  ["parameters", "#2a6fdb"],
+  ["optimizer state", "#8e6bd6"],
+  ["communication buffers", "#23a6b8"],
+  ["other", "#9aa5b5"],
+  ["gradients", "#e0607e"],
+  ["activations", "#f0a030"],
+  ["temporaries", "#55b078"],
+  ["allocated", "#2a6fdb"],
+]);
+
+function showMemory({ memory }) {
+  const section = document.getElementById("memory");
+  if (!describe(section, memory)) return;
+  const line = (values) => values.map((y, i) => ({ x: memory.times[i], y }));
+  const layers = [...memoryInks].filter(([label]) => label in memory.layers);
+  const datasets = layers.map(([label, ink], i) => ({
+    label,
+    data: line(memory.layers[label]),
+    backgroundColor: ink,
+    borderWidth: 0,
+    fill: i === 0 ? "origin" : "-1",
+    stack: "allocated",
+  }));
+  if (memory.reserved) {
+    const dashes = { borderColor: colour("faint"), backgroundColor: "#0000", borderWidth: 1.2, borderDash: [5, 4] };
+    datasets.push({ label: "reserved", data: line(memory.reserved), stack: "reserved", ...dashes });
+  }
+  draw(section, {
+    type: "line",
+    data: { datasets },
+    plugins: [phaseNames],
+    options: {
+      layout: { padding: { top: 18 } },
+      elements: { point: { radius: 0, hoverRadius: 0 } },
+      interaction: { axis: "x" },
+      scales: {
+        x: {
+          type: "linear",
+          min: 0,
+          max: memory.times.at(-1),
+          grid: { display: false },
+          ticks: { callback: formats.ms, maxRotation: 0, includeBounds: false },
+        },
+        y: {
+          stacked: true,
+          min: 0,
+          ticks: { callback: formats.MiB, stepSize: 2 ** Math.ceil(Math.log2(memory.highest / 8)) },
+        },
+      },
+      plugins: {
+        phaseNames: { phases: memory.phases },
+        legend: { display: true, position: "bottom", labels: { boxWidth: 11, boxHeight: 11, padding: 9 } },
+        tooltip: {
+          itemSort: (a, b) => b.datasetIndex - a.datasetIndex,
+          callbacks: {
+            title: ([item]) => formats.ms(item.parsed.x),
+            label: (item) => `${item.dataset.label}: ${formats.MiB(item.raw.y)}`,
+          },
+        },
+      },
+    },
+  });
+}
+
+showSeries("step-time", report.step_time, colour("accent"));
+showSeries("mfu", report.mfu, colour("good"));
+showWaterfall(report);
+showMemory(report);

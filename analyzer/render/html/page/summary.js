@@ -1,0 +1,54 @@
+// What stands above the charts.
+function showHeader() {
+  document.title = `fastmon: ${report.run}`;
+  document.getElementById("run").textContent = report.run;
+  document.getElementById("about").textContent = report.about.join(" · ");
+}
+
+function showAlerts() {
+  const alerts = document.getElementById("alerts");
+  for (const diagnosis of report.diagnoses) {
+    const alert = add(alerts, "div", "alert bad");
+    add(alert, "h2", "", diagnosis.title);
+    add(alert, "p", "note", diagnosis.place);
+    for (const line of diagnosis.evidence) add(alert, "p", "", line);
+  }
+  for (const warning of report.warnings) {
+    if (warning.aside) {
+      add(document.querySelector("footer"), "p", "", warning.message);
+      continue;
+    }
+    const alert = add(alerts, "p", "alert");
+    add(alert, "strong", "", warning.lead);
+    alert.append(" ", warning.message);
+  }
+}
+
+function showHeadline() {
+  for (const figure of report.headline) {
+    const card = add(document.getElementById("headline"), "div", "card");
+    add(card, "h2", "", figure.label);
+    const value = add(card, "p", figure.value ? "value" : "value unknown", figure.value || "unknown");
+    if (figure.value && figure.timed) markModelled(value);
+    for (const line of figure.lines) if (line) add(card, "p", "", line);
+    if (figure.caveats) add(card, "p", "caveat", figure.caveats);
+  }
+}
+
+function showVerdict() {
+  const section = document.getElementById("verdict");
+  markModelled(section.querySelector("h2"));
+  if (!report.findings.length) return add(section, "p", "", report.verdict);
+  const list = add(section, "ol");
+  for (const finding of report.findings) {
+    const item = add(list, "li");
+    add(item, "strong", "", finding.title);
+    item.append(" ", finding.evidence);
+    add(item, "p", "next", finding.next_step);
+  }
+}
+
+showHeader();
+showAlerts();
+showHeadline();
+showVerdict();

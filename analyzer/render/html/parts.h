@@ -1,0 +1,26 @@
+// The data that the page's scripts draw. Each part is bounded, so that the file stays under 5 MB.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "analyzer/render/json/values.h"
+#include "analyzer/render/terminal/sections.h"
+
+namespace fastmon {
+
+// page/page.html with its style and scripts in place. The build makes it.
+extern const std::string_view kPageTemplate;
+
+void add_charts(const Report& report, Json& page);
+Json heat_map_json(const Report& report);
+Json tables_json(const Report& report);
+
+// Any text that comes from a trace.
+inline std::string page_text(std::string_view text, size_t most_characters = 2000) {
+  return cut_to(printable(text), most_characters);
+}
+
+inline constexpr size_t kLongestHost = 40;
+
+}  // namespace fastmon
