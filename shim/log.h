@@ -8,6 +8,13 @@
 
 namespace fastmon::shim {
 
+// For the shim's constructor, and for the job's thread that starts the writer.
+void remember_stderr();
+void prepare_log();
+
+// In one write, which keeps ranks' lines whole. False if descriptor 2 is now a file of the job's own.
+bool write_to_stderr(std::string_view text);
+
 // The rank of lines that are about the whole process.
 void set_log_rank(int rank);
 

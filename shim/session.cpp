@@ -5,15 +5,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <system_error>
 
 #include "shim/capture/cublas_log.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/nccl_plugin.h"
+#include "shim/job_profiler/activity.h"
 #include "shim/log.h"
 #include "shim/record/recorder.h"
+#include "shim/thread.h"
 #include "shim/write/writer.h"
 
 // The linker sends the shim's own destructor registrations here, where they are dropped: the writer and
@@ -29,7 +30,7 @@ constexpr const char* kInjectionVariable = "CUDA_INJECTION64_PATH";
 pid_t loaded_in = 0;
 char* first_directory = nullptr;
 char* own_path = nullptr;
-std::atomic<bool> injected{false};
+std::atomic<bool> injected{false}, forked_after_cuda{false};
 std::atomic<pid_t> writer_process{0};
 
 Mailbox& mailbox() {
@@ -50,7 +51,10 @@ void arrange_finish() { __real___cxa_atexit(finish_at_exit, nullptr, nullptr); }
 // CUDA does not survive a fork, and neither does the writer. A child of a process that never touched CUDA
 // is free to start on its own.
 void after_fork_in_child() {
-  if (injected.load() || recorder.buffers.load() != nullptr) recorder.state.store(RecorderState::kOff);
+  if (!injected.load() && recorder.buffers.load() == nullptr) return;
+  recorder.state.store(RecorderState::kOff);
+  forked_after_cuda = true;
+  forget_cupti();
 }
 
 void explain_missing_injection() {
@@ -65,31 +69,16 @@ void explain_missing_injection() {
   }
 }
 
-// The job's signals are for its own threads.
-void start_thread(void* (*run)(void*), void* argument) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread{};
-  const int error = pthread_create(&thread, nullptr, run, argument);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
-  pthread_detach(thread);
-}
-
 void start_writer(Buffers& buffers) {
   // The environment is read here, since reading it from another thread would race with the job's setenv.
   auto* writer = new WriterStart{buffers, mailbox(), read_settings(),
                                  read_launch({loaded_in, first_directory != nullptr ? first_directory : "."}),
                                  unix_ns()};
   if (!injected.load()) explain_missing_injection();
-  start_thread(
-      [](void* start) -> void* {
-        pthread_setname_np(pthread_self(), "fastmon");
-        run_writer(*static_cast<WriterStart*>(start));
-        return nullptr;
-      },
-      writer);
+  mailbox().writer_is_alive();
+  mark_open_gap();
+  prepare_log();
+  start_thread("fastmon", [writer] { run_writer(*writer); });
   writer_process.store(getpid());
   arrange_finish();
 }
@@ -98,6 +87,7 @@ void start_writer(Buffers& buffers) {
 [[gnu::constructor]] void on_load() {
   const KeepErrno keep_errno;
   loaded_in = getpid();
+  remember_stderr();
   first_directory = getcwd(nullptr, 0);
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   Dl_info self{};
@@ -132,6 +122,8 @@ bool start_session() {
 void report_loss(const char* code, std::string message) noexcept {
   if (!is_off()) contained([&] { mailbox().post({code, std::move(message)}); });
 }
+
+bool is_forked_after_cuda() { return forked_after_cuda.load(std::memory_order_relaxed); }
 
 void stop_session() {
   recorder.state.store(RecorderState::kOff);

@@ -17,6 +17,9 @@ void report_loss(const char* code, std::string message) noexcept;
 // Turns the shim off. The writer finishes the trace with what was recorded.
 void stop_session();
 
+// Such a child may have inherited any lock in a state that no thread of its own will change.
+bool is_forked_after_cuda();
+
 // Says that the shim failed, and turns it off.
 void step_aside(const std::exception& error) noexcept;
 

@@ -55,6 +55,7 @@ class Rank final : SegmentSink, StepLogListener {
     if (result_.process.source == Source::kShim) watch_.add(event, kernels_);
     if (const auto* time = event.as<GpuTime>()) return add_time(*time);
     if (const auto* refusal = event.as<OutOfMemory>()) explain(*refusal);
+    if (const auto* gap = event.as<Gap>()) return ledger_.gaps().add(*gap, event.time_ns);
     if (const auto* device = event.as<Device>()) result_.device = *device;
     if (const auto* notice = event.as<Notice>()) note(result_.notices, *notice);
     if (const auto* group = event.as<Communicator>())
@@ -222,6 +223,7 @@ struct Inference::State {
       if (observer != nullptr) at->second.tell(*observer);
       for (const auto& [id, event] : communicators) at->second.add(Event(event));
       if (open_step) at->second.add(Event(*open_step));
+      if (latest_gap) at->second.add(Event(*latest_gap));
     }
     latest_device = device;
     return *(latest = &at->second);
@@ -232,8 +234,10 @@ struct Inference::State {
     if (const auto* group = event.as<Communicator>()) communicators[group->id] = event;
     const auto* annotation = event.as<Annotation>();
     if (annotation != nullptr && annotation->kind == AnnotationKind::kStep) open_step = event;
+    if (event.as<Gap>()) latest_gap = event;
     // Memory and work that name no device are the host's.
-    if (annotation || event.as<Communicator>() || event.as<Synchronize>() || event.as<Gradient>()) {
+    if (annotation || event.as<Gap>() || event.as<Communicator>() || event.as<Synchronize>() ||
+        event.as<Gradient>()) {
       for (auto& [device, rank] : ranks) rank.add(Event(event));
     }
   }
@@ -255,6 +259,7 @@ struct Inference::State {
     kernels = {};
     communicators.clear();
     open_step.reset();
+    latest_gap.reset();
     notices.clear();
   }
 
@@ -269,7 +274,7 @@ struct Inference::State {
 
   // Of the whole process, kept for the devices that appear later.
   std::map<uint32_t, Event> communicators;
-  std::optional<Event> open_step;
+  std::optional<Event> open_step, latest_gap;
   std::vector<Notice> notices;
 
   std::vector<RankResult> results;

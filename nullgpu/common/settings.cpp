@@ -26,6 +26,7 @@ constexpr auto kQuirks = std::to_array<std::pair<std::string_view, uint64_t Quir
     {"drop_record_every", &Quirks::drop_record_every},
     {"null_symbol_every", &Quirks::null_symbol_every},
     {"garbage_symbol_every", &Quirks::garbage_symbol_every},
+    {"device_clock_sticks", &Quirks::device_clock_sticks},
     {"cudnn_version", &Quirks::cudnn_version},
     {"nccl_plugin_version", &Quirks::nccl_plugin_version},
 });

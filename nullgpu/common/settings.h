@@ -23,6 +23,7 @@ struct Quirks {
   uint64_t drop_record_every = 0;
   uint64_t null_symbol_every = 0;
   uint64_t garbage_symbol_every = 0;
+  uint64_t device_clock_sticks = 0;
   uint64_t cudnn_version = 0;
   uint64_t nccl_plugin_version = 5;
 };

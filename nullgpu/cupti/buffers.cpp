@@ -58,6 +58,28 @@ ClockReading read_clock(CUpti_TimestampCallbackFunc clock) {
   return best;
 }
 
+struct Clock {
+  CUpti_TimestampCallbackFunc read = real_time_ns;
+  ClockReading origin = read_clock(read);
+  long double ticks_per_ns = 1;
+
+  void calibrate() {
+    if (read == real_time_ns) return;
+    const ClockReading latest = read_clock(read);
+    ticks_per_ns =
+        static_cast<long double>(latest.client - origin.client) / (latest.monotonic_ns - origin.monotonic_ns);
+  }
+
+  uint64_t at(int64_t monotonic_ns) const {
+    const auto elapsed_ns = static_cast<long double>(monotonic_ns - origin.monotonic_ns);
+    return origin.client + static_cast<int64_t>(elapsed_ns * ticks_per_ns);
+  }
+};
+
+bool is_api_call(CUpti_ActivityKind kind) {
+  return kind == CUPTI_ACTIVITY_KIND_DRIVER || kind == CUPTI_ACTIVITY_KIND_RUNTIME;
+}
+
 struct Buffers {
   // Held while the client's callbacks run, so that one which flushes hangs, as it would in the real CUPTI.
   std::mutex delivery_mutex;
@@ -65,8 +87,8 @@ struct Buffers {
   std::list<Buffer> outstanding;
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
-  CUpti_TimestampCallbackFunc clock = real_time_ns;
-  ClockReading origin = read_clock(real_time_ns);
+  Clock host_clock, device_clock = host_clock;
+  bool timed_kernel = false;
   size_t dropped = 0;
   uint64_t appended = 0;
   bool worker_started = false;
@@ -112,17 +134,15 @@ bool settle(Buffer& buffer, int64_t time_ns) {
 }
 
 // Moves the records to the client's clock, blanks the times of unfinished work, and disturbs their order.
-void finalize(Buffer& buffer, int64_t time_ns, ClockReading origin, long double ticks_per_ns) {
+void finalize(Buffer& buffer, int64_t time_ns, const Clock& host_clock, const Clock& device_clock) {
   uint8_t* previous = nullptr;
   for (uint8_t* record = buffer.data; record < buffer.data + buffer.used;) {
     const CUpti_ActivityKind kind = reinterpret_cast<CUpti_Activity*>(record)->kind;
     const size_t bytes = record_bytes(kind);
     if (uint64_t* times = times_of(record)) {
       const bool ended = times[1] != 0 && static_cast<int64_t>(times[1]) <= time_ns;
-      for (uint64_t* time : {&times[0], &times[1]}) {
-        const auto elapsed_ns = static_cast<long double>(static_cast<int64_t>(*time) - origin.monotonic_ns);
-        *time = ended ? origin.client + static_cast<int64_t>(elapsed_ns * ticks_per_ns) : 0;
-      }
+      const Clock& clock = is_api_call(kind) ? host_clock : device_clock;
+      for (uint64_t* time : {&times[0], &times[1]}) *time = ended ? clock.at(static_cast<int64_t>(*time)) : 0;
     }
     const bool swaps = previous != nullptr && reinterpret_cast<CUpti_Activity*>(previous)->kind == kind;
     if (swaps) std::swap_ranges(previous, record, record);
@@ -145,19 +165,15 @@ void deliver(Release release) {
     if (settle(*buffer, time_ns) || release == Release::kAll)
       ready.splice(ready.end(), all.outstanding, buffer);
   }
-  const CUpti_TimestampCallbackFunc clock = all.clock;
-  const ClockReading origin = all.origin;
+  Clock host_clock = all.host_clock, device_clock = all.device_clock;
   const CUpti_BuffersCallbackCompleteFunc complete = all.complete;
   lock.unlock();
 
-  long double ticks_per_ns = 1;
-  if (clock != real_time_ns) {
-    const ClockReading latest = read_clock(clock);
-    ticks_per_ns =
-        static_cast<long double>(latest.client - origin.client) / (latest.monotonic_ns - origin.monotonic_ns);
-  }
+  if (ready.empty()) return;
+  host_clock.calibrate();
+  device_clock.calibrate();
   for (Buffer& buffer : ready) {
-    finalize(buffer, time_ns, origin, ticks_per_ns);
+    finalize(buffer, time_ns, host_clock, device_clock);
     complete(nullptr, 0, buffer.data, buffer.capacity, buffer.used);
   }
 }
@@ -219,8 +235,10 @@ size_t record_bytes(CUpti_ActivityKind kind) {
 
 void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Span> pending) {
   Buffers& all = state();
-  const size_t slot_bytes = record_bytes(static_cast<const CUpti_Activity*>(record)->kind);
+  const CUpti_ActivityKind kind = static_cast<const CUpti_Activity*>(record)->kind;
+  const size_t slot_bytes = record_bytes(kind);
   std::unique_lock lock(all.mutex);
+  all.timed_kernel |= kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   const auto is_due = [number = ++all.appended](uint64_t every) { return every != 0 && number % every == 0; };
   const size_t unknown_bytes = is_due(settings().quirks.unknown_record_every) ? kUnknownRecordBytes : 0;
   Buffer* buffer = is_due(settings().quirks.drop_record_every)
@@ -266,16 +284,17 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc requ
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
   require(clock != nullptr, CUPTI_ERROR_INVALID_PARAMETER);
-  const buffers::ClockReading origin = buffers::read_clock(clock);
+  const buffers::Clock registered{clock};
   const std::lock_guard lock(state().mutex);
-  state().clock = clock;
-  state().origin = origin;
+  state().host_clock = registered;
+  const bool stuck = settings().quirks.device_clock_sticks != 0 && state().timed_kernel;
+  if (!stuck) state().device_clock = registered;
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
   std::unique_lock lock(state().mutex);
-  const CUpti_TimestampCallbackFunc clock = state().clock;
+  const CUpti_TimestampCallbackFunc clock = state().host_clock.read;
   lock.unlock();
   return answer(timestamp, clock());
 }

@@ -4,25 +4,29 @@
 
 #include <atomic>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "fastmon/cupti_search.h"
 #include "shim/capture/driver_callbacks.h"
 #include "shim/capture/gpu_times.h"
 #include "shim/capture/hook.h"
+#include "shim/job_profiler/activity.h"
+#include "shim/job_profiler/buffers.h"
+#include "shim/job_profiler/callbacks.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 
 namespace fastmon::shim {
 
-constinit Cupti cupti;
+constinit Cupti cupti, cupti_library;
+std::recursive_mutex cupti_control;
 
 namespace {
 
-// Held across the calls that start, flush and stop CUPTI. No callback takes it.
-std::mutex control;
 bool attached = false;
-std::atomic<bool> ever_attached{false}, job_has_profiler{false};
+std::atomic<bool> job_has_profiler{false};
+std::atomic<const LoadedObject*> attached_library{nullptr};
 
 std::vector<std::string> loaded_paths() {
   std::vector<std::string> paths;
@@ -33,9 +37,9 @@ std::vector<std::string> loaded_paths() {
 bool load(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   bool complete = library != nullptr;
-#define FASTMON_LOAD(name) \
-  complete =               \
-      complete && (cupti.name = reinterpret_cast<decltype(cupti.name)>(dlsym(library, #name))) != nullptr;
+#define FASTMON_LOAD(name)                     \
+  complete = complete && (cupti_library.name = \
+                              reinterpret_cast<decltype(cupti.name)>(dlsym(library, #name))) != nullptr;
   FASTMON_CUPTI_FUNCTIONS(FASTMON_LOAD)
 #undef FASTMON_LOAD
   dlerror();
@@ -46,33 +50,31 @@ void report_other_profiler() {
   report_no_cupti("other_profiler", "another profiler holds CUPTI", "run without it");
 }
 
+CUptiResult CUPTIAPI flush_own_buffers(uint32_t flags) {
+  if (job_has_activity() || in_resource_callback()) return CUPTI_SUCCESS;
+  return cupti_library.cuptiActivityFlushAll(flags);
+}
+
+void attach(CUpti_SubscriberHandle subscriber) {
+  const std::lock_guard lock(cupti_control);
+  cupti = cupti_library;
+  cupti.subscriber = subscriber;
+  cupti.cuptiEnableCallback = enable_own_callback;
+  cupti.cuptiActivityRegisterCallbacks = register_own_buffers;
+  cupti.cuptiActivityFlushAll = flush_own_buffers;
+  attached = true;
+  const auto inside = reinterpret_cast<uintptr_t>(cupti_library.cuptiSubscribe);
+  for (const LoadedObject& object : loaded_objects()) {
+    if (object.holds(inside)) attached_library = new LoadedObject(object);
+  }
+  enable_driver_callbacks();
+  start_gpu_times();
+}
+
 void detach() {
-  if (!attached) return;
-  attached = false;
-  stop_gpu_times();
-  cupti.cuptiUnsubscribe(cupti.subscriber);
-}
-
-// CUPTI serves one client, and the job's own profiler comes first. The trace ends here, since figures
-// from a run with a hole in it would be wrong.
-void give_way() {
-  job_has_profiler = true;
-  if (!ever_attached || is_off()) return;
-  contained([] {
-    const std::lock_guard lock(control);
-    detach();
-    report_loss("gave_way",
-                "the job started a profiler of its own, so fastmon gave way and recorded nothing "
-                "from then on; turn that profiler off to cover the whole run");
-    stop_session();
-  });
-}
-
-template <typename Function, typename... Arguments>
-CUptiResult give_way_to(Function* real, Arguments... arguments) {
-  if (real == nullptr) return CUPTI_ERROR_NOT_INITIALIZED;
-  give_way();
-  return real(arguments...);
+  if (!std::exchange(attached, false)) return;
+  if (!job_has_activity()) stop_gpu_times();
+  end_own_subscription();
 }
 
 }  // namespace
@@ -82,32 +84,52 @@ void attach_cupti() {
   std::string refusal;
   for (const std::string& path : cupti_candidates(loaded_paths())) {
     if (!load(path)) continue;
-    const CUptiResult result = cupti.cuptiSubscribe(&cupti.subscriber, on_driver_call, nullptr);
+    CUpti_SubscriberHandle subscriber = nullptr;
+    const CUptiResult result = cupti_library.cuptiSubscribe(&subscriber, on_callback, nullptr);
     if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return report_other_profiler();
     if (result != CUPTI_SUCCESS) {
       if (refusal.empty())
         refusal = path + " does not work with this driver (error " + std::to_string(result) + ")";
       continue;
     }
-    const std::lock_guard lock(control);
-    attached = ever_attached = true;
-    enable_driver_callbacks();
-    start_gpu_times();
-    return;
+    return attach(subscriber);
   }
   report_no_cupti("no_cupti", refusal.empty() ? "CUPTI was not found" : refusal,
                   "install the CUPTI of the job's CUDA version, or set FASTMON_CUPTI to its libcupti.so");
 }
 
+bool is_attached_cupti(const void* function) {
+  const LoadedObject* library = attached_library;
+  return library != nullptr && library->holds(reinterpret_cast<uintptr_t>(function));
+}
+
+bool shim_uses_cupti() { return attached; }
+
+void leave_cupti_to_job() {
+  job_has_profiler = true;
+  if (attached_library.load() == nullptr) return;
+  contained([] {
+    const std::lock_guard lock(cupti_control);
+    detach();
+    report_loss(
+        "gave_way",
+        "the job started a profiler that cannot share CUPTI, so fastmon gave way and recorded nothing "
+        "from then on; turn that profiler off to cover the whole run");
+    stop_session();
+  });
+}
+
+void forget_cupti() { attached_library = nullptr; }
+
 void flush_cupti(bool last) {
-  const std::lock_guard lock(control);
+  const std::lock_guard lock(cupti_control);
   if (!attached) return;
   if (last) return detach();
   cupti.cuptiActivityFlushAll(0);
 }
 
 bool switch_gpu_times(bool on) {
-  const std::lock_guard lock(control);
+  const std::lock_guard lock(cupti_control);
   if (is_capturing_graph()) return false;
   want_gpu_times(on);
   return true;
@@ -121,29 +143,3 @@ void report_no_cupti(const char* code, const std::string& cause, const std::stri
 }
 
 }  // namespace fastmon::shim
-
-using fastmon::shim::give_way_to;
-
-// The shim's own calls go through a handle, so only the job's arrive here.
-extern "C" {
-
-FASTMON_EXPORT CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
-                                          void* data) {
-  return give_way_to(FASTMON_REAL(cuptiSubscribe, FASTMON_CALLER), subscriber, callback, data);
-}
-
-FASTMON_EXPORT CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
-                                             void* data, CUpti_SubscriberParams* parameters) {
-  return give_way_to(FASTMON_REAL(cuptiSubscribe_v2, FASTMON_CALLER), subscriber, callback, data, parameters);
-}
-
-FASTMON_EXPORT CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
-                                                          CUpti_BuffersCallbackCompleteFunc complete) {
-  return give_way_to(FASTMON_REAL(cuptiActivityRegisterCallbacks, FASTMON_CALLER), request, complete);
-}
-
-FASTMON_EXPORT CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
-  return give_way_to(FASTMON_REAL(cuptiActivityRegisterTimestampCallback, FASTMON_CALLER), clock);
-}
-
-}  // extern "C"

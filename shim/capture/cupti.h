@@ -1,24 +1,27 @@
-// Loads CUPTI, subscribes to it, and gives it up when the job starts a profiler of its own.
+// Loads CUPTI, subscribes to it, and flushes it. job_profiler/ shares it with a profiler that the job starts.
 #pragma once
 
 #include <cupti.h>
 
+#include <mutex>
 #include <string>
 
 namespace fastmon::shim {
 
-#define FASTMON_CUPTI_FUNCTIONS(X)  \
-  X(cuptiSubscribe)                 \
-  X(cuptiUnsubscribe)               \
-  X(cuptiEnableCallback)            \
-  X(cuptiGetDeviceId)               \
-  X(cuptiGetStreamIdEx)             \
-  X(cuptiGetTimestamp)              \
-  X(cuptiActivityRegisterCallbacks) \
-  X(cuptiActivityEnable)            \
-  X(cuptiActivityDisable)           \
-  X(cuptiActivityFlushAll)          \
-  X(cuptiActivityGetNextRecord)     \
+#define FASTMON_CUPTI_FUNCTIONS(X)          \
+  X(cuptiSubscribe)                         \
+  X(cuptiUnsubscribe)                       \
+  X(cuptiEnableCallback)                    \
+  X(cuptiEnableDomain)                      \
+  X(cuptiActivityRegisterTimestampCallback) \
+  X(cuptiGetDeviceId)                       \
+  X(cuptiGetStreamIdEx)                     \
+  X(cuptiGetTimestamp)                      \
+  X(cuptiActivityRegisterCallbacks)         \
+  X(cuptiActivityEnable)                    \
+  X(cuptiActivityDisable)                   \
+  X(cuptiActivityFlushAll)                  \
+  X(cuptiActivityGetNextRecord)             \
   X(cuptiActivityGetNumDroppedRecords)
 
 struct Cupti {
@@ -28,10 +31,26 @@ struct Cupti {
   CUpti_SubscriberHandle subscriber = nullptr;
 };
 
-// Filled in before any callback can arrive.
-[[gnu::visibility("hidden")]] extern constinit Cupti cupti;
+// Both are filled in before any callback can arrive. Capture calls the first, whose functions leave room for
+// the job's profiler. The second is CUPTI as it is.
+[[gnu::visibility("hidden")]] extern constinit Cupti cupti, cupti_library;
+
+// Held across the calls that start, flush and stop CUPTI's activity API. No callback of the shim's takes it.
+[[gnu::visibility("hidden")]] extern std::recursive_mutex cupti_control;
 
 void attach_cupti();
+
+// Whether the function belongs to the CUPTI that this process's shim attached to, even if it has left since.
+bool is_attached_cupti(const void* function);
+
+// The caller holds cupti_control.
+bool shim_uses_cupti();
+
+// For a profiler that cannot share it. The trace ends here, as figures from a run with a hole would be wrong.
+void leave_cupti_to_job();
+
+// Its locks may be held by threads that a forked child lacks.
+void forget_cupti();
 
 // Asks CUPTI for the GPU times that it holds. `last` takes unfinished buffers too, and ends all its work for
 // us.

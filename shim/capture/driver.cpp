@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdio>
 
+#include "shim/job_profiler/callbacks.h"
 #include "shim/session.h"
 
 // The driver's `name`, or null if it is not loaded or lacks it.
@@ -29,6 +30,7 @@ void* driver_symbol(const char* name) {
 
 template <typename... Parameters, typename... Arguments>
 bool succeeds(CUresult (*function)(Parameters...), Arguments... arguments) {
+  const OwnDriverCall own;
   return function != nullptr && function(arguments...) == CUDA_SUCCESS;
 }
 

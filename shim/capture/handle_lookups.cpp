@@ -8,6 +8,7 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cudnn.h>
+#include <cupti_pmsampling.h>
 #include <dlfcn.h>
 #include <nccl.h>
 
@@ -17,7 +18,7 @@
 #include <utility>
 
 #include "shim/capture/cupti.h"
-#include "shim/record/recorder.h"
+#include "shim/session.h"
 
 // The linker's marks around the shim's code.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
@@ -123,8 +124,13 @@ constexpr Wrapped kWrapped[] = {
     FASTMON_ONE(cudnnBackendSetAttribute) FASTMON_ONE(cudnnBackendGetAttribute)
     FASTMON_ONE(cudnnBackendDestroyDescriptor) FASTMON_ONE(cudnnBackendExecute)
 
-    FASTMON_ONE(cuptiSubscribe) FASTMON_ONE(cuptiSubscribe_v2) FASTMON_ONE(cuptiActivityRegisterCallbacks)
-    FASTMON_ONE(cuptiActivityRegisterTimestampCallback)
+    FASTMON_ONE(cuptiSubscribe) FASTMON_ONE(cuptiSubscribe_v2) FASTMON_ONE(cuptiUnsubscribe)
+    FASTMON_ONE(cuptiEnableCallback) FASTMON_ONE(cuptiEnableDomain) FASTMON_ONE(cuptiEnableAllDomains)
+    FASTMON_ONE(cuptiFinalize) FASTMON_ONE(cuptiGetTimestamp) FASTMON_ONE(cuptiPmSamplingEnable)
+    FASTMON_ONE(cuptiActivityRegisterCallbacks) FASTMON_ONE(cuptiActivityRegisterTimestampCallback)
+    FASTMON_ONE(cuptiActivitySetAttribute) FASTMON_ONE(cuptiActivityEnable) FASTMON_ONE(cuptiActivityDisable)
+    FASTMON_ONE(cuptiActivityEnableAndDump) FASTMON_ONE(cuptiActivityEnableContext)
+    FASTMON_ONE(cuptiActivityEnableDriverApi) FASTMON_ONE(cuptiActivityEnableRuntimeApi)
 
     FASTMON_CONFIGURABLE(FASTMON_COLLECTIVE)
     FASTMON_ONE(ncclBcast) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)
@@ -183,8 +189,8 @@ bool is_in_cudnn(const void* address) {
 
 // The function to which dlsym jumps.
 extern "C" [[gnu::used]] Dlsym fastmon_route_dlsym(void* handle, const char* name, const void* caller) {
-  const bool ours = handle != RTLD_NEXT && handle != RTLD_DEFAULT && !is_off() && !is_in_shim(caller) &&
-                    find_wrapped(name) != nullptr && !is_in_cudnn(caller);
+  const bool ours = handle != RTLD_NEXT && handle != RTLD_DEFAULT && !is_forked_after_cuda() &&
+                    !is_in_shim(caller) && find_wrapped(name) != nullptr && !is_in_cudnn(caller);
   return ours ? look_up_wrapped : next_dlsym();
 }
 

@@ -14,6 +14,20 @@
 namespace fastmon::shim {
 namespace {
 
+// Those that have ever had a binding.
+constinit std::atomic<Hook*> listed_hooks{nullptr};
+
+uint64_t count_unloads() {
+  uint64_t unloads = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* count) {
+        *static_cast<uint64_t*>(count) = info->dlpi_subs;
+        return 1;
+      },
+      &unloads);
+  return unloads;
+}
+
 Dl_info object_of(const void* address) {
   Dl_info object{};
   if (address == nullptr || dladdr(address, &object) == 0 || object.dli_fname == nullptr)
@@ -86,7 +100,7 @@ void* Hook::bind(uintptr_t caller) noexcept {
     const std::vector<LoadedObject> objects = loaded_objects();
     LoadedObject from{"", caller, caller + 1};  // Generated code belongs to no object.
     for (const LoadedObject& object : objects) {
-      if (caller >= object.begin && caller < object.end) from = object;
+      if (object.holds(caller)) from = object;
     }
     // Each of the shim's stand-ins for dlsym serves one copy of a library.
     const bool from_shim = is_in_shim(reinterpret_cast<const void*>(caller));
@@ -106,6 +120,10 @@ void* Hook::bind(uintptr_t caller) noexcept {
       auto* binding = new Binding{from.begin, from.end - from.begin, target, bindings_.load()};
       while (!bindings_.compare_exchange_weak(binding->next, binding)) {
       }
+      if (!listed_.exchange(true)) {
+        while (!listed_hooks.compare_exchange_weak(next_listed_, this)) {
+        }
+      }
     }
   } catch (const std::exception&) {
     if (target == nullptr) target = dlsym(RTLD_NEXT, name_);
@@ -114,4 +132,26 @@ void* Hook::bind(uintptr_t caller) noexcept {
   return target;
 }
 
+// Bindings are never freed, since other threads may be reading them.
+void Hook::forget_unloaded_callers() noexcept {
+  static constinit std::atomic<uint64_t> unloads_seen{0};
+  if (listed_hooks.load() == nullptr || is_forked_after_cuda()) return;
+  if (const uint64_t unloads = count_unloads(); unloads_seen.exchange(unloads) == unloads) return;
+  contained([] {
+    const std::vector<LoadedObject> objects = loaded_objects();
+    for (Hook* hook = listed_hooks; hook != nullptr; hook = hook->next_listed_) {
+      for (const Binding* known = hook->bindings_; known != nullptr; known = known->next) {
+        const auto holds_caller = [&](const LoadedObject& object) { return object.holds(known->begin); };
+        if (std::ranges::none_of(objects, holds_caller)) hook->bindings_ = nullptr;
+      }
+    }
+  });
+}
+
 }  // namespace fastmon::shim
+
+extern "C" FASTMON_EXPORT int dlclose(void* library) noexcept {
+  const int result = reinterpret_cast<decltype(&dlclose)>(dlsym(RTLD_NEXT, "dlclose"))(library);
+  fastmon::shim::Hook::forget_unloaded_callers();
+  return result;
+}

@@ -32,6 +32,9 @@ class Hook {
     return bind(address);
   }
 
+  // The next library may be mapped where one was unloaded, and need another major version.
+  static void forget_unloaded_callers() noexcept;
+
  private:
   struct Binding {
     uintptr_t begin, size;
@@ -43,11 +46,15 @@ class Hook {
 
   const char* name_;
   std::atomic<const Binding*> bindings_{nullptr};
+  std::atomic<bool> listed_{false};
+  Hook* next_listed_ = nullptr;
 };
 
 struct LoadedObject {
   std::string path;  // Empty for the program.
   uintptr_t begin = 0, end = 0;
+
+  bool holds(uintptr_t address) const { return address >= begin && address < end; }
 };
 
 std::vector<LoadedObject> loaded_objects();

@@ -49,8 +49,9 @@ struct GraphCall {
 };
 
 // A record's kind is its index here.
-using AnyRecord = std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, DecodedAttention,
-                               Collective, Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize>;
+using AnyRecord =
+    std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, DecodedAttention, Collective,
+                 Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize, Gap>;
 
 template <typename Payload>
 inline constexpr auto kRecordKind = static_cast<uint8_t>(AnyRecord(Payload{}).index());

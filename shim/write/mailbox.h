@@ -28,7 +28,7 @@ class Mailbox {
   }
 
   void ask_to_stop() { set(stop_asked_); }
-  void writer_is_alive() { ++heartbeat_; }
+  void writer_is_alive() { heartbeat_ = Clock::now(); }
   void writer_finished() { set(finished_); }
 
   // The writer's rest between rounds. False once it should stop.
@@ -37,17 +37,20 @@ class Mailbox {
     return !changed_.wait_for(lock, std::chrono::milliseconds(milliseconds), [&] { return stop_asked_; });
   }
 
-  // A writer that is stuck, as on a dead file system, must not keep the job from ending.
+  // A writer that is stuck, as on a dead file system, or that crawls must not keep the job from ending.
   void wait_for_writer() {
-    constexpr std::chrono::seconds kPatience(5);
+    constexpr std::chrono::seconds kLongestSilence(5), kLongestWait(15);
+    const Clock::time_point deadline = Clock::now() + kLongestWait;
+    const auto patience_ends = [&] { return std::min(heartbeat_.load() + kLongestSilence, deadline); };
     std::unique_lock lock(mutex_);
-    uint64_t before = 0;
-    do {
-      before = heartbeat_;
-    } while (!changed_.wait_for(lock, kPatience, [&] { return finished_; }) && heartbeat_ != before);
+    // One short wait even so, as a process that was stopped has been silent too.
+    changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return finished_; });
+    while (!finished_ && Clock::now() < patience_ends()) changed_.wait_until(lock, patience_ends());
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   void set(bool& flag) {
     const std::lock_guard lock(mutex_);
     flag = true;
@@ -58,7 +61,7 @@ class Mailbox {
   std::condition_variable changed_;
   std::vector<Notice> notices_;
   std::vector<std::string> codes_;
-  std::atomic<uint64_t> heartbeat_{0};
+  std::atomic<Clock::time_point> heartbeat_{Clock::now()};
   bool stop_asked_ = false, finished_ = false;
 };
 

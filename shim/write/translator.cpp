@@ -121,6 +121,8 @@ void Translator::translate(const Synchronize& wait) {
   time_ns_ = std::max(time_ns_, wait.end_ns - base_ns_);
 }
 
+void Translator::translate(const Gap& edge) { sink_.add({.time_ns = time_ns_, .what = edge}); }
+
 void Translator::translate(const MemoryCall& call) {
   for (const auto& [device, memory] : memory_.apply(call, record_->device)) {
     device_state(device);

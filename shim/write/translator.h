@@ -43,6 +43,7 @@ class Translator {
   void translate(const Launch& transfer);
   void translate(const Collective& collective);
   void translate(const Synchronize& wait);
+  void translate(const Gap& edge);
   void translate(const MemoryCall& call);
   void translate(const GraphCall& call);
 

@@ -1,6 +1,7 @@
 #include "shim/write/writer.h"
 
 #include "shim/capture/cupti.h"
+#include "shim/job_profiler/activity.h"
 #include "shim/live/live_monitor.h"
 #include "shim/log.h"
 #include "shim/record/recorder.h"
@@ -53,6 +54,7 @@ class Writer final : EventSink {
   void run() {
     bool caught_up = true;
     while (start_.mailbox.rest(!caught_up ? 0 : live_.wants_operands() ? kShortRestMs : kRestMs)) {
+      resume_if_job_is_done();
       caught_up = translate_some(kLongestHoleNs);
       if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
       flush_cupti(false);

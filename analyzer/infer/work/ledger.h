@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "analyzer/infer/work/account.h"
+#include "analyzer/infer/work/gaps.h"
 #include "analyzer/infer/work/host_lead.h"
 #include "analyzer/infer/work/step_log.h"
 
@@ -24,6 +25,7 @@ class Ledger {
   void flush();
 
   StepLog& log() { return log_; }
+  Gaps& gaps() { return gaps_; }
 
  private:
   bool first_is_ready() const;
@@ -47,6 +49,7 @@ class Ledger {
   SegmentKind previous_kind_ = SegmentKind::kStartup;
   std::optional<Stretch> unfinished_;
   StepLog log_;
+  Gaps gaps_;
 };
 
 }  // namespace fastmon

@@ -160,6 +160,7 @@ Json span_json(const PackedRank& result, const Step& step, const ReportOptions& 
           {"warmup", step.warmup},
           {"partial", step.partial},
           {"unsampled", step.unsampled},
+          {"profiled", step.profiled},
           {"launches", step.launches},
           {"synchronizations", step.synchronizations},
           {"host_wait_ns", step.host_wait_ns},
@@ -192,6 +193,7 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
   Json whole = span_json(result, result.whole, options);
   whole.erase("warmup");
   whole.erase("partial");
+  whole.erase("profiled");
   return {
       {"rank", rank.rank},
       {"device", text_or_null(result.device.name)},

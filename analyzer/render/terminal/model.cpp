@@ -99,9 +99,10 @@ void show_steps(const RankReport& rank, Screen& screen) {
     const StepTensors tensors = tensors_of_step(rank.result, i);
     rows.push_back(
         {{fmt::format("{}{}", i + 1,
-                      steps[i].partial  ? " (cut)"
-                      : steps[i].warmup ? " (warm-up)"
-                                        : ""),
+                      steps[i].profiled  ? " (profiled)"
+                      : steps[i].partial ? " (cut)"
+                      : steps[i].warmup  ? " (warm-up)"
+                                         : ""),
           format_duration(static_cast<double>(steps[i].end_ns - steps[i].start_ns) / 1e9),
           bytes_or_blank(tensors.peak_allocated_bytes), bytes_or_blank(tensors.peak_reserved_bytes),
           tensors.allocator_retries > 0 ? format_grouped(tensors.allocator_retries) : ""}});

@@ -1,0 +1,49 @@
+// Where the job's own profiler had the GPU's times. A step that touches such a gap ran slower than the
+// others, or holds the profiler's setting up or exporting, so its time says nothing of the job.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "analyzer/infer/rank_result.h"
+#include "fastmon/events.h"
+
+namespace fastmon {
+
+class Gaps {
+ public:
+  void add(const Gap& edge, int64_t time_ns) {
+    // Steps take them away, but a job may have none.
+    constexpr size_t kMostWaiting = 4096;
+    const bool open = !waiting_.empty() && waiting_.back().end_ns == kOpen;
+    if (edge.ends) {
+      if (open) waiting_.back().end_ns = time_ns;
+    } else if (open || waiting_.size() == kMostWaiting) {
+      waiting_.back().end_ns = kOpen;
+    } else {
+      waiting_.push_back({time_ns, kOpen});
+    }
+  }
+
+  // Takes the steps in their order.
+  void mark(Step& step) {
+    while (!waiting_.empty() && is_over(waiting_.front(), step)) waiting_.pop_front();
+    if (waiting_.empty()) return;
+    // Work that was still queued when the gap began has lost its times, and so seems to end before it.
+    const bool lost_times = !step.gpu_timed && !step.unsampled;
+    if (step.end_ns < waiting_.front().start_ns && !lost_times) return;
+    step.profiled = step.partial = true;
+  }
+
+ private:
+  static constexpr int64_t kOpen = INT64_MAX;
+
+  // The mark of a gap's end can be among the records that an overloaded shim drops.
+  static bool is_over(const Pause& gap, const Step& step) {
+    return step.start_ns > (gap.end_ns == kOpen && step.gpu_timed ? gap.start_ns : gap.end_ns);
+  }
+
+  std::deque<Pause> waiting_;
+};
+
+}  // namespace fastmon

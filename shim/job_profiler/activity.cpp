@@ -1,0 +1,121 @@
+#include "shim/job_profiler/activity.h"
+
+#include <atomic>
+#include <bitset>
+#include <chrono>
+
+#include "shim/capture/cupti.h"
+#include "shim/capture/driver_callbacks.h"
+#include "shim/capture/gpu_times.h"
+#include "shim/job_profiler/buffers.h"
+#include "shim/job_profiler/callbacks.h"
+#include "shim/job_profiler/clock.h"
+#include "shim/record/recorder.h"
+#include "shim/session.h"
+
+namespace fastmon::shim {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A profiler sets itself up in several calls, and looks done between them.
+constexpr std::chrono::milliseconds kQuiet(20);
+
+std::atomic<bool> lent{false};
+std::bitset<256> kinds;
+Clock::time_point last_call;
+bool clock_handed_over = false;
+
+size_t index_of(CUpti_ActivityKind kind) { return std::min<size_t>(kind, kinds.size() - 1); }
+
+// A process that has done no work has no trace to mark.
+void mark(Gap edge) {
+  if (is_recording()) record(-1, edge);
+}
+
+bool job_is_done() {
+  return kinds.none() && !job_has_buffers_out() && !clock_handed_over && Clock::now() - last_call >= kQuiet;
+}
+
+}  // namespace
+
+bool job_has_activity() { return lent; }
+
+void mark_open_gap() {
+  if (lent) mark({});
+}
+
+void resume_if_job_is_done() {
+  if (!lent) return;
+  const std::lock_guard lock(cupti_control);
+  if (!shim_uses_cupti() || !job_is_done() || is_capturing_graph()) return;
+  // Records that are still on the device are the job's too.
+  cupti_library.cuptiActivityFlushAll(0);
+  if (job_has_buffers_out()) return;
+  lent = false;
+  start_gpu_times();
+  mark({.ends = true});
+}
+
+namespace job_activity {
+
+void take() {
+  last_call = Clock::now();
+  if (lent) return;
+  contained([] {
+    if (!shim_uses_cupti()) return;
+    mark({});
+    stop_gpu_times();
+    report_loss(
+        "gave_way",
+        "the job started a profiler of its own, so fastmon gave way: the steps that it covers have no "
+        "GPU times, and are left out of the averages");
+  });
+  lent = true;
+}
+
+bool enable(CUpti_ActivityKind kind) {
+  take();
+  if (!job_clock::converts(kind)) hand_over_clock();
+  const bool was_on = kinds[index_of(kind)];
+  kinds.set(index_of(kind));
+  return was_on;
+}
+
+void disable(CUpti_ActivityKind kind) {
+  last_call = Clock::now();
+  kinds.reset(index_of(kind));
+}
+
+void finalize() {
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    if (kinds[kind]) cupti_library.cuptiActivityDisable(static_cast<CUpti_ActivityKind>(kind));
+  }
+  kinds.reset();
+  if (job_has_buffers_out() && !in_resource_callback())
+    cupti_library.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  job_clock::set(nullptr);
+}
+
+void hand_over_clock() {
+  const CUpti_TimestampCallbackFunc clock = job_clock::get();
+  if (clock == nullptr) return;
+  take();
+  clock_handed_over = true;
+  job_clock::set(nullptr);
+  cupti_library.cuptiActivityRegisterTimestampCallback(clock);
+}
+
+CUptiResult register_clock(CUpti_TimestampCallbackFunc clock) {
+  if (clock == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  take();
+  job_clock::set(clock);
+  bool converts = !clock_handed_over;
+  for (size_t kind = 0; kind < kinds.size(); ++kind)
+    converts = converts && (!kinds[kind] || job_clock::converts(static_cast<CUpti_ActivityKind>(kind)));
+  if (!converts) hand_over_clock();
+  return CUPTI_SUCCESS;
+}
+
+}  // namespace job_activity
+}  // namespace fastmon::shim

@@ -1,0 +1,50 @@
+#include "shim/thread.h"
+
+#include <pthread.h>
+
+#include <cfenv>
+#include <clocale>
+#include <csignal>
+#include <memory>
+#include <system_error>
+
+namespace fastmon::shim {
+namespace {
+
+constexpr size_t kStackBytes = size_t{8} << 20;
+
+struct Task {
+  const char* name;
+  std::function<void()> work;
+};
+
+void* run(void* argument) {
+  const std::unique_ptr<Task> task(static_cast<Task*>(argument));
+  pthread_setname_np(pthread_self(), task->name);
+  std::fesetenv(FE_DFL_ENV);
+  uselocale(newlocale(LC_ALL_MASK, "C", nullptr));
+  task->work();
+  return nullptr;
+}
+
+}  // namespace
+
+void start_thread(const char* name, std::function<void()> work) {
+  auto task = std::make_unique<Task>(Task{name, std::move(work)});
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  // A thread starts with the signal mask of the one that made it.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, run, task.get());
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
+  static_cast<void>(task.release());
+}
+
+}  // namespace fastmon::shim
