@@ -4,7 +4,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)
 add_compile_options(-O0)
 
-add_executable(scenario programs/main.cpp programs/hazards.cpp programs/work.cpp)
+add_executable(scenario programs/main.cpp programs/hazards.cpp programs/profilers.cpp programs/stack.cpp
+  programs/work.cpp)
 target_link_libraries(scenario PRIVATE
   nullgpu_cuda nullgpu_cupti nullgpu_cublas nullgpu_cublasLt nullgpu_nccl nvidia_headers Threads::Threads)
 
@@ -22,3 +23,9 @@ foreach(major 12 13)
 endforeach()
 
 add_library(pretend_nccl MODULE programs/pretend_nccl.c)
+foreach(module bad_disk count_allocations pretend_device_calls)
+  add_library(${module} MODULE programs/${module}.c)
+endforeach()
+
+add_custom_target(shim_programs DEPENDS scenario plugin12 plugin13 pretend_nccl bad_disk count_allocations
+  pretend_device_calls trainer_static trainer_dlsym)

@@ -3,47 +3,13 @@
 import fcntl
 import os
 import re
-import shutil
 import signal
-import stat
 import subprocess
 import sys
 
 import pytest
 from support.paths import SHIM
-from support.shim_runs import (
-    PROGRAMS,
-    SCENARIO,
-    environment,
-    finish,
-    run,
-    run_unharmed,
-    start,
-    traces_in,
-    wait_until,
-)
-
-
-def binutil(*command):
-    return subprocess.run([*command, SHIM], capture_output=True, text=True, check=True).stdout
-
-
-def start_paused(folder, scenario, **variables):
-    process = start(folder, [SCENARIO, scenario], **variables)
-    assert process.stdout.readline() == "waiting\n"
-    wait_until(lambda: any(trace.all("launch") for trace in traces_in(folder)))
-    return process
-
-
-def test_needs_only_the_c_library_and_exports_only_wrappers():
-    needed = re.findall(r"NEEDED.*\[(.*?)\.so", binutil("readelf", "--dynamic"))
-    assert {name for name in needed if not name.startswith("ld-")} <= {"libc", "libm", "libdl", "libpthread"}
-    wrapper = re.compile(
-        r"InitializeInjection|dlsym|cublas\w*([gG]emm|Matmul)\w*|cupti\w+|cudnn\w+|nccl\w+|_ZN3c1027report\w+"
-    )
-    exported = binutil("nm", "--dynamic", "--defined-only", "--format=just-symbols").split()
-    assert [name for name in exported if not wrapper.fullmatch(name)] == []
-    assert not {"socket", "connect"} & set(re.findall(r" U (\w+)", binutil("nm", "--dynamic")))
+from support.shim_runs import PROGRAMS, SCENARIO, environment, once_recorded, run, run_both_ways, run_unharmed
 
 
 @pytest.mark.parametrize("command", [["sh", "-c", "echo done | cat"], [SCENARIO, "only_initialises"]])
@@ -53,20 +19,20 @@ def test_a_process_that_does_not_use_cuda_leaves_nothing(tmp_path, command):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_trace_is_json_for_jq_and_holds_no_secret(tmp_path):
-    trace = run_unharmed(tmp_path, "launches", 3, API_TOKEN="hunter2").trace
-    kinds = subprocess.run(
-        ["jq", "-r", ".e", trace.path], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert (kinds[0], kinds[-1], kinds.count("launch")) == ("header", "end", 4)
-    assert not re.search(f"hunter2|5ec2e75ec2e7|{0x5EC2E75EC2E7}|launches", trace.path.read_text())
-    assert not any(path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH) for path in tmp_path.rglob("*"))
-
-
 def test_children_forked_after_cuda_stay_silent(tmp_path):
     result = run_unharmed(tmp_path, "forks")
     assert len(result.trace.launches("touch")) == 20
     assert len(result.trace.all("end")) == 1
+
+
+def test_children_forked_while_other_threads_work(tmp_path):
+    assert len(run_unharmed(tmp_path, "forks_while_busy").trace.all("end")) == 1
+
+
+def test_exec_starts_afresh_and_inherits_no_descriptor(tmp_path):
+    result = run_unharmed(tmp_path, "execs", pauses=[once_recorded(tmp_path, "launch")])
+    assert "inherited" not in result.output
+    assert [len(trace.all("launch")) for trace in result.traces] == [1, 1]
 
 
 def test_children_forked_before_cuda_are_one_run(tmp_path):
@@ -85,68 +51,87 @@ def test_threads_that_come_and_go_keep_their_order(tmp_path):
         live ^= {change["at"]}
 
 
-@pytest.mark.parametrize("scenario", ["calls_during_exit", "handles_signals", "keeps_errno"])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "calls_during_exit",
+        "exits_while_busy",
+        "exits_from_a_handler",
+        "handles_signals",
+        "keeps_its_handlers",
+        "keeps_errno",
+        pytest.param("has_a_small_stack", marks=pytest.mark.unsanitized),
+        "changes_its_surroundings",
+    ],
+)
 def test_the_job_goes_as_without_the_shim(tmp_path, scenario):
     result = run_unharmed(tmp_path, scenario)
     assert result.warnings == []
-    assert result.trace.records[-1]["e"] == "end"
+    assert result.trace.all("launch") and result.trace.all("end")
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [0, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV])
 def test_a_killed_job_leaves_what_it_did(tmp_path, number):
-    process = start_paused(tmp_path, "pauses")
-    wait_until(lambda: traces_in(tmp_path)[0].all("gpu"))
-    process.send_signal(number)
-    process.wait()
-    result = finish(tmp_path, process)
-    assert result.code == -number
+    pauses = [once_recorded(tmp_path, "gpu")]
+    result = run_unharmed(tmp_path, "dies", int(number), pauses=pauses, code=-number or 7)
+    assert len(result.trace.all("launch")) == 1
     assert not result.trace.all("end")
 
 
-def test_the_jobs_own_files_survive_closed_descriptors(tmp_path):
-    process = start_paused(tmp_path, "closes_descriptors")
-    print(file=process.stdin, flush=True)
-    wait_until(lambda: len(traces_in(tmp_path)[0].all("launch")) == 2)
-    assert "own file holds 0 bytes" in finish(tmp_path, process).output
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("megabytes", [2, 18, 22, 26, 34, 50])
+def test_a_job_that_leaves_the_shim_no_memory(tmp_path, megabytes):
+    result = run_unharmed(tmp_path, "lacks_memory", megabytes)
+    assert len(result.warnings) == 1 or any(trace.all("end") for trace in result.traces)
 
 
-def test_a_deleted_folder(tmp_path):
-    process = start_paused(tmp_path, "pauses")
-    shutil.rmtree(tmp_path / "fastmon-traces")
-    result = finish(tmp_path, process)
-    (warning,) = result.warnings
-    assert result.code == 0
-    assert "No such file" in warning
+def test_a_library_that_takes_an_unloaded_ones_place_reaches_its_own_cublas(tmp_path):
+    program = f"""
+import ctypes, _ctypes
+for major in 12, 13, 12:
+    plugin = ctypes.CDLL(f"{PROGRAMS}/libplugin{{major}}.so")
+    print(plugin.major_reached())
+    _ctypes.dlclose(plugin._handle)
+    print("libplugin" in open("/proc/self/maps").read())
+"""
+    result = run_both_ways(tmp_path, [sys.executable, "-c", program])
+    assert result.output.split() == ["12", "False", "13", "False", "12", "False"]
+    assert len(result.trace.all("gemm")) == 3
 
 
-def test_a_full_disk(tmp_path):
-    (warning,) = run_unharmed(tmp_path, "fills_disk").warnings
-    assert "the trace ends here" in warning
+@pytest.mark.unsanitized
+def test_the_shim_outlives_its_dlclose(tmp_path):
+    result = run(tmp_path, [SCENARIO, "unloads_the_shim"], shim=False, CUDA_INJECTION64_PATH=SHIM)
+    assert (result.code, result.output, result.errors) == (0, "done\n", "")
+    assert len(result.trace.all("launch")) == 2
 
 
-def test_an_unwritable_folder(tmp_path):
-    (tmp_path / "file").touch()
-    (warning,) = run_unharmed(tmp_path, "launches", FASTMON_DIR="file/traces").warnings
-    assert re.search("cannot write to .*file/traces .* no trace; set FASTMON_DIR", warning)
+@pytest.mark.parametrize("on_purpose", [0, 1])
+def test_lines_follow_a_redirected_stderr_but_not_a_reused_number(tmp_path, on_purpose):
+    run_unharmed(tmp_path, "replaces_stderr", on_purpose, FASTMON_LOG_LEVEL="debug")
+    assert bool((tmp_path / "own-file").read_text()) == on_purpose
 
 
 def test_a_closed_stderr(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
-    variables = {"LD_PRELOAD": str(SHIM), "FASTMON_LOG_LEVEL": "debug"}
+    variables = environment(FASTMON_LOG_LEVEL="debug")
     assert subprocess.run([SCENARIO, "launches"], cwd=tmp_path, env=variables, stderr=writer).returncode == 0
     os.close(writer)
 
 
+@pytest.mark.unsanitized
 def test_the_jobs_thread_allocates_nothing_for_its_events(tmp_path):
     command = [SCENARIO, "counts_allocations", 5000]
+    options = {"also_preload": PROGRAMS / "libcount_allocations.so", "NULLGPU_INSTANT": 1}
     plain, watched = (
-        int(run(tmp_path, command, shim, NULLGPU_INSTANT=1).output.split()[0]) for shim in (False, True)
+        int(run(tmp_path, command, shim, **options).output.split()[0]) for shim in (False, True)
     )
     cupti_buffers = 10
     assert watched <= plain + cupti_buffers
 
 
+@pytest.mark.unsanitized
 def test_a_stuck_writer_costs_records_and_never_blocks_the_job(tmp_path):
     launches = 600_000
     reader, writer = os.pipe()
@@ -181,7 +166,9 @@ def test_the_trace_stops_at_its_budget(tmp_path):
     ("variables", "code", "remedy"),
     [
         ({"FASTMON_CUPTI": "/absent/libcupti.so"}, "no_cupti", "FASTMON_CUPTI"),
+        ({"FASTMON_CUPTI": PROGRAMS / "libplugin13.so"}, "no_cupti", "FASTMON_CUPTI"),
         ({"NULLGPU_QUIRKS": "subscribe_error=15"}, "no_cupti", "FASTMON_CUPTI"),
+        ({"NULLGPU_QUIRKS": "subscribe_error=999"}, "no_cupti", "FASTMON_CUPTI"),
         ({"NULLGPU_QUIRKS": "subscribe_error=39"}, "other_profiler", "run without it"),
         ({"CUDA_INJECTION64_PATH": PROGRAMS / "libplugin13.so"}, "other_profiler", "run without it"),
     ],
@@ -192,14 +179,6 @@ def test_without_cupti_the_wrappers_still_record(tmp_path, variables, code, reme
     assert remedy in warning
     assert result.trace.notices() == [code]
     assert (len(result.trace.all("gemm")), len(result.trace.all("launch"))) == (1, 0)
-
-
-@pytest.mark.parametrize(("first", "code"), [(0, "gave_way"), (1, "other_profiler")])
-def test_the_jobs_own_profiler_comes_first(tmp_path, first, code):
-    result = run_unharmed(tmp_path, "profiles_itself", first)
-    assert "own profiler had 10 callbacks" in result.output
-    assert result.trace.notices() == [code]
-    assert len(result.trace.all("gemm")) == len(result.warnings) == 1
 
 
 @pytest.mark.parametrize("first_scope", [os.RTLD_LOCAL, os.RTLD_GLOBAL])

@@ -13,6 +13,8 @@ from support.shim_runs import Trace, run
 PROGRAMS = Path(__file__).parent / "programs"
 MARK_BYTES = 512 * 1237
 
+pytestmark = pytest.mark.pytorch
+
 
 @pytest.fixture(scope="module")
 def operations(tmp_path_factory):

@@ -3,7 +3,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FASTMON = ROOT / "build/bin/fastmon"
-SHIM = ROOT / "build/lib/libfastmon.so"
+# scripts/sanitize names a build of its own, and the sanitizer's library, which must be loaded before it.
+SHIM = Path(os.environ.get("SANITIZED_SHIM") or ROOT / "build/lib/libfastmon.so")
+SANITIZER = os.environ.get("SANITIZER_LIBRARY", "")
 NULLGPU = ROOT / "scripts/nullgpu"
 JOBS = ROOT / "tests/jobs"
 PYTHON = os.environ.get("FASTMON_PYTHON") or str(ROOT / ".venv/bin/python")

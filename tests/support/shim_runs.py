@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.paths import ROOT, SHIM
+from support.paths import FASTMON, ROOT, SANITIZER, SHIM
 
 PROGRAMS = ROOT / "build/tests/shim"
 SCENARIO = PROGRAMS / "scenario"
@@ -18,9 +18,10 @@ LAUNCHER_VARIABLE = re.compile(
 LOG_LINE = re.compile(r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}\] \[fastmon\] \[(\w+)\] \[rank (\d+)\] (.*)")
 
 
-def environment(shim=True, **variables):
+def environment(shim=True, also_preload="", **variables):
     inherited = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLE.match(name)}
-    preload = {"LD_PRELOAD": str(SHIM)} if shim else {}
+    libraries = ":".join(map(str, filter(None, [SANITIZER, SHIM, also_preload] if shim else [also_preload])))
+    preload = {"LD_PRELOAD": libraries} if libraries else {}
     return inherited | preload | {name: str(value) for name, value in variables.items()}
 
 
@@ -61,6 +62,11 @@ class Run:
         (only,) = self.traces
         return only
 
+    @property
+    def report(self):
+        command = [FASTMON, "report", "--json"]
+        return json.loads(subprocess.run(command, cwd=self.folder, capture_output=True, check=True).stdout)
+
     def logged(self, level):
         """The rank and text of the shim's lines."""
         lines = filter(None, map(LOG_LINE.fullmatch, self.errors.splitlines()))
@@ -90,16 +96,49 @@ def run(folder, command, shim=True, **variables):
     return finish(folder, start(folder, command, shim, **variables))
 
 
-def run_unharmed(folder, *scenario, **variables):
-    """Runs a scenario under the shim, and checks that it went just as it does without."""
-    plain = run(folder, [SCENARIO, *scenario], shim=False, **variables)
-    watched = run(folder, [SCENARIO, *scenario], **variables)
-    assert plain.code == 0, plain.output + plain.errors
-    assert (watched.code, watched.output) == (plain.code, plain.output), watched.errors
+def assert_same(watched, plain):
+    assert (watched.code, watched.output) == (plain.code, plain.output), (watched, plain)
     assert [
         line for line in watched.errors.splitlines() if not LOG_LINE.fullmatch(line)
     ] == plain.errors.splitlines()
+
+
+def run_both_ways(folder, command, pauses=(), code=0, **variables):
+    """Runs a command under the shim, and checks that it went just as it does without.
+
+    Each of `pauses` is called when the job under the shim next says "waiting".
+    """
+    plain = run(folder, command, shim=False, **variables)
+    assert plain.code == code, plain.output + plain.errors
+    process, said = start(folder, command, **variables), b""
+    try:
+        for count, pause in enumerate(pauses, 1):
+            while said.count(b"waiting\n") < count:
+                more = os.read(process.stdout.fileno(), 4096)
+                assert more, process.stderr.read()
+                said += more
+            pause()
+            print(file=process.stdin, flush=True)
+        watched = finish(folder, process)
+    finally:
+        process.kill()
+    watched.output = said.decode() + watched.output
+    assert_same(watched, plain)
     return watched
+
+
+def run_unharmed(folder, *scenario, **options):
+    return run_both_ways(folder, [SCENARIO, *scenario], **options)
+
+
+def once_recorded(folder, kind, count=1, then=lambda: None):
+    """A pause that lasts until the trace holds so many records of a kind."""
+
+    def pause():
+        wait_until(lambda: any(len(trace.all(kind)) >= count for trace in traces_in(folder)))
+        then()
+
+    return pause
 
 
 def wait_until(condition, period_s=0.02):

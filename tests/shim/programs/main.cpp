@@ -22,6 +22,11 @@ void check(int status, const char* call) {
   std::exit(99);
 }
 
+void wait_for_test() {
+  std::puts("waiting");
+  std::getchar();
+}
+
 Gpu::Gpu(int device) {
   CHECK(cuInit(0));
   CHECK(cuDevicePrimaryCtxRetain(&context, device));

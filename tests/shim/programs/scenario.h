@@ -16,6 +16,9 @@ void check(int status, const char* call);
   static void name([[maybe_unused]] int number)
 bool list(const char* name, void (*run)(int)) noexcept;
 
+// Lets the test look at the trace, or tamper with it, before the program goes on.
+void wait_for_test();
+
 // A context on one device, made current, with a kernel `touch(address, number, address)`.
 class Gpu {
  public:

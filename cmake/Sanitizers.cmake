@@ -1,0 +1,59 @@
+# Sanitized copies of the shim and of its unit tests, in build/sanitized/NAME/. Only scripts/sanitize builds them.
+# They run against the ordinary null GPU and test programs, so that little is compiled again.
+
+# sanitized_shim(NAME SANITIZERS INSTRUMENT target... UNIT_TESTS file...) makes the target sanitized_NAME.
+function(sanitized_shim name sanitizers)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "INSTRUMENT;UNIT_TESTS")
+  set(parts sanitized_${name}_parts)
+  set(folder ${PROJECT_BINARY_DIR}/sanitized/${name})
+  add_library(${parts} STATIC EXCLUDE_FROM_ALL)
+  foreach(original ${arg_INSTRUMENT})
+    get_target_property(sources ${original} SOURCES)
+    get_target_property(source_folder ${original} SOURCE_DIR)
+    list(TRANSFORM sources PREPEND ${source_folder}/ REGEX "^[^/]")
+    target_sources(${parts} PRIVATE ${sources})
+    target_include_directories(${parts} SYSTEM PUBLIC $<TARGET_PROPERTY:${original},INCLUDE_DIRECTORIES>)
+    target_compile_definitions(${parts} PRIVATE $<TARGET_PROPERTY:${original},COMPILE_DEFINITIONS>)
+  endforeach()
+  target_compile_options(${parts} PUBLIC -O0 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_compile_definitions(${parts} PUBLIC _GLIBCXX_ASSERTIONS)
+  target_link_options(${parts} PUBLIC -fsanitize=${sanitizers})
+  target_precompile_headers(${parts} PRIVATE
+    <algorithm> <atomic> <chrono> <cmath> <deque> <functional> <map> <memory> <mutex> <optional> <set> <span>
+    <string> <unordered_map> <unordered_set> <variant> <vector>)
+
+  # The C++ library stays shared, so that the sanitizers see its locks.
+  get_target_property(libraries fastmon_shim LINK_LIBRARIES)
+  get_target_property(options fastmon_shim LINK_OPTIONS)
+  list(FILTER options EXCLUDE REGEX "^-static")
+  add_library(sanitized_${name} SHARED EXCLUDE_FROM_ALL)
+  target_link_libraries(sanitized_${name} PRIVATE
+    -Wl,--whole-archive ${parts} -Wl,--no-whole-archive ${libraries})
+  target_link_options(sanitized_${name} PRIVATE ${options})
+  target_sources(sanitized_${name} PRIVATE $<TARGET_OBJECTS:unsanitized_lookups>)
+  set_target_properties(sanitized_${name} PROPERTIES OUTPUT_NAME fastmon LIBRARY_OUTPUT_DIRECTORY ${folder})
+  get_target_property(sources ${parts} SOURCES)
+  list(REMOVE_ITEM sources ${lookups})
+  set_target_properties(${parts} PROPERTIES SOURCES "${sources}")
+
+  add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS})
+  target_link_libraries(sanitized_${name}_test PRIVATE ${parts} ${libraries} GTest::gtest_main)
+  set_target_properties(sanitized_${name}_test PROPERTIES OUTPUT_NAME unit_tests RUNTIME_OUTPUT_DIRECTORY ${folder})
+  add_dependencies(sanitized_${name} sanitized_${name}_test)
+endfunction()
+
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
+
+# A sanitizer calls dlsym, which this file defines, before it is ready to run instrumented code.
+set(lookups ${PROJECT_SOURCE_DIR}/shim/capture/handle_lookups.cpp)
+add_library(unsanitized_lookups OBJECT EXCLUDE_FROM_ALL ${lookups})
+target_link_libraries(unsanitized_lookups PRIVATE nvidia_headers)
+
+sanitized_shim(address address,undefined
+  INSTRUMENT fastmon_shim fastmon_shim_core fastmon_infer fastmon_model fastmon_figures
+  UNIT_TESTS tests/shim/buffers_test.cpp tests/shim/decode_test.cpp)
+# Inference runs on one thread alone.
+sanitized_shim(thread thread INSTRUMENT fastmon_shim fastmon_shim_core UNIT_TESTS tests/shim/buffers_test.cpp)

@@ -1,0 +1,63 @@
+"""Trains with data-loader workers, and profiles itself three times. Prints what the shim must not change."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import torch
+from torch.profiler import ProfilerAction, profile, schedule
+
+WIDTH, BATCH = 4096, 512
+facts = {"sessions": [], "profiled": [], "data": []}
+model = torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, 64)).cuda()
+optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+# The workers are forked after CUDA has started, and anew for each epoch.
+loader = torch.utils.data.DataLoader(range(12), num_workers=2, multiprocessing_context="fork")
+batches = (int(number) for _ in range(3) for number in loader)
+
+
+def train(steps, profiler=None):
+    for _ in range(steps):
+        if profiler is not None and profiler.current_action != ProfilerAction.NONE:
+            facts["profiled"].append(len(facts["data"]))
+        facts["data"].append(next(batches))
+        model(torch.zeros(BATCH, WIDTH, device="cuda")).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if profiler is not None:
+            profiler.step()
+
+
+def count(profiler):
+    facts["sessions"].append(sum(event.device_type.name == "CUDA" for event in profiler.events()))
+
+
+def wait_for_shim():
+    """A slow machine must not leave the last steps to a shim that has yet to resume."""
+    for path in Path().rglob("*.jsonl"):
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            gaps = [line for line in path.read_bytes().splitlines() if line.startswith(b'{"e":"gap"')]
+            if gaps and b"ends" in gaps[-1]:
+                break
+            time.sleep(0.02)
+
+
+train(6)
+with profile(schedule=schedule(wait=2, warmup=1, active=2, repeat=2), on_trace_ready=count) as scheduled:
+    train(10, scheduled)
+train(3)
+with profile(profile_memory=True) as last:
+    train(2, last)
+    # Set any earlier, it makes Kineto tear this very session down.
+    os.environ["TEARDOWN_CUPTI"] = "1"
+count(last)
+train(1)
+wait_for_shim()
+train(6)
+torch.cuda.synchronize()
+facts["peak"] = torch.cuda.max_memory_allocated()
+facts["parameters"] = sum(parameter.numel() for parameter in model.parameters())
+facts["flops"] = 2 * BATCH * WIDTH * (2 * WIDTH + 3 * 64)
+print(json.dumps(facts))
