@@ -164,6 +164,7 @@ CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
   add("--allowance", request.allowance_gib, "GIB", "For the CUDA context and NCCL together", 0.0, 1024.0);
   add("--steps", options.least_steps, "N", "Run at least this many steps", 0, 1'000'000);
   add("--timeout", options.timeout_s, "SECONDS", "Give up on a rank after this long (1800)", 1.0, 1e7);
+  command->add_flag("--unguarded", options.unguarded, "Let the script save and overwrite files");
   command->add_flag("--json", request.flags.json, "Print JSON instead of text");
   command->add_flag("--details", request.flags.details, "Also show the weights and each step");
   command->footer(

@@ -12,6 +12,8 @@ void add_note(Journal& journal, std::istringstream line) {
   line >> pid >> word;
   if (word == "cuda") line >> journal.cuda;
   if (word == "optimizer") journal.made_optimizer = true;
+  if (word == "device") journal.used_device = true;
+  if (word == "updated-twice") journal.updated_twice = true;
   if (word == "launched") line >> journal.launched_world;
   if (word == "joined" || word == "spawned") line >> journal.joined_world;
   if (word == "spawned") journal.spawns_ranks = true;

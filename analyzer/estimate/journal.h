@@ -17,7 +17,7 @@ struct Transfer {
 
 struct Journal {
   std::string cuda;  // The release that PyTorch was built for, or "none". Empty before it is imported.
-  bool made_optimizer = false;
+  bool used_device = false, made_optimizer = false, updated_twice = false;
   int launched_world = 0;  // torchrun's.
   int joined_world = 0;
   bool spawns_ranks = false;   // The script starts its own.

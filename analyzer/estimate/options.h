@@ -22,6 +22,7 @@ struct EstimateOptions {
   Allowance allowance;
   int64_t least_steps = 0;
   double timeout_s = 1800;  // For each rank.
+  bool unguarded = false;
 };
 
 }  // namespace fastmon

@@ -31,7 +31,11 @@ RankRun::RankRun(const EstimateOptions& options, const RunSetup& setup)
     : options_(options),
       setup_(setup),
       traces_(setup.folders.traces()),
-      process_(on_null_gpu(options.card, options.command), job_variables(options, setup)) {}
+      guard_(options, setup.folders),
+      process_(on_null_gpu(options.card, options.command), job_variables(options, setup),
+               [this] { guard_.confine(); }) {
+  guard_.serve();
+}
 
 double RankRun::seconds_since(std::chrono::steady_clock::time_point moment) const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - moment).count();
@@ -49,6 +53,8 @@ bool RankRun::poll() {
   if (finished) {
     if (const int status = process_.status().value_or(0); status != 0) fail(describe_status(status));
     stop(RunEnd{});
+  } else if (guard_.watch(traces_)) {
+    stop(RunEnd{EndCause::kBeforeSave});
   } else if (grew && journal_.exception.empty() && has_shown_enough()) {
     stop();
   } else if (seconds_since(start_) > options_.timeout_s) {
@@ -96,6 +102,7 @@ void RankRun::give_up(const std::string& reason) { stop(RunEnd{EndCause::kCutSho
 void RankRun::stop(const std::optional<RunEnd>& for_all) {
   process_.kill();
   over_ = true;
+  guard_notes_ = guard_.finish();
   if (!journal_.exception.empty()) fail("the script failed with " + journal_.exception);
   if (!for_all) return;
   traces_.read();
@@ -117,6 +124,7 @@ void RankRun::fail(const std::string& what) {
   for (const std::string& call : journal_.missing_calls) message += "\nOn the null GPU, " + call + ".";
   if (!options_.world_size && journal_.launched_world == 0 && !journal_.exception.empty() && ranks().empty())
     message += "\nIf the script expects a launcher's variables, give --world-size.";
+  for (const Notice& note : guard_.finish()) message += "\n" + note.message;
   JobFailure failure(message);
   failure.after_refusal =
       std::ranges::any_of(ranks(), [](const ObservedRank& rank) { return rank.use.refused; });

@@ -5,6 +5,7 @@
 
 #include "analyzer/estimate/job_environment.h"
 #include "analyzer/estimate/journal.h"
+#include "analyzer/estimate/run_guard.h"
 #include "analyzer/estimate/trace_watch.h"
 
 namespace fastmon {
@@ -30,6 +31,7 @@ class RankRun {
   double cpu_seconds() const { return process_.cpu_seconds(); }
   bool has_begun() const { return journal_.joined_world > 0 || !traces_.ranks().empty(); }
   const Journal& journal() const { return journal_; }
+  const std::vector<Notice>& guard_notes() const { return guard_notes_; }
   std::vector<ObservedRank>& ranks() { return traces_.ranks(); }
 
  private:
@@ -45,6 +47,8 @@ class RankRun {
   std::optional<std::chrono::steady_clock::time_point> first_settled_;
   Journal journal_;
   TraceWatch traces_;
+  RunGuard guard_;  // It outlives the job.
+  std::vector<Notice> guard_notes_;
   JobProcess process_;
   bool over_ = false;
 };

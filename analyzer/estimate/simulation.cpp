@@ -155,6 +155,9 @@ class Simulation {
     for (auto& [rank, run] : runs_) {
       if (options_.rank.value_or(rank) != rank) continue;
       add_caveats(run.journal(), job.caveats);
+      for (const Notice& note : run.guard_notes()) {
+        if (std::ranges::count(job.caveats, note.message, &Notice::message) == 0) job.caveats.push_back(note);
+      }
       std::ranges::move(run.ranks(), std::back_inserter(job.ranks));
     }
     if (!waiting_.empty())

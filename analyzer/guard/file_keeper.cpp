@@ -62,8 +62,9 @@ std::vector<std::string> as_shown(const std::set<std::string>& paths) {
 FileKeeper::FileKeeper(GuardOptions options)
     : options_(std::move(options)),
       places_(options_.command, options_.scratch),
-      copies_folder_(fs::absolute(options_.scratch) / "copies") {
-  fs::create_directories(copies_folder_);
+      copies_folder_(fs::absolute(options_.scratch) / "copies-XXXXXX") {
+  if (mkdtemp(copies_folder_.data()) == nullptr)
+    throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + options_.scratch);
 }
 
 CallAnswer FileKeeper::answer(const FileCall& call) {

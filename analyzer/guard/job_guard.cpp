@@ -13,7 +13,6 @@
 
 #include "analyzer/guard/file_calls.h"
 #include "analyzer/guard/file_keeper.h"
-#include "analyzer/guard/trackers.h"
 #include "analyzer/read/input_error.h"
 
 namespace fastmon {
@@ -65,7 +64,7 @@ std::string some_of(const std::vector<std::string>& paths) {
 }  // namespace
 
 struct JobGuard::State {
-  explicit State(GuardOptions options) : scratch(options.scratch), keeper(std::move(options)) {}
+  explicit State(GuardOptions options) : keeper(std::move(options)) {}
 
   ~State() {
     for (const int descriptor : {sockets[0], sockets[1], listener, quit}) close(descriptor);
@@ -86,7 +85,6 @@ struct JobGuard::State {
     }
   }
 
-  std::string scratch;
   FileKeeper keeper;
   int sockets[2] = {-1, -1};  // The parent's and the child's.
   int listener = -1;
@@ -107,7 +105,6 @@ JobGuard::~JobGuard() {
 }
 
 void JobGuard::confine() {
-  switch_trackers_off(state_->scratch);
   const int listener = install_file_filter();
   send_listener(state_->sockets[1], listener);
   if (listener < 0) _exit(kUnguarded);

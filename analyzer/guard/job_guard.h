@@ -23,7 +23,7 @@ enum class JobProgress : uint8_t {
 
 struct GuardOptions {
   std::vector<std::string> command;
-  std::string scratch;                    // An existing folder that the caller removes afterwards.
+  std::string scratch;                    // A folder that the caller removes. Its tmp/ is the job's TMPDIR.
   std::function<JobProgress()> progress;  // Called on the guard's thread, while the saving thread waits.
 };
 
@@ -40,7 +40,7 @@ class JobGuard {
   explicit JobGuard(GuardOptions options);
   ~JobGuard();
 
-  // The last call before exec. It also switches experiment trackers off.
+  // The last call before exec.
   void confine();
 
   // Throws InputError, and the child exits, if the kernel cannot guard it.

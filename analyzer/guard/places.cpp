@@ -41,6 +41,7 @@ FilePlaces::FilePlaces(const std::vector<std::string>& command, const std::strin
     add(home, FilePlace::kUser);
   }
   add(scratch, FilePlace::kCache);
+  add(scratch + "/tmp", FilePlace::kTemporary);
 
   add_project(".");
   for (const fs::path word : command) {

@@ -6,7 +6,7 @@ import atexit
 import sys
 from types import ModuleType
 
-from . import imports, journal, launch
+from . import imports, journal, launch, saves
 
 
 def install() -> None:
@@ -15,6 +15,7 @@ def install() -> None:
     imports.after("torch.optim.optimizer", _note_optimizers)
     imports.after("torch.distributed.launcher.api", launch.replace_agent)
     imports.after("torch.distributed.distributed_c10d", _simulate_peers)
+    saves.install()
     atexit.register(_note_failure)
 
 

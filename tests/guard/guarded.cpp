@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "analyzer/guard/job_guard.h"
+#include "analyzer/guard/trackers.h"
 
 int main(int count, char** words) {
   using fastmon::JobProgress;
@@ -18,6 +19,7 @@ int main(int count, char** words) {
   fastmon::JobGuard guard({{words + 3, words + count}, words[2], progress});
   const pid_t child = fork();
   if (child == 0) {
+    fastmon::switch_trackers_off(words[2]);
     guard.confine();
     execvp(words[3], words + 3);
     _exit(127);
