@@ -11,6 +11,7 @@ target_link_libraries(fastmon_model PUBLIC fastmon_infer PRIVATE nlohmann_json::
 
 add_subdirectory(guard)
 add_subdirectory(pack)
+add_subdirectory(summary)
 add_subdirectory(read)
 add_subdirectory(merge)
 add_subdirectory(estimate)

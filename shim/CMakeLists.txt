@@ -1,10 +1,11 @@
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
+find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
 
 # The parts that stand without a job around them, which the unit tests link too.
-file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp thin/*.cpp)
 add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/timing_sampler.cpp write/trace_encoder.cpp)
-target_link_libraries(fastmon_shim_core PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
+target_link_libraries(fastmon_shim_core PUBLIC fastmon_summary PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
 target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE shim_sources CONFIGURE_DEPENDS *.cpp)
@@ -19,7 +20,7 @@ target_include_directories(fastmon_shim SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(fastmon_shim PRIVATE FMT_HEADER_ONLY SPDLOG_NO_TLS)
 target_link_libraries(fastmon_shim PRIVATE
-  fastmon_shim_core fastmon_model fastmon_figures nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  fastmon_shim_core fastmon_model fastmon_figures fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

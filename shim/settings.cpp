@@ -39,6 +39,11 @@ std::optional<bool> parse_sampled(std::string_view text) {
   return {};
 }
 
+std::optional<bool> parse_detail(std::string_view text) {
+  if (text == "full" || text == "summary") return text == "full";
+  return {};
+}
+
 std::optional<LogLevel> parse_level(std::string_view text) {
   if (text == "debug") return LogLevel::kDebug;
   if (text == "info") return LogLevel::kInfo;
@@ -99,6 +104,9 @@ Settings parse_settings() {
   };
   constexpr std::string_view kFromZero = "a whole number from 0", kFromOne = "a whole number from 1";
   read("FASTMON_DISK_BUDGET_MB", settings.disk_budget_bytes, parse_megabytes, "a number of megabytes");
+  read("FASTMON_DETAIL", settings.full_detail, parse_detail, "summary or full");
+  read("FASTMON_STDERR_SUMMARIES", settings.stderr_summaries, parse_switch, "0 or 1");
+  settings.step_kernel = environment("FASTMON_STEP_KERNEL").substr(0, 1000);
   read("FASTMON_KERNEL_ARGUMENTS", settings.kernel_arguments, parse_switch, "0 or 1");
   read("FASTMON_TIMING", settings.sampled_timing, parse_sampled, "all or sampled");
   read("FASTMON_TIMING_EVERY", settings.timing_every, parse_count<10>, "a whole number from 10");

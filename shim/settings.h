@@ -26,6 +26,8 @@ struct Interval {
 
 struct Settings {
   int64_t disk_budget_bytes = int64_t{256} << 20;
+  bool full_detail = false, stderr_summaries = false;
+  std::string step_kernel;
   bool kernel_arguments = true;
   bool sampled_timing = false;
   int64_t timing_every = 100;  // Steps from one sample to the next.

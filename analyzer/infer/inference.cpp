@@ -27,12 +27,6 @@ void upsert(std::vector<Item>& items, const Item& item, Key Item::*key) {
   }
 }
 
-void note(std::vector<Notice>& notices, const Notice& notice) {
-  const bool known = std::ranges::any_of(
-      notices, [&](const Notice& old) { return old.code == notice.code && old.message == notice.message; });
-  if (!known && notices.size() < kMostNotices) notices.push_back(notice);
-}
-
 // One device of one process.
 class Rank final : SegmentSink, StepLogListener {
  public:
@@ -57,7 +51,7 @@ class Rank final : SegmentSink, StepLogListener {
     if (const auto* refusal = event.as<OutOfMemory>()) explain(*refusal);
     if (const auto* gap = event.as<Gap>()) return ledger_.gaps().add(*gap, event.time_ns);
     if (const auto* device = event.as<Device>()) result_.device = *device;
-    if (const auto* notice = event.as<Notice>()) note(result_.notices, *notice);
+    if (const auto* notice = event.as<Notice>()) add_notice(result_.notices, *notice);
     if (const auto* group = event.as<Communicator>())
       upsert(result_.communicators, *group, &Communicator::id);
     worked_ = worked_ || event.as<Launch>() || event.as<Gemm>() || event.as<Convolution>() ||
@@ -98,7 +92,7 @@ class Rank final : SegmentSink, StepLogListener {
     flush();
     ledger_.log().fill(result_);
     result_.step_method = finder_.method();
-    for (const Notice& notice : finder_.notices()) note(result_.notices, notice);
+    for (const Notice& notice : finder_.notices()) add_notice(result_.notices, notice);
     result_.tensors = tensors_.result(result_.device.memory_bytes);
     // Repetitions that turned out to be an evaluation before training are no longer steps.
     std::vector<StepTensors>& tensors = result_.tensors.steps;
@@ -215,6 +209,12 @@ class Rank final : SegmentSink, StepLogListener {
 
 }  // namespace
 
+void add_notice(std::vector<Notice>& notices, const Notice& notice) {
+  const bool known = std::ranges::any_of(
+      notices, [&](const Notice& old) { return old.code == notice.code && old.message == notice.message; });
+  if (!known && notices.size() < kMostNotices) notices.push_back(notice);
+}
+
 struct Inference::State {
   Rank& rank_of(int device) {
     if (latest != nullptr && device == latest_device) return *latest;
@@ -230,7 +230,7 @@ struct Inference::State {
   }
 
   void add_to_process(const Event& event) {
-    if (const auto* notice = event.as<Notice>()) return note(notices, *notice);
+    if (const auto* notice = event.as<Notice>()) return add_notice(notices, *notice);
     if (const auto* group = event.as<Communicator>()) communicators[group->id] = event;
     const auto* annotation = event.as<Annotation>();
     if (annotation != nullptr && annotation->kind == AnnotationKind::kStep) open_step = event;
@@ -252,7 +252,7 @@ struct Inference::State {
     for (auto& [device, rank] : ranks) {
       if (!has_result(rank)) continue;
       results.push_back(rank.finish());
-      for (const Notice& notice : notices) note(results.back().notices, notice);
+      for (const Notice& notice : notices) add_notice(results.back().notices, notice);
     }
     latest = nullptr;
     ranks.clear();
@@ -348,7 +348,7 @@ std::vector<RankSnapshot> Inference::snapshot(StepObserver& rest) {
   for (auto& [device, rank] : state_->ranks) {
     if (!state_->has_result(rank)) continue;
     snapshots.push_back(rank.snapshot(rest));
-    for (const Notice& notice : state_->notices) note(snapshots.back().result.notices, notice);
+    for (const Notice& notice : state_->notices) add_notice(snapshots.back().result.notices, notice);
   }
   return snapshots;
 }

@@ -21,6 +21,9 @@ struct LiveRank {
   std::vector<Step> new_steps;  // In order, with their times.
 };
 
+// Keeps one of each, and no more than a report could show.
+void add_notice(std::vector<Notice>& notices, const Notice& notice);
+
 class Inference final : public EventSink {
  public:
   enum class Mode : uint8_t {

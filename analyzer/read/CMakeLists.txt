@@ -7,4 +7,4 @@ file(GLOB_RECURSE read_sources CONFIGURE_DEPENDS *.cpp)
 add_library(fastmon_read STATIC ${read_sources})
 target_link_libraries(fastmon_read
   PUBLIC fastmon_infer fastmon_pack
-  PRIVATE simdjson::simdjson SQLite::SQLite3 ${ISAL_LIBRARY} ${ZSTD_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE fastmon_summary simdjson::simdjson SQLite::SQLite3 ${ISAL_LIBRARY} ${ZSTD_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})

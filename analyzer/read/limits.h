@@ -16,6 +16,7 @@ inline constexpr int kJsonDepth = 128;
 inline constexpr int kCompressionLayers = 2;
 inline constexpr size_t kFiles = 100'000;
 inline constexpr int kFolderDepth = 3;
+inline constexpr int64_t kLogSearchBytes = int64_t{256} << 20;  // Before the first summary in a saved log.
 inline constexpr int kDevices = 1024;
 
 [[noreturn]] inline void refuse_file_size() {

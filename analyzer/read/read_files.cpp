@@ -23,27 +23,36 @@ size_t count_readers(size_t files) {
   return std::min({files, kMostReaders, static_cast<size_t>(granted)});
 }
 
+std::vector<RankResult> read_ranks(const TraceFile& file, const std::string& step_kernel,
+                                   std::atomic<int64_t>* bytes_read) {
+  if (file.header.source != Source::kShim) {
+    Inference inference(Inference::Mode::kWholeRun, step_kernel);
+    read_trace(file, inference, bytes_read);
+    return inference.finish();
+  }
+  std::vector<RankResult> ranks;
+  const auto open = [&] { return open_shim_trace(file, bytes_read); };
+  for (TracedProcess& traced : read_fastmon_ranks(open, file.path, step_kernel))
+    std::ranges::move(traced.ranks, std::back_inserter(ranks));
+  return ranks;
+}
+
 }  // namespace
 
 void read_trace(const TraceFile& file, EventSink& sink, std::atomic<int64_t>* bytes_read) {
+  if (file.header.source == Source::kShim)
+    return read_fastmon_trace(*open_shim_trace(file, bytes_read), file.path, sink);
   InputFile input(file.path, bytes_read);
-  switch (file.header.source) {
-    case Source::kShim:
-      return read_fastmon_trace(input, file.path, sink);
-    case Source::kTorchProfiler:
-      return read_torch_trace(input, file.path, sink);
-    case Source::kNsight:
-      return read_nsight_export(input, file.path, sink);
-  }
+  if (file.header.source == Source::kTorchProfiler) return read_torch_trace(input, file.path, sink);
+  read_nsight_export(input, file.path, sink);
 }
 
 FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
                       std::atomic<int64_t>* bytes_read) {
   try {
-    Inference inference(Inference::Mode::kWholeRun, step_kernel);
-    read_trace(file, inference, bytes_read);
     FileOutcome outcome;
-    for (RankResult& rank : inference.finish()) outcome.ranks.push_back(pack_rank(std::move(rank)));
+    for (RankResult& rank : read_ranks(file, step_kernel, bytes_read))
+      outcome.ranks.push_back(pack_rank(std::move(rank)));
     if (outcome.ranks.empty()) outcome.error = "it holds no GPU work";
     return outcome;
   } catch (const std::bad_alloc&) {

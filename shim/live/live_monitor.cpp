@@ -28,8 +28,12 @@ std::pair<double, double> tokens_fed(const TensorResult& tensors, int64_t step) 
 
 }  // namespace
 
-LiveMonitor::LiveMonitor(const RunPlace& place, const Settings& settings)
-    : process_(place.process), settings_(settings), inference_(Inference::Mode::kLive), shares_(place) {
+LiveMonitor::LiveMonitor(const RunPlace& place, const Settings& settings, StepObserver& observer)
+    : process_(place.process),
+      settings_(settings),
+      inference_(std::in_place, Inference::Mode::kLive, settings.step_kernel),
+      shares_(place) {
+  inference_->tell(observer);
   inference_->begin(process_);
 }
 
@@ -40,7 +44,7 @@ void LiveMonitor::unless_failed(Work&& work) {
     work(*inference_);
   } catch (const std::exception& error) {
     inference_.reset();
-    log_warning(std::string("live lines have stopped (") + error.what() + "); the trace goes on");
+    log_warning(std::string("live lines have stopped (") + error.what() + ")");
   }
 }
 

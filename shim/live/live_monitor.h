@@ -13,7 +13,10 @@ namespace fastmon::shim {
 
 class LiveMonitor {
  public:
-  LiveMonitor(const RunPlace& place, const Settings& settings);
+  LiveMonitor(const RunPlace& place, const Settings& settings, StepObserver& observer);
+
+  // Null once it has failed.
+  Inference* inference() { return inference_ ? &*inference_ : nullptr; }
 
   void add(Event&& event);
 

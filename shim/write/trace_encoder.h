@@ -11,10 +11,14 @@ namespace fastmon::shim {
 class TraceEncoder {
  public:
   // The base time must be a whole second.
-  void add_header(const ProcessInfo& process);
+  void add_header(const ProcessInfo& process, const std::string& step_kernel = {});
   void add(const Event& event);
   void add(const trace::Dropped& dropped);
   void add_trailer(int64_t time_ns);
+
+  // Any record, with the fields of other parts on its line. It is defined in trace_line.h.
+  template <typename Kind, typename... Parts>
+  void add_record(const Kind& record, const Parts&... parts);
 
   std::string_view text() const { return {buffer_.data(), size_}; }
   void clear() { size_ = 0; }

@@ -1,20 +1,21 @@
 #include "shim/write/trace_file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
+#include <utility>
 
+#include "fastmon/trace_format.h"
 #include "shim/log.h"
-#include "shim/write/files.h"
 
 namespace fastmon::shim {
 namespace {
 
-constexpr size_t kBatchBytes = size_t{256} << 10;
+constexpr int kNewFile = O_RDWR | O_CREAT | O_EXCL;
 
 void add_to_list(const std::string& list, const std::string& path) {
   const int descriptor = list.empty() ? -1 : open_for_append(list, 0);
@@ -23,91 +24,103 @@ void add_to_list(const std::string& list, const std::string& path) {
   close(descriptor);
 }
 
-}  // namespace
-
-TraceFile::TraceFile(const RunPlace& place, int64_t budget_bytes) : budget_bytes_(budget_bytes) {
-  create(place);
-  encoder_.add_header(place.process);
-  flush();
-  add_to_list(place.trace_list, descriptor_ >= 0 ? path_ : "");
+bool write_at(OwnFile& file, int64_t offset, std::string_view text) {
+  const int descriptor = file.descriptor();
+  while (descriptor >= 0 && !text.empty()) {
+    const ssize_t written = pwrite(descriptor, text.data(), text.size(), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return false;
+    text.remove_prefix(static_cast<size_t>(written));
+    offset += written;
+  }
+  return descriptor >= 0;
 }
 
-void TraceFile::create(const RunPlace& place) {
+}  // namespace
+
+TraceFile::TraceFile(const RunPlace& place) {
   const ProcessInfo& process = place.process;
   // Hosts may share the folder, and containers may share a host's name and their process ids.
   std::string stem = process.rank ? "rank" + std::to_string(*process.rank) + "-" : "";
   stem += process.host + "-" + std::to_string(process.pid);
   std::ranges::replace(stem, '/', '_');
   if (make_folders(place.folder, place.own_names)) {
-    int copy = 0;
-    do {
-      path_ = place.folder + "/" + stem + (++copy > 1 ? "-" + std::to_string(copy) : "");
-      descriptor_ = open_for_append(path_.append(trace::kExtension), O_CREAT | O_EXCL);
-    } while (descriptor_ < 0 && errno == EEXIST);
+    for (int copy = 1;; ++copy) {
+      std::string path = place.folder + "/" + stem + (copy > 1 ? "-" + std::to_string(copy) : "");
+      if (file_->open(path.append(trace::kExtension), kNewFile) || errno != EEXIST) break;
+    }
   }
-  struct stat file {};
-  if (descriptor_ < 0 || fstat(descriptor_, &file) != 0) {
-    return give_up("cannot write to " + place.folder);
+  if (file_->is_open()) {
+    log_debug("recording to " + path());
+  } else {
+    give_up("cannot write to " + place.folder);
   }
-  device_ = file.st_dev;
-  inode_ = file.st_ino;
-  log_debug("recording to " + path_);
+  add_to_list(place.trace_list, path());
 }
 
-void TraceFile::add(const Event& event) {
-  if (descriptor_ < 0) return;
-  encoder_.add(event);
-  const size_t held = encoder_.text().size();
-  if (written_bytes_ + static_cast<int64_t>(held) >= budget_bytes_) return stop_at_budget(event.time_ns);
-  if (held >= kBatchBytes) flush();
-}
-
-void TraceFile::add(const trace::Dropped& dropped) {
-  if (descriptor_ >= 0) encoder_.add(dropped);
-}
-
-void TraceFile::flush() {
-  if (descriptor_ >= 0 && !encoder_.text().empty()) {
-    if (!regain_descriptor() || !write_all(descriptor_, encoder_.text())) give_up("cannot write to " + path_);
-    written_bytes_ += static_cast<int64_t>(encoder_.text().size());
+// One write replaces the last line. Spaces make up for a shorter one: had the file to shrink first, readers
+// on other hosts would mostly find the line missing.
+void TraceFile::append(std::string_view lines, std::string_view last_line) {
+  if (only_grows_) last_line = {};
+  const int64_t offset = std::exchange(size_, size_ + std::ssize(lines));
+  if (!file_->is_open() || lines.size() + last_line.size() == 0) return;
+  std::string joined;
+  if (!last_line.empty() || last_line_bytes_ > 0) {
+    joined.append(lines).append(last_line);
+    const int64_t spare = std::max<int64_t>(last_line_bytes_ - std::ssize(joined), 0);
+    joined.insert(joined.size() - 1, static_cast<size_t>(spare), ' ');
+    if (last_line.empty()) size_ += spare;
+    last_line_bytes_ = offset + std::ssize(joined) - size_;
   }
-  encoder_.clear();
+  if (write_at(*file_, offset, joined.empty() ? lines : joined)) return;
+  size_ = offset;
+  give_up("cannot write to " + file_->path());
 }
 
-void TraceFile::finish(int64_t time_ns) {
-  encoder_.add_trailer(time_ns);
-  flush();
-  if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = -1;
+// Mounted object stores only append.
+bool TraceFile::overwrite(int64_t at, std::string_view text) {
+  only_grows_ = only_grows_ || (file_->is_open() && !write_at(*file_, at, text));
+  if (only_grows_ && !file_->is_open()) give_up("cannot write to " + file_->path());
+  return !only_grows_;
 }
 
-// The job may have closed every descriptor, and the number may now be that of a file of its own.
-bool TraceFile::regain_descriptor() {
-  struct stat file {};
-  if (fstat(descriptor_, &file) != 0 || file.st_dev != device_ || file.st_ino != inode_) {
-    descriptor_ = open_for_append(path_, 0);
-    return descriptor_ >= 0;
+// The draft is hidden from `fastmon report`, and the trace stays whole until the draft takes its name.
+bool TraceFile::replace_start(int64_t end, std::string_view start) {
+  if (file_->is_open()) {
+    const std::string path = file_->path();
+    const std::string draft_path = std::string(path).insert(path.rfind('/') + 1, ".") + ".new";
+    auto draft = std::make_unique<OwnFile>();
+    if (!draft->open(draft_path, kNewFile) || !write_at(*draft, 0, start) ||
+        !copy_from(end, *draft, std::ssize(start)) || std::rename(draft_path.c_str(), path.c_str()) != 0) {
+      give_up("cannot merge the old steps of " + path + " at its disk budget");
+      if (draft->is_open()) unlink(draft_path.c_str());
+      return false;
+    }
+    draft->moved_to(path);
+    file_ = std::move(draft);
   }
-  errno = ENOENT;
-  return file.st_nlink > 0;
+  size_ += std::ssize(start) - end;
+  return true;
 }
 
-void TraceFile::stop_at_budget(int64_t time_ns) {
-  const Notice notice{"disk_budget",
-                      "the trace reached its disk budget and ends here, so it lacks later steps; "
-                      "set FASTMON_DISK_BUDGET_MB to keep more"};
-  log_warning(notice.message);
-  encoder_.add(Event{.time_ns = time_ns, .what = notice});
-  finish(time_ns);
+bool TraceFile::copy_from(int64_t offset, OwnFile& draft, int64_t draft_offset) {
+  std::string block(size_t{256} << 10, '\0');
+  while (offset < size_ + last_line_bytes_) {
+    const int descriptor = file_->descriptor();
+    const ssize_t got = descriptor < 0 ? -1 : pread(descriptor, block.data(), block.size(), offset);
+    if (got == 0) errno = EIO;
+    if (got <= 0 || !write_at(draft, draft_offset, {block.data(), static_cast<size_t>(got)})) return false;
+    offset += got;
+    draft_offset += got;
+  }
+  return true;
 }
 
 void TraceFile::give_up(const std::string& what) {
   const std::string reason = std::generic_category().message(errno);
-  log_warning(what + " (" + reason + "), so " +
-              (written_bytes_ > 0 ? "the trace ends here" : "there is no trace") +
+  log_warning(what + " (" + reason + "), so " + (size_ > 0 ? "the trace ends here" : "there is no trace") +
               "; set FASTMON_DIR to a writable folder with room");
-  if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = -1;
+  file_->close();
 }
 
 }  // namespace fastmon::shim

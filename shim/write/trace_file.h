@@ -1,37 +1,35 @@
 // One process's trace on disk. When it cannot be written it says so once, and takes no more.
 #pragma once
 
-#include <sys/types.h>
-
+#include <memory>
 #include <string>
 
+#include "shim/thin/trace_store.h"
+#include "shim/write/files.h"
 #include "shim/write/launch.h"
-#include "shim/write/trace_encoder.h"
 
 namespace fastmon::shim {
 
-class TraceFile {
+class TraceFile final : public TraceStore {
  public:
-  // Creates it, with its header. An existing file is never replaced.
-  TraceFile(const RunPlace& place, int64_t budget_bytes);
+  // An existing file is never replaced.
+  explicit TraceFile(const RunPlace& place);
 
-  void add(const Event& event);
-  void add(const trace::Dropped& dropped);
-  void flush();
-  void finish(int64_t time_ns);
+  // Empty if there is no trace.
+  std::string path() const { return file_->is_open() ? file_->path() : ""; }
+
+  int64_t size() const override { return size_; }
+  void append(std::string_view lines, std::string_view last_line) override;
+  bool overwrite(int64_t at, std::string_view text) override;
+  bool replace_start(int64_t end, std::string_view start) override;
 
  private:
-  void create(const RunPlace& place);
-  bool regain_descriptor();
-  void stop_at_budget(int64_t time_ns);
+  bool copy_from(int64_t offset, OwnFile& draft, int64_t draft_offset);
   void give_up(const std::string& what);
 
-  TraceEncoder encoder_;
-  std::string path_;
-  int descriptor_ = -1;
-  dev_t device_ = 0;
-  ino_t inode_ = 0;
-  int64_t budget_bytes_, written_bytes_ = 0;
+  std::unique_ptr<OwnFile> file_ = std::make_unique<OwnFile>();
+  int64_t size_ = 0, last_line_bytes_ = 0;
+  bool only_grows_ = false;
 };
 
 }  // namespace fastmon::shim

@@ -6,7 +6,9 @@
 #include "shim/log.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
+#include "shim/thin/thinner.h"
 #include "shim/write/late_collectives.h"
+#include "shim/write/log_channel.h"
 #include "shim/write/timing_sampler.h"
 #include "shim/write/trace_file.h"
 #include "shim/write/translator.h"
@@ -40,13 +42,29 @@ RunPlace locate(const WriterStart& start) {
   return place;
 }
 
+ThinningOptions thinning_of(const RunPlace& place, const Settings& settings) {
+  ThinningOptions options{
+      settings.disk_budget_bytes, settings.full_detail, settings.step_kernel, {}, log_warning};
+  if (!settings.stderr_summaries) return options;
+  open_log_channel(place.process, settings.step_kernel);
+  options.send_to_log = send_to_log;
+  return options;
+}
+
+// A reader that is stuck must not keep the job from ending.
+void empty_log_channel() {
+  const int64_t deadline_ns = steady_ns() + trace::kSecondNs;
+  while (!drain_log_channel() && steady_ns() < deadline_ns) pause_briefly();
+}
+
 class Writer final : EventSink {
  public:
   explicit Writer(const WriterStart& start)
       : start_(start),
         place_(locate(start)),
-        file_(place_, start.settings.disk_budget_bytes),
-        live_(place_, start.settings),
+        file_(place_),
+        thinner_(place_.process, thinning_of(place_, start.settings), file_),
+        live_(place_, start.settings, thinner_),
         records_(start.buffers),
         sampler_(start.settings.sampled_timing ? start.settings.timing_every : 0, switch_gpu_times),
         translator_(late_collectives_, place_.process.base_ns) {}
@@ -56,6 +74,7 @@ class Writer final : EventSink {
     while (start_.mailbox.rest(!caught_up ? 0 : live_.wants_operands() ? kShortRestMs : kRestMs)) {
       resume_if_job_is_done();
       caught_up = translate_some(kLongestHoleNs);
+      drain_log_channel();
       if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
       flush_cupti(false);
       flush();
@@ -65,17 +84,20 @@ class Writer final : EventSink {
     for (int rounds = 0; rounds < 2;) rounds += translate_some(kLongestHoleNs / 20) ? 1 : 0;
     late_collectives_.flush();
     check_gpu_times();
-    flush();
-    file_.finish(now_ns());
+    note_dropped();
+    live_.flush();
+    thinner_.finish(live_.inference(), now_ns());
     finish_live_lines();
+    empty_log_channel();
   }
 
  private:
   void begin(const ProcessInfo&) override {}
 
   void add(Event&& event) override {
-    file_.add(event);
+    thinner_.add(event);
     live_.add(std::move(event));
+    if (thinner_.wants_flush()) thinner_.flush(live_.inference(), steady_ns());
   }
 
   int64_t now_ns() const { return unix_ns() - place_.process.base_ns; }
@@ -124,22 +146,25 @@ class Writer final : EventSink {
     return true;
   }
 
-  void flush() {
+  void note_dropped() {
     const trace::Dropped dropped{start_.buffers.dropped(), dropped_gpu_times()};
     if (dropped != dropped_) {
       if (dropped_ == trace::Dropped{}) {
         log_warning("fastmon cannot keep up and is dropping records, so its counts may be too low");
         live_.add({.time_ns = now_ns(), .what = trace::notice_of(dropped)});
       }
-      file_.add(dropped_ = dropped);
+      thinner_.add(dropped_ = dropped);
     }
-    file_.flush();
+  }
+
+  void flush() {
+    note_dropped();
+    thinner_.flush(live_.inference(), steady_ns());
     flushed_ns_ = steady_ns();
   }
 
   // In a job of a step or two, the other ranks learn their shares of the model only as they end.
   void finish_live_lines() {
-    live_.flush();
     const int64_t deadline_ns = steady_ns() + trace::kSecondNs;
     for (live_.poll(steady_ns()); live_.waits_for_ranks() && steady_ns() < deadline_ns; pause_briefly()) {
       live_.poll(steady_ns());
@@ -161,6 +186,7 @@ class Writer final : EventSink {
   const WriterStart& start_;
   RunPlace place_;
   TraceFile file_;
+  Thinner thinner_;
   LiveMonitor live_;
   BufferReader records_;
   LateCollectives late_collectives_{*this};

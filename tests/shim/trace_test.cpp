@@ -107,7 +107,7 @@ TEST(TraceFormat, PassesOverWhatALaterVersionAdds) {
 TEST(TraceFormat, RefusesWithTheCause) {
   std::string newer = fixture();
   newer.replace(newer.find("\"version\":1"), 11, "\"version\":9");
-  EXPECT_NE(refusal_of(newer).find("format 9 and this fastmon reads up to 1"), std::string::npos);
+  EXPECT_NE(refusal_of(newer).find("format 9 and this fastmon reads up to 2"), std::string::npos);
   EXPECT_EQ(refusal_of(""), "it is empty");
   EXPECT_NE(refusal_of("{\"step\":1}\n").find("header"), std::string::npos);
 }

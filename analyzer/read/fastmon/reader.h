@@ -1,19 +1,37 @@
-// Reads the traces that the shim writes.
+// Reads the traces that the shim writes. Each function throws InputError, whose message lacks the path, if
+// nothing is readable. Other damage becomes a Notice.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "analyzer/infer/rank_result.h"
 #include "analyzer/read/byte_stream.h"
-#include "fastmon/events.h"
 
 namespace fastmon {
 
 // `head` is the start of a file. Nothing if that is not a shim's trace.
 std::optional<ProcessInfo> read_fastmon_header(std::string_view head);
 
-// Throws InputError, whose message lacks the path, if nothing is readable. Other damage becomes a Notice.
+// The raw events: of a thinned trace, those of its first steps and of the later ones that kept their detail.
 void read_fastmon_trace(ByteStream& in, const std::string& path, EventSink& sink);
+
+struct TracedProcess {
+  ProcessInfo process;
+  std::vector<RankResult> ranks;
+  std::vector<std::string> vitals_lines;  // The latest, in order.
+  bool ended = false;                     // It has its trailer.
+};
+
+// Gives a stream from its start, more than once if need be.
+using OpenStream = std::function<std::unique_ptr<ByteStream>()>;
+
+// From the summaries where a trace has them, and otherwise by inference, which takes the `step_kernel`.
+std::vector<TracedProcess> read_fastmon_ranks(const OpenStream& open, const std::string& path,
+                                              const std::string& step_kernel = {});
 
 }  // namespace fastmon

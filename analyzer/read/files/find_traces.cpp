@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <set>
 
+#include "analyzer/read/fastmon/saved_logs.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/limits.h"
 #include "analyzer/read/vitals/tail_reader.h"
@@ -39,6 +40,7 @@ class Finder {
   }
 
   FoundTraces found;
+  SavedLogs logs;
 
  private:
   bool first_visit(const std::string& path) {
@@ -51,7 +53,7 @@ class Finder {
     try {
       found.traces.push_back(identify_trace(path));
     } catch (const InputError& error) {
-      found.skipped.push_back({path, error.what()});
+      if (!logs.scan(path)) found.skipped.push_back({path, error.what()});
     }
   }
 
@@ -89,6 +91,7 @@ FoundTraces find_traces(const std::vector<std::string>& paths) {
   for (const std::string& pattern : paths) {
     for (const std::string& path : expand(pattern)) finder.add(path);
   }
+  finder.logs.add_traces(finder.found);
   return std::move(finder.found);
 }
 

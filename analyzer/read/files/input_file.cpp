@@ -36,6 +36,11 @@ class DiskStream final : public ByteStream {
     return size;
   }
 
+  void skip(int64_t bytes) override {
+    if (fseeko(file_.get(), bytes, SEEK_CUR) != 0) return ByteStream::skip(bytes);
+    if (bytes_read_) *bytes_read_ += bytes;
+  }
+
   std::string damage() const override { return damage_; }
 
  private:
@@ -168,6 +173,12 @@ InputFile::InputFile(std::unique_ptr<ByteStream> stored) : rest_(std::move(store
     }
   }
   if (head_.starts_with(kByteOrderMark)) head_.erase(0, kByteOrderMark.size());
+}
+
+void InputFile::skip(int64_t bytes) {
+  bytes = std::min(bytes, limits::kFileBytes - position_);
+  rest_->skip(bytes - std::clamp<int64_t>(std::ssize(head_) - position_, 0, bytes));
+  position_ += bytes;
 }
 
 size_t InputFile::read(char* buffer, size_t size) {

@@ -24,6 +24,7 @@ class InputFile final : public ByteStream {
 
   // Throws InputError past the size limit.
   size_t read(char* buffer, size_t size) override;
+  void skip(int64_t bytes) override;
   std::string damage() const override { return rest_->damage(); }
 
  private:

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "analyzer/read/fastmon/reader.h"
+#include "analyzer/read/fastmon/saved_logs.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/limits.h"
@@ -87,6 +88,11 @@ TraceFile identify_trace(const std::string& path) {
     throw InputError(explain_foreign(input, path));
   }
   return file;
+}
+
+std::unique_ptr<ByteStream> open_shim_trace(const TraceFile& file, std::atomic<int64_t>* bytes_read) {
+  if (file.logged) return file.logged->open();
+  return std::make_unique<InputFile>(file.path, bytes_read);
 }
 
 }  // namespace fastmon

@@ -1,0 +1,156 @@
+#include "analyzer/summary/packed_collectives.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "analyzer/infer/hash.h"
+#include "analyzer/summary/packed_text.h"
+#include "fastmon/trace_format.h"
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kMostWithStarts = 64;
+
+// As Protocol Buffers spell a signed number: zigzag, then seven bits to a byte.
+void put(int64_t number, std::string& bytes) {
+  uint64_t rest = static_cast<uint64_t>(number) << 1 ^ static_cast<uint64_t>(number >> 63);
+  for (; rest >= 0x80; rest >>= 7) bytes += static_cast<char>(rest | 0x80);
+  bytes += static_cast<char>(rest);
+}
+
+class NumberReader {
+ public:
+  explicit NumberReader(std::string_view bytes) : rest_(bytes) {}
+
+  // Zero once any has been missing or out of its range.
+  int64_t take(int64_t least = -kLargest, int64_t most = kLargest) {
+    uint64_t zigzag = 0;
+    bool more = true;
+    for (int shift = 0; more && shift < 64 && !rest_.empty(); shift += 7) {
+      const auto byte = static_cast<uint8_t>(rest_.front());
+      rest_.remove_prefix(1);
+      zigzag |= uint64_t{byte & 0x7fU} << shift;
+      more = byte >= 0x80;
+    }
+    return checked(static_cast<int64_t>(zigzag >> 1) ^ -static_cast<int64_t>(zigzag & 1),
+                   more ? INT64_MAX : least, most);
+  }
+
+  int64_t checked(int64_t number, int64_t least = -kLargest, int64_t most = kLargest) {
+    good_ = good_ && number >= least && number <= most;
+    return good_ ? number : 0;
+  }
+
+  template <typename Enum>
+  Enum take_name() {
+    return static_cast<Enum>(take(0, std::ssize(trace::kNames<Enum>) - 1));
+  }
+
+  bool good() const { return good_; }
+
+ private:
+  static constexpr int64_t kLargest = int64_t{1} << 56;
+
+  std::string_view rest_;
+  bool good_ = true;
+};
+
+int64_t duration_of(const CollectiveRun& run) { return run.end_ns - run.start_ns; }
+
+// Runs are numbered one after the other in each of these.
+uint64_t lane_of(const CollectiveRun& run) {
+  return run.peer < 0 ? run.communicator : hash_of(run.communicator, run.kind, run.peer);
+}
+
+uint64_t call_of(const CollectiveRun& run) {
+  return hash_of(run.kind, run.type, run.communicator, run.peer, run.bytes);
+}
+
+// The rows repeat from layer to layer, which compression finds. Only what follows them is noise.
+void put_rows(std::span<const CollectiveRun> runs, std::string& bytes) {
+  std::unordered_map<uint64_t, int64_t> shortest, sequences;
+  for (const CollectiveRun& run : runs) {
+    int64_t& least = shortest.try_emplace(call_of(run), INT64_MAX).first->second;
+    least = std::min(least, duration_of(run));
+  }
+  std::string noise;
+  for (const CollectiveRun& run : runs) {
+    int64_t& sequence = sequences[lane_of(run)];
+    const int64_t least = shortest[call_of(run)];
+    for (const int64_t number :
+         {static_cast<int64_t>(run.kind), static_cast<int64_t>(run.type), int64_t{run.communicator},
+          int64_t{run.peer}, run.bytes, run.sequence - sequence, least})
+      put(number, bytes);
+    sequence = run.sequence;
+    put(duration_of(run) - least, noise);
+  }
+  bytes += noise;
+}
+
+// Leaves each run's duration in its end.
+void take_rows(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
+  std::unordered_map<uint64_t, int64_t> sequences;
+  for (CollectiveRun& run : runs) {
+    run.kind = numbers.take_name<CollectiveKind>();
+    run.type = numbers.take_name<DataType>();
+    run.communicator = static_cast<uint32_t>(numbers.take(0, UINT32_MAX));
+    run.peer = static_cast<int32_t>(numbers.take(INT32_MIN, INT32_MAX));
+    run.bytes = numbers.take(-1, INT64_MAX);
+    int64_t& sequence = sequences[lane_of(run)];
+    run.sequence = sequence = numbers.checked(sequence + numbers.take(), -1);
+    run.end_ns = numbers.take(0);
+  }
+  for (CollectiveRun& run : runs) run.end_ns += numbers.take(0);
+}
+
+void put_starts(std::span<const CollectiveRun> runs, std::string& bytes) {
+  if (runs.size() <= kMostWithStarts) {
+    int64_t previous_ns = 0;
+    for (const CollectiveRun& run : runs) put(run.start_ns - std::exchange(previous_ns, run.start_ns), bytes);
+    return;
+  }
+  const auto timed = [](const CollectiveRun& run) { return run.end_ns > run.start_ns; };
+  const auto first = std::ranges::find_if(runs, timed);
+  put(first == runs.end() ? 0 : first->start_ns, bytes);
+  put(first == runs.end() ? 0 : std::find_if(runs.rbegin(), runs.rend(), timed)->start_ns, bytes);
+}
+
+void take_starts(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
+  if (runs.size() <= kMostWithStarts) {
+    int64_t previous_ns = 0;
+    for (CollectiveRun& run : runs)
+      run.start_ns = previous_ns = numbers.checked(previous_ns + numbers.take());
+  } else {
+    const int64_t first_ns = numbers.take(), last_ns = numbers.take();
+    const int64_t spacing_ns = (last_ns - first_ns) / (std::ssize(runs) - 1);
+    for (CollectiveRun& run : runs)
+      run.start_ns = run.end_ns > 0 ? first_ns + spacing_ns * (&run - runs.data()) : 0;
+  }
+  for (CollectiveRun& run : runs) run.end_ns += run.start_ns;
+}
+
+}  // namespace
+
+std::string pack_collectives(std::span<const CollectiveRun> runs) {
+  std::string bytes;
+  put(std::ssize(runs), bytes);
+  put_rows(runs, bytes);
+  put_starts(runs, bytes);
+  return pack_text(bytes);
+}
+
+std::optional<std::vector<CollectiveRun>> unpack_collectives(std::string_view packed) {
+  constexpr int64_t kLeastBytesEach = 8;
+  const std::optional<std::string> bytes = unpack_text(packed);
+  if (!bytes) return std::nullopt;
+  NumberReader numbers(*bytes);
+  std::vector<CollectiveRun> runs(static_cast<size_t>(numbers.take(0, std::ssize(*bytes) / kLeastBytesEach)));
+  take_rows(numbers, runs);
+  take_starts(numbers, runs);
+  if (!numbers.good()) return std::nullopt;
+  return runs;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,56 @@
+// Keeps the sums of the steps in each part of a trace, so that its old parts can be replaced without reading
+// them.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "analyzer/infer/step_observer.h"
+#include "analyzer/summary/merged_steps.h"
+#include "shim/write/trace_encoder.h"
+
+namespace fastmon::shim {
+
+class StepMerger final : public StepObserver {
+ public:
+  void add_step(int device, const FinishedStep& finished) override;
+  void add_between(int device, const Step& stretch, bool pause) override;
+  void start_over(int device, bool keep_steps) override;
+
+  // All that it was told now lies before this offset of the trace.
+  void written_until(int64_t offset, int64_t budget_bytes);
+
+  // Merges the parts that the budget has no room for. Gives the offset from which the trace is kept.
+  int64_t merge_old_parts(int64_t end, int64_t budget_bytes);
+
+  // The lines that stand for all that has been merged.
+  void spell(TraceEncoder& encoder) const;
+
+  // What is kept has moved by so much.
+  void shift(int64_t bytes);
+
+ private:
+  struct Run {
+    void add(const StepSum& sum);
+    void add(const Run& later);
+
+    int64_t first_step = -1, start_ns = -1, pause_ns = 0;
+    std::vector<StepSum> sums;
+  };
+
+  struct Part {
+    int64_t steps() const;
+
+    int64_t offset = 0, end_ns = 0;
+    std::map<int, Run> runs;  // By device.
+  };
+
+  Run& open_run(int device, const Step& stretch);
+  void coarsen(size_t most_parts);
+
+  std::deque<Part> merged_, written_{1};
+};
+
+}  // namespace fastmon::shim

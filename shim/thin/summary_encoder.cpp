@@ -1,0 +1,55 @@
+#include "shim/thin/summary_encoder.h"
+
+#include "analyzer/summary/packed_text.h"
+#include "shim/write/trace_line.h"
+
+namespace fastmon::shim {
+namespace {
+
+std::string line_of(const auto& record) {
+  TraceEncoder encoder;
+  encoder.add_record(record);
+  return std::string(encoder.text());
+}
+
+}  // namespace
+
+void SummaryEncoder::add_step(int device, const FinishedStep& finished) {
+  add_record(trace::StepLine{device, finished.number}, finished.step, finished.tensors);
+}
+
+void SummaryEncoder::add_between(int device, const Step& stretch, bool pause) {
+  if (pause || !stretch.collectives.empty())
+    add_record(trace::BetweenLine{device, stretch.start_ns, stretch.end_ns, pause, stretch.collectives});
+}
+
+void SummaryEncoder::start_over(int device, bool keep_steps) {
+  add_record(trace::StartOverLine{device, keep_steps});
+}
+
+trace::SnapshotLine SnapshotText::pack(bool with_totals) const {
+  return {.totals = with_totals, .lines = pack_text(with_totals ? ranks + totals : ranks)};
+}
+
+SnapshotText take_snapshot(Inference& inference, const trace::Dropped& dropped) {
+  SummaryEncoder ranks;
+  TraceEncoder totals;
+  for (RankSnapshot& rank : inference.snapshot(ranks)) {
+    RankResult& result = rank.result;
+    // The reader makes that notice from the latest counts.
+    std::erase_if(result.notices,
+                  [](const Notice& notice) { return notice.code == trace::notice_of({}).code; });
+    ranks.add_record(trace::RankLine{rank.steps, rank.trains}, static_cast<const RankFacts&>(result));
+    totals.add_record(trace::TotalsLine{result.device_index, rank.totalled_steps, std::move(result.kernels),
+                                        std::move(result.shapes), result.unlisted_shape_calls,
+                                        std::move(result.tensors.memory.curve)});
+  }
+  if (dropped != trace::Dropped{}) ranks.add(dropped);
+  return {std::string(ranks.text()), std::string(totals.text())};
+}
+
+std::string spell(const trace::SummariesLine& line) { return line_of(line); }
+std::string spell(const trace::DetailLine& line) { return line_of(line); }
+std::string spell(const trace::SnapshotLine& line) { return line_of(line); }
+
+}  // namespace fastmon::shim
