@@ -1,4 +1,11 @@
+fastmon_test(thinning_test SOURCES thinning_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/thinning)
+add_compile_options(-O0)
+
 add_executable(thin_trace thin_trace.cpp)
 target_link_libraries(thin_trace PRIVATE fastmon_shim_core fastmon_read)
-target_compile_options(thin_trace PRIVATE -O0)
-set_target_properties(thin_trace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/thinning)
+
+add_executable(steady_job steady_job.cpp ../shim/programs/main.cpp)
+target_link_libraries(steady_job PRIVATE pretend_c10 nullgpu_cuda nullgpu_cublas Threads::Threads
+  -Wl,--no-as-needed nullgpu_cupti nvidia_headers)
