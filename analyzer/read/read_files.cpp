@@ -11,6 +11,7 @@
 #include "analyzer/read/nsight/reader.h"
 #include "analyzer/read/progress.h"
 #include "analyzer/read/torch/reader.h"
+#include "analyzer/read/vitals/add_vitals.h"
 
 namespace fastmon {
 namespace {
@@ -32,8 +33,10 @@ std::vector<RankResult> read_ranks(const TraceFile& file, const std::string& ste
   }
   std::vector<RankResult> ranks;
   const auto open = [&] { return open_shim_trace(file, bytes_read); };
-  for (TracedProcess& traced : read_fastmon_ranks(open, file.path, step_kernel))
+  for (TracedProcess& traced : read_fastmon_ranks(open, file.path, step_kernel)) {
+    add_vitals(traced.process, traced.vitals_lines, traced.ended, traced.ranks);
     std::ranges::move(traced.ranks, std::back_inserter(ranks));
+  }
   return ranks;
 }
 

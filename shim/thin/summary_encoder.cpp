@@ -1,5 +1,6 @@
 #include "shim/thin/summary_encoder.h"
 
+#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/summary/packed_text.h"
 #include "shim/write/trace_line.h"
 
@@ -34,18 +35,20 @@ trace::SnapshotLine SnapshotText::pack(bool with_totals) const {
 SnapshotText take_snapshot(Inference& inference, const trace::Dropped& dropped) {
   SummaryEncoder ranks;
   TraceEncoder totals;
+  std::string vitals;
   for (RankSnapshot& rank : inference.snapshot(ranks)) {
     RankResult& result = rank.result;
     // The reader makes that notice from the latest counts.
     std::erase_if(result.notices,
                   [](const Notice& notice) { return notice.code == trace::notice_of({}).code; });
     ranks.add_record(trace::RankLine{rank.steps, rank.trains}, static_cast<const RankFacts&>(result));
+    vitals.append(vitals_line(result.vitals)).append("\n");
     totals.add_record(trace::TotalsLine{result.device_index, rank.totalled_steps, std::move(result.kernels),
                                         std::move(result.shapes), result.unlisted_shape_calls,
                                         std::move(result.tensors.memory.curve)});
   }
   if (dropped != trace::Dropped{}) ranks.add(dropped);
-  return {std::string(ranks.text()), std::string(totals.text())};
+  return {std::string(ranks.text()).append(vitals), std::string(totals.text())};
 }
 
 std::string spell(const trace::SummariesLine& line) { return line_of(line); }

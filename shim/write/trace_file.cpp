@@ -89,6 +89,7 @@ bool TraceFile::replace_start(int64_t end, std::string_view start) {
   if (file_->is_open()) {
     const std::string path = file_->path();
     const std::string draft_path = std::string(path).insert(path.rfind('/') + 1, ".") + ".new";
+    unlink(draft_path.c_str());
     auto draft = std::make_unique<OwnFile>();
     if (!draft->open(draft_path, kNewFile) || !write_at(*draft, 0, start) ||
         !copy_from(end, *draft, std::ssize(start)) || std::rename(draft_path.c_str(), path.c_str()) != 0) {

@@ -1,5 +1,6 @@
 #include "shim/write/writer.h"
 
+#include "fastmon/tail_format.h"
 #include "shim/capture/cupti.h"
 #include "shim/job_profiler/activity.h"
 #include "shim/live/live_monitor.h"
@@ -43,8 +44,11 @@ RunPlace locate(const WriterStart& start) {
 }
 
 ThinningOptions thinning_of(const RunPlace& place, const Settings& settings) {
-  ThinningOptions options{
-      settings.disk_budget_bytes, settings.full_detail, settings.step_kernel, {}, log_warning};
+  ThinningOptions options{settings.disk_budget_bytes - static_cast<int64_t>(trace::kTailBytes),
+                          settings.full_detail,
+                          settings.step_kernel,
+                          {},
+                          log_warning};
   if (!settings.stderr_summaries) return options;
   open_log_channel(place.process, settings.step_kernel);
   options.send_to_log = send_to_log;

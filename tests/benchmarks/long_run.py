@@ -1,6 +1,6 @@
 """The shim's resident memory and the trace's size over a long run of a small job whose length keeps changing.
 
-    scripts/nullgpu "NVIDIA A100-SXM4-80GB" python tests/benchmarks/long_run.py [STEPS [BUDGET_MB]]
+scripts/nullgpu "NVIDIA A100-SXM4-80GB" python tests/benchmarks/long_run.py [STEPS [BUDGET_MB]]
 """
 
 import sys
@@ -26,13 +26,15 @@ def main(steps=100_000, budget_mb=256):
             for part in range(1, PARTS + 1):
                 added_kib = job.order("steps", steps // PARTS) - plain.order("steps", steps // PARTS)
                 rows.append((added_kib * 1024 / 1e6, job.trace.stat().st_size))
-                print(f"{part * (steps // PARTS):7}  {rows[-1][0]:17.1f}  {rows[-1][1] / 1e6:9.1f}", flush=True)
+                print(
+                    f"{part * (steps // PARTS):7}  {rows[-1][0]:17.1f}  {rows[-1][1] / 1e6:9.1f}", flush=True
+                )
             job.end()
         found = report_of(folder)["ranks"][0]["steps"]
     if sum(step["flops"]["gemm"] for step in found) != sum(map(gemm_flops, range(steps // PARTS * PARTS))):
         sys.exit("The trace lacks some of the work.")
     most_mb, growth = max(mb for mb, _ in rows), (rows[-1][1] - rows[0][1]) / (steps - steps // PARTS)
-    print(f"At most {most_mb:.1f} MB (target {MOST_MB}), {rows[-1][0] - rows[0][0]:+.1f} MB after the first tenth.")
+    print(f"At most {most_mb:.1f} MB of {MOST_MB}, {rows[-1][0] - rows[0][0]:+.1f} MB since the first row.")
     print(f"The trace grew by {growth:.0f} bytes a step (target {MOST_BYTES_PER_STEP}).")
     return most_mb > MOST_MB or growth > MOST_BYTES_PER_STEP
 

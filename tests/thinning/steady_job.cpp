@@ -71,8 +71,8 @@ class SteadyJob {
 
   void multiply(cublasOperation_t form, int n, int k) const {
     const float one = 1;
-    CHECK(cublasSgemm(gpu_.blas, CUBLAS_OP_N, form, kWidth, n, k, &one, as(gpu_.first), kWidth, as(gpu_.second),
-                      kWidth, &one, as(gpu_.second + (1 << 25)), kWidth));
+    CHECK(cublasSgemm(gpu_.blas, CUBLAS_OP_N, form, kWidth, n, k, &one, as(gpu_.first), kWidth,
+                      as(gpu_.second), kWidth, &one, as(gpu_.second + (1 << 25)), kWidth));
   }
 
   void serve_backward() {

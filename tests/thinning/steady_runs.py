@@ -55,7 +55,11 @@ def differences(one, other, place=""):
     """Where two reports differ, apart from the files that they were read from."""
     if isinstance(one, dict) and isinstance(other, dict):
         keys = (one.keys() | other.keys()) - {"path"}
-        return [found for key in sorted(keys) for found in differences(one.get(key), other.get(key), f"{place}.{key}")]
+        return [
+            found
+            for key in sorted(keys)
+            for found in differences(one.get(key), other.get(key), f"{place}.{key}")
+        ]
     if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
         pairs = enumerate(zip(one, other, strict=True))
         return [found for at, pair in pairs for found in differences(*pair, f"{place}[{at}]")]

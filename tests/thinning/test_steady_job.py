@@ -19,7 +19,9 @@ def steps_in(path):
 def flops_in(path):
     """Of the whole trace, or None before it holds any work."""
     printed = subprocess.run([FASTMON, "report", path, "--json"], capture_output=True, text=True)
-    return None if printed.returncode else json.loads(printed.stdout)["ranks"][0]["whole_trace"]["flops"]["gemm"]
+    return (
+        None if printed.returncode else json.loads(printed.stdout)["ranks"][0]["whole_trace"]["flops"]["gemm"]
+    )
 
 
 def total_flops(steps):
@@ -36,7 +38,9 @@ def test_a_killed_job_has_every_step_and_the_one_in_progress_at_two_kilobytes_ea
         wait_until(lambda: flops_in(tmp_path) == total_flops(520) + gemm_flops(520) // 3)
     assert job.trace.stat().st_size - before <= 500 * 2000
     report = report_of(tmp_path)
-    assert [step["flops"]["gemm"] for step in report["ranks"][0]["steps"]] == list(map(gemm_flops, range(520)))
+    assert [step["flops"]["gemm"] for step in report["ranks"][0]["steps"]] == list(
+        map(gemm_flops, range(520))
+    )
     assert report["ranks"][0]["memory"]["peak_allocated_bytes"] == 4 << 20
     assert "cut_off" in [warning["code"] for warning in report["warnings"]]
 
@@ -48,7 +52,9 @@ def test_a_stalled_step_keeps_its_records_which_standard_tools_unpack(tmp_path):
         job.order("steps", 5)
         job.end()
     unpack = """jq -r 'select(.e == "detail" and .step == 40) | .lines' "$0" | base64 -d | zstd -d"""
-    lines = subprocess.run(["sh", "-c", unpack, job.trace], capture_output=True, check=True).stdout.splitlines()
+    lines = subprocess.run(
+        ["sh", "-c", unpack, job.trace], capture_output=True, check=True
+    ).stdout.splitlines()
     products = [record for record in map(json.loads, lines) if record["e"] == "gemm"]
     assert sum(2 * gemm["m"] * gemm["n"] * gemm["k"] for gemm in products) == gemm_flops(40)
 

@@ -72,7 +72,8 @@ struct Job : Trainer {
   void run(int steps) {
     for (int count = 0; count < steps; ++count) {
       tokens = 64 + std::ssize(step_launches) * 37 % 1009;
-      add(TensorMemory{0x7000'0000 + static_cast<Address>(leaked), 1 << 20, leaked + (1 << 20), int64_t{1} << 36});
+      add(TensorMemory{0x7000'0000 + static_cast<Address>(leaked), 1 << 20, leaked + (1 << 20),
+                       int64_t{1} << 36});
       leaked += 1 << 20;
       step();
       for (int layer = 0; layer < collectives; ++layer) exchange(layer);
@@ -83,7 +84,8 @@ struct Job : Trainer {
   // As FSDP's, each of which waits up to a millisecond for its peers.
   void exchange(int layer) {
     const auto kind = layer % 3 == 2 ? CollectiveKind::kReduceScatter : CollectiveKind::kAllGather;
-    call(Collective{.kind = kind, .type = DataType::kBf16, .communicator = 1, .count = 7'087'872}, kAllReduceKernel);
+    call(Collective{.kind = kind, .type = DataType::kBf16, .communicator = 1, .count = 7'087'872},
+         kAllReduceKernel);
     if (timed) gpu_ns = std::get<GpuTime>(events.back().what).end_ns += static_cast<int64_t>(noise() % kMs);
   }
 
@@ -114,7 +116,8 @@ struct Details final : EventSink {
   std::vector<size_t> whole_among(const std::vector<Step>& steps) const {
     std::vector<size_t> whole;
     for (size_t at = 0; at < steps.size(); ++at) {
-      if (count_in<Launch>(steps[at]) == steps[at].launches && count_in<GpuTime>(steps[at]) == steps[at].launches)
+      if (count_in<Launch>(steps[at]) == steps[at].launches &&
+          count_in<GpuTime>(steps[at]) == steps[at].launches)
         whole.push_back(at);
     }
     return whole;
@@ -124,7 +127,8 @@ struct Details final : EventSink {
 };
 
 TEST(Thinning, KeepsEveryFigureOfTraining) {
-  for (const Optimizer optimizer : {Optimizer::kFused, Optimizer::kPlainSgd, Optimizer::kOnCpu, Optimizer::kMuon}) {
+  for (const Optimizer optimizer :
+       {Optimizer::kFused, Optimizer::kPlainSgd, Optimizer::kOnCpu, Optimizer::kMuon}) {
     Job job;
     job.optimizer = optimizer;
     job.micro_batches = 2;
@@ -287,7 +291,8 @@ TEST(Budget, OldStepsAreMergedAndTheTotalsAndTheLastMinuteSurvive) {
     EXPECT_TRUE(merged.steps.at(0).merged && merged.steps.at(0).warmup);
     EXPECT_TRUE(codes_of(merged).starts_with("disk_budget"));
     for (size_t at = 2000 - 120; at < 2000; ++at) ASSERT_TRUE(same(merged.steps[at], full.steps[at])) << at;
-    EXPECT_NEAR(static_cast<double>(merged.tensors.memory.leak.value_or(Leak{}).bytes_per_step), 1 << 20, 1 << 18);
+    EXPECT_NEAR(static_cast<double>(merged.tensors.memory.leak.value_or(Leak{}).bytes_per_step), 1 << 20,
+                1 << 18);
   }
 }
 
@@ -297,7 +302,8 @@ TEST(StepKernel, CoversTheFirstStepsOrElseSaysWhatItNeeds) {
   const RankResult first = ranks_of(thin(job.events), "FusedAdam").at(0);
   EXPECT_EQ(first.steps.size(), 5U);
   EXPECT_EQ(codes_of(first), "first_steps_only ");
-  expect_same(ranks_of(thin(job.events, {.step_kernel = "FusedAdam"}), "FusedAdam"), infer(job.events, "FusedAdam"));
+  expect_same(ranks_of(thin(job.events, {.step_kernel = "FusedAdam"}), "FusedAdam"),
+              infer(job.events, "FusedAdam"));
   expect_same(ranks_of(thin(job.events, {.full = true}), "FusedAdam"), infer(job.events, "FusedAdam"));
   job.run(400);
   EXPECT_THROW(ranks_of(thin(job.events, {.budget_bytes = 0}), "FusedAdam"), InputError);

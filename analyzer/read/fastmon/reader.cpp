@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analyzer/infer/inference.h"
+#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/records.h"
 #include "analyzer/read/fastmon/summaries.h"
 #include "analyzer/read/input_error.h"
@@ -68,7 +69,7 @@ class RankReader final : public RecordSink {
   bool wants_detail(std::string_view why) const override { return inference_ && why == "first_steps"; }
 
   bool add_record(std::string_view name, const ParsedLine& line) override {
-    if (name == "vitals" || name == "beat") keep_vitals(text_of(line));
+    if (name == kVitalsRecord || name == kBeatRecord) keep_vitals(text_of(line));
     return !summaries_ || summaries_->add(name, line);
   }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "analyzer/infer/inference.h"
+#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/fields.h"
 #include "analyzer/read/limits.h"
 #include "analyzer/summary/packed_text.h"
@@ -101,6 +102,13 @@ bool ProcessSummaries::add_facts(std::string_view name, const ParsedLine& line) 
   return true;
 }
 
+bool ProcessSummaries::add_vitals(const ParsedLine& line) {
+  std::optional<Vitals> vitals = parse_vitals(line.text);
+  Rank* rank = vitals ? rank_on(vitals->device) : nullptr;
+  if (rank != nullptr) rank->result.vitals = std::move(*vitals);
+  return rank != nullptr;
+}
+
 // Only the last is unpacked, with the last that has totals, and the one before that if it proves damaged.
 bool ProcessSummaries::add_snapshot(const ParsedLine& line) {
   trace::SnapshotLine snapshot;
@@ -115,6 +123,7 @@ bool ProcessSummaries::add_snapshot(const ParsedLine& line) {
 bool ProcessSummaries::unpack(const trace::SnapshotLine& snapshot) {
   const std::optional<std::string> text = unpack_text(snapshot.lines);
   const bool good = text && trace::for_each_line(*text, [&](std::string_view name, const ParsedLine& line) {
+                      if (name == kVitalsRecord) return add_vitals(line);
                       const std::optional<bool> steps = snapshot.stale ? std::nullopt : add_steps(name, line);
                       return steps ? *steps : add_facts(name, line);
                     });

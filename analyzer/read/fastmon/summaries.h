@@ -36,6 +36,7 @@ class ProcessSummaries {
   Rank* rank_on(int device);
   std::optional<bool> add_steps(std::string_view name, const ParsedLine& line);
   bool add_facts(std::string_view name, const ParsedLine& line);
+  bool add_vitals(const ParsedLine& line);
   bool add_snapshot(const ParsedLine& line);
   bool unpack(const trace::SnapshotLine& snapshot);
   void unpack_snapshots();
