@@ -10,6 +10,7 @@
 #include "analyzer/merge/performance.h"
 #include "analyzer/merge/postmortem/diagnose.h"
 #include "analyzer/merge/rank_numbers.h"
+#include "analyzer/merge/sampled_timing.h"
 #include "analyzer/merge/shapes.h"
 #include "analyzer/merge/stragglers.h"
 
@@ -101,12 +102,13 @@ MemorySummary memory_of(const std::vector<RankReport>& ranks) {
 // -1 if that of any averaged step is not known.
 double mean_tokens(const RankReport& rank) {
   double sum = 0;
-  for (const size_t step : rank.averaged) {
+  const std::vector<size_t> steps = paced_steps(rank);
+  for (const size_t step : steps) {
     const int64_t tokens = tensors_of_step(rank.result, step).tokens;
     if (tokens < 0) return -1;
     sum += static_cast<double>(tokens);
   }
-  return rank.averaged.empty() ? -1 : sum / static_cast<double>(rank.averaged.size());
+  return steps.empty() ? -1 : sum / static_cast<double>(steps.size());
 }
 
 // Batches may vary in length, so tokens are averaged over the same steps as time.
@@ -192,6 +194,8 @@ Report merge_run(PackedRun run, const ReportOptions& options) {
 
   measure_performance(report);
   add_rank_notices(report);
+  if (std::optional<Warning> warning = sampled_timing_warning(report))
+    report.warnings.push_back(std::move(*warning));
   diagnose(report);
 
   add_model(report);

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include "analyzer/merge/sampled_timing.h"
+
 namespace fastmon {
 namespace {
 
@@ -106,6 +108,11 @@ void name_remedy(const PackedRank& result, Throughput& throughput) {
     figure->reason += ", and FASTMON_CUBLAS_LOG=1 counts those of a static cuBLAS";
 }
 
+// What the throughput was taken over. Under sampled timing, `span_s` is that of the timed steps alone.
+double pace_s(const Performance& performance) {
+  return performance.step_time_s.value.value_or(performance.span_s);
+}
+
 // FLOPs of no stated type are taken to be of the commonest that was counted, else of 16 bits.
 PerType share_of_declared(const RankReport& rank, const Report& report) {
   PerType flops = report.options.flops_per_step;
@@ -120,7 +127,7 @@ PerType share_of_declared(const RankReport& rank, const Report& report) {
 void declare_throughput(const RankReport& rank, Performance& performance) {
   Throughput& throughput = performance.throughput;
   const Throughput declared = throughput_of(
-      {.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = performance.span_s},
+      {.executed = rank.declared_flops, .model = rank.declared_flops, .elapsed_s = pace_s(performance)},
       rank.peaks);
   throughput.mfu = declared.mfu;
   throughput.model_tflops = declared.model_tflops;
@@ -181,7 +188,6 @@ void measure_rank(RankReport& rank, const Report& report) {
   performance.steps = static_cast<int64_t>(rank.averaged.size());
   performance.span_s = rank.work.elapsed_s * weight;
   performance.throughput = throughput_of(rank.work, rank.peaks);
-  name_remedy(result, performance.throughput);
   performance.at_peak = {seconds_at_peak(rank.work.model, rank.peaks) * weight,
                          seconds_at_peak(rank.work.executed, rank.peaks) * weight,
                          seconds_at_peak(rank.work.masked, rank.peaks) * weight};
@@ -193,11 +199,15 @@ void measure_rank(RankReport& rank, const Report& report) {
     add_doubt(performance, "taken over the whole trace, for want of steps");
   } else {
     performance.step_time_s.value = performance.span_s;
+    pace_by_all_steps(rank, steps, options.full_attention);
   }
+  name_remedy(result, performance.throughput);
   doubt_count(result, performance);
   if (total(options.flops_per_step) > 0) declare_flops(rank, report);
   if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, kDeclaredSteps);
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
+  if (std::cmp_greater(performance.steps, rank.averaged.size()))
+    add_doubt(performance, "most steps were timed on the host");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
 
@@ -241,10 +251,12 @@ Performance mean_rank(const std::vector<const RankReport*>& ranks) {
                   .step_time_s = ranks.front()->performance.step_time_s};
   TimeSplit time;
   bool timed = true;
+  double step_s = 0;
   for (const RankReport* rank : ranks) {
     const Performance& part = rank->performance;
     job.steps = std::max(job.steps, part.steps);
     job.span_s += part.span_s * weight;
+    step_s += pace_s(part) * weight;
     job.launches += part.launches * weight;
     job.at_peak.model_s += part.at_peak.model_s * weight;
     job.at_peak.executed_s += part.at_peak.executed_s * weight;
@@ -253,14 +265,14 @@ Performance mean_rank(const std::vector<const RankReport*>& ranks) {
     add_scaled(time, part.time.value_or(TimeSplit{}), weight);
   }
   if (timed) job.time = time;
-  if (job.step_time_s.value) job.step_time_s.value = job.span_s;
+  if (job.step_time_s.value) job.step_time_s.value = step_s;
 
   const auto mean = [&](auto figure) {
     std::vector<Utilization> parts;
     std::vector<double> weights;
     for (const RankReport* rank : ranks) {
       parts.push_back(Utilization{rank->performance.throughput.*figure});
-      weights.push_back(job.span_s > 0 ? rank->performance.span_s * weight / job.span_s : weight);
+      weights.push_back(step_s > 0 ? pace_s(rank->performance) * weight / step_s : weight);
     }
     return mean_over_time(parts, weights);
   };
