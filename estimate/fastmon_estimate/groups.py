@@ -59,6 +59,7 @@ def _replace_gloo(c10d: Any) -> None:
     replace("ProcessGroupGloo", StandIn("ProcessGroupGloo", (), {}))
     FakeProcessGroup.options = property(lambda _: SimpleNamespace())
     FakeProcessGroup._set_sequence_number_for_group = lambda _: None
+    FakeProcessGroup._set_default_timeout = lambda *_: None
     ProcessGroup.monitored_barrier = lambda *_, **__: None
 
 

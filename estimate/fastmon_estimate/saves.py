@@ -56,7 +56,7 @@ def folder_in(*names: str) -> Callable[[Arguments], str]:
 
 
 def trainer_folder(arguments: Arguments) -> str:
-    return os.path.abspath(arguments.get("output_dir") or arguments["self"].args.output_dir)
+    return os.path.abspath(str(arguments.get("output_dir") or arguments["self"].args.output_dir))
 
 
 def hub(_arguments: Arguments) -> str:
