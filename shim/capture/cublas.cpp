@@ -81,21 +81,20 @@ void record_product(const Product& product, bool handle_allows_tf32, CallId call
   const DataType input = element_type(product.input);
   // A complex product is the real one with twice the rows and twice the depth.
   const int64_t parts = is_complex(product.input) ? 2 : 1;
-  record_lax(
-      device,
-      Gemm{.call = call,
-           .type = input == DataType::kF32 ? fp32_arithmetic(product.compute, handle_allows_tf32) : input,
-           .output_type = element_type(product.output),
-           .transpose_a = product.transpose_a != CUBLAS_OP_N,
-           .transpose_b = product.transpose_b != CUBLAS_OP_N,
-           .m = product.m * parts,
-           .n = product.n,
-           .k = product.k * parts,
-           .batch = product.batch,
-           .a = reinterpret_cast<Address>(product.a),
-           .b = reinterpret_cast<Address>(product.b),
-           .d = reinterpret_cast<Address>(product.d),
-           .bias = reinterpret_cast<Address>(product.bias)});
+  record(device,
+         Gemm{.call = call,
+              .type = input == DataType::kF32 ? fp32_arithmetic(product.compute, handle_allows_tf32) : input,
+              .output_type = element_type(product.output),
+              .transpose_a = product.transpose_a != CUBLAS_OP_N,
+              .transpose_b = product.transpose_b != CUBLAS_OP_N,
+              .m = product.m * parts,
+              .n = product.n,
+              .k = product.k * parts,
+              .batch = product.batch,
+              .a = reinterpret_cast<Address>(product.a),
+              .b = reinterpret_cast<Address>(product.b),
+              .d = reinterpret_cast<Address>(product.d),
+              .bias = reinterpret_cast<Address>(product.bias)});
 }
 
 template <typename Describe, typename Forward>

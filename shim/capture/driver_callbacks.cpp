@@ -132,8 +132,8 @@ void record_launch(const Call& call, CUfunction function, const auto& shape, voi
     if (arguments == nullptr) packed = packed_arguments(extra, kernel->argument_bytes);
     launch.has_arguments = arguments != nullptr || packed != nullptr;
   }
-  record(call.device(), launch, unix_ns(), launch.has_arguments ? kernel->argument_bytes : 0,
-         [&](std::byte* to) {
+  record(call.device(), launch, this_thread.clock.read_ns(),
+         launch.has_arguments ? kernel->argument_bytes : 0, [&](std::byte* to) {
            if (packed != nullptr) {
              std::memcpy(to, packed, kernel->argument_bytes);
            } else if (launch.has_arguments) {

@@ -15,14 +15,13 @@ struct Device {
 };
 
 using fastmon::shim::record;
-using fastmon::shim::record_lax;
 
 FASTMON_EXPORT void reportMemoryUsageToProfiler(void* block, int64_t bytes, size_t allocated, size_t reserved,
                                                 Device device) {
   if (device.is_cuda()) {
-    record_lax(device.index,
-               fastmon::TensorMemory{reinterpret_cast<fastmon::Address>(block), bytes,
-                                     static_cast<int64_t>(allocated), static_cast<int64_t>(reserved)});
+    record(device.index,
+           fastmon::TensorMemory{reinterpret_cast<fastmon::Address>(block), bytes,
+                                 static_cast<int64_t>(allocated), static_cast<int64_t>(reserved)});
   }
   static constinit fastmon::shim::Hook hook("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
   const auto real = reinterpret_cast<decltype(&reportMemoryUsageToProfiler)>(hook.target(FASTMON_CALLER));

@@ -1,25 +1,26 @@
 #include "shim/record/buffers.h"
 
 #include <bit>
+#include <utility>
 
 namespace fastmon::shim {
 
-void Buffers::close(Chunk*& chunk) {
+void Buffers::close(ChunkCursor& cursor) {
+  Chunk* chunk = std::exchange(cursor, {}).chunk;
   if (chunk == nullptr) return;
   waiting_bytes_.fetch_add(chunk->published.load(std::memory_order_relaxed), std::memory_order_relaxed);
   chunk->closed.store(true, std::memory_order_release);
-  chunk = nullptr;
 }
 
-bool Buffers::replace(Chunk*& chunk) {
-  close(chunk);
+bool Buffers::replace(ChunkCursor& cursor) {
+  close(cursor);
   const bool has_room = waiting_bytes_.load(std::memory_order_relaxed) < kMostWaitingBytes;
   for (size_t word = 0; has_room && word < in_use_.size(); ++word) {
     uint64_t used = in_use_[word].load(std::memory_order_relaxed);
     while (used != ~uint64_t{0}) {
       const int bit = std::countr_one(used);
       if (in_use_[word].compare_exchange_weak(used, used | uint64_t{1} << bit, std::memory_order_acquire)) {
-        chunk = &chunks_[word * 64 + bit];
+        cursor = {&chunks_[word * 64 + bit], Chunk::kCapacity};
         return true;
       }
     }

@@ -1,12 +1,11 @@
 // Carries records from the job's threads to the writer, in the order in which they happened.
 //
 // A thread fills a chunk that it alone owns, then takes the lowest free one, so the memory in use stays
-// small and warm. Each record takes a process-wide sequence number just before it is published, and the
+// small and warm. Each record takes a process-wide sequence number just before it is written, and the
 // writer merges the chunks by it. No side ever waits for the other: when the writer is too far behind, or no
 // chunk is free, a record is dropped.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -36,30 +35,37 @@ struct Chunk {
   alignas(64) std::byte bytes[kCapacity];
 };
 
+// Where a thread writes.
+struct ChunkCursor {
+  Chunk* chunk = nullptr;
+  uint32_t room = 0;
+};
+
 // Starts as zeroed memory, of which only the part in use is ever touched.
 class Buffers {
  public:
   static constexpr size_t kChunks = 640;  // Each thread that records holds one, however little it writes.
   static constexpr int64_t kMostWaitingBytes = 12 << 20;
 
-  // Room for one record after those in `chunk`, which is replaced when full. Null if there is none.
-  RecordHeader* reserve(Chunk*& chunk, size_t bytes) {
-    uint32_t used = chunk != nullptr ? chunk->published.load(std::memory_order_relaxed) : Chunk::kCapacity;
-    if (used + bytes > Chunk::kCapacity) [[unlikely]] {
-      if (!replace(chunk)) return nullptr;
-      used = 0;
+  // Room for one record at the cursor, whose chunk is replaced when full. Null if there is none.
+  RecordHeader* reserve(ChunkCursor& cursor, size_t bytes) {
+    if (bytes > cursor.room) [[unlikely]] {
+      if (!replace(cursor)) return nullptr;
     }
-    prepare_to_write(chunk->bytes + std::min(used + kPrefetchBytes, Chunk::kCapacity - 1));
-    return reinterpret_cast<RecordHeader*>(chunk->bytes + used);
+    std::byte* end = cursor.chunk->bytes + Chunk::kCapacity;
+    if (cursor.room > kPrefetchBytes) prepare_to_write(end - cursor.room + kPrefetchBytes);
+    return reinterpret_cast<RecordHeader*>(end - cursor.room);
   }
 
-  void publish(Chunk& chunk, RecordHeader& record) {
-    const uint32_t end = chunk.published.load(std::memory_order_relaxed) + record.bytes;
-    record.sequence = next_sequence_.fetch_add(1, std::memory_order_relaxed);
-    chunk.published.store(end, std::memory_order_release);
+  // Call it before filling the record, since it waits for the thread's earlier writes to memory.
+  uint64_t take_sequence() { return next_sequence_.fetch_add(1, std::memory_order_relaxed); }
+
+  static void publish(ChunkCursor& cursor, size_t bytes) {
+    cursor.room -= static_cast<uint32_t>(bytes);
+    cursor.chunk->published.store(Chunk::kCapacity - cursor.room, std::memory_order_release);
   }
 
-  void close(Chunk*& chunk);
+  void close(ChunkCursor& cursor);
 
   uint64_t next_sequence() const { return next_sequence_.load(std::memory_order_relaxed); }
   int64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
@@ -69,7 +75,7 @@ class Buffers {
 
   static constexpr uint32_t kPrefetchBytes = 256;
 
-  // The writer's core holds these lines from its last reading, and publish() would wait for them.
+  // The writer's core holds these lines from its last reading, and the next record would wait for them.
   static void prepare_to_write(const std::byte* line) {
 #ifdef __x86_64__
     asm("prefetchw %0" : : "m"(*line));
@@ -78,7 +84,7 @@ class Buffers {
 #endif
   }
 
-  bool replace(Chunk*& chunk);
+  bool replace(ChunkCursor& cursor);
 
   alignas(64) std::atomic<uint64_t> next_sequence_;
   alignas(64) std::atomic<int64_t> dropped_;

@@ -1,4 +1,4 @@
-// The time of day, at two prices.
+// The time of day: from the system, or cheaply for the hot path.
 #pragma once
 
 #include <time.h>
@@ -7,29 +7,59 @@
 
 namespace fastmon::shim {
 
-inline int64_t read_clock_ns(clockid_t clock) {
-  timespec now;
-  clock_gettime(clock, &now);
+inline int64_t unix_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-inline int64_t unix_ns() { return read_clock_ns(CLOCK_REALTIME); }
+struct SystemTime {
+  static int64_t now_ns() { return unix_ns(); }
+  static uint64_t ticks() {
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    return static_cast<uint64_t>(unix_ns());
+#endif
+  }
+};
 
-// For a record that may take the time of the one before it, to which the writer raises it. It costs a quarter
-// of unix_ns(). It is exact for the first call in each tick of the kernel's timer, and so after any pause.
-class LaxClock {
+// One thread's clock. It asks the system about once a millisecond, and counts the processor's ticks in
+// between, at a third of the cost. It does so only while their rate holds to a thousandth, so it is right to
+// about a microsecond and assumes nothing of the processor. It starts as zeroed memory.
+template <typename Time>
+class TickingClock {
  public:
   int64_t read_ns() {
-    const int64_t tick_ns = read_clock_ns(CLOCK_REALTIME_COARSE);
-    if (tick_ns == tick_ns_) [[likely]] {
-      return tick_ns;
+    const uint64_t elapsed = Time::ticks() - anchor_ticks_;
+    if (elapsed >= trusted_ticks_) [[unlikely]] {
+      return ask_the_system();
     }
-    tick_ns_ = tick_ns;
-    return unix_ns();
+    return anchor_ns_ + static_cast<int64_t>(elapsed * rate_ >> kRateBits);
   }
 
  private:
-  int64_t tick_ns_ = 0;
+  static constexpr int kRateBits = 32;
+  static constexpr uint64_t kSpanTicks = 1 << 21, kUninterruptedTicks = 1 << 11;
+
+  [[gnu::noinline]] int64_t ask_the_system() {
+    const uint64_t before = Time::ticks();
+    const int64_t now_ns = Time::now_ns();
+    const uint64_t after = Time::ticks(), elapsed = after - anchor_ticks_;
+    if (elapsed < kSpanTicks || after - before > kUninterruptedTicks) return now_ns;
+    const double ns_per_tick = static_cast<double>(now_ns - anchor_ns_) / static_cast<double>(elapsed);
+    const bool plausible = ns_per_tick > 0 && ns_per_tick < 2;
+    const auto rate = static_cast<uint64_t>(plausible ? ns_per_tick * (uint64_t{1} << kRateBits) : 0);
+    trusted_ticks_ = (rate > rate_ ? rate - rate_ : rate_ - rate) < rate / 1024 ? kSpanTicks : 0;
+    rate_ = rate;
+    anchor_ticks_ = after;
+    anchor_ns_ = now_ns;
+    return now_ns;
+  }
+
+  uint64_t anchor_ticks_ = 0, trusted_ticks_ = 0;
+  int64_t anchor_ns_ = 0;
+  uint64_t rate_ = 0;  // Nanoseconds in a tick, in fixed point.
 };
 
 }  // namespace fastmon::shim

@@ -14,11 +14,10 @@ namespace fastmon::shim {
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread{};
 constinit Recorder recorder;
 
-CallId new_call_id() {
-  alignas(64) static std::atomic<CallId> last{0};
-  CallId id = 0;
-  while (id == 0) id = last.fetch_add(1, std::memory_order_relaxed) + 1;
-  return id;
+CallId new_block_of_call_ids() {
+  static std::atomic<CallId> blocks{0};
+  constexpr CallId kBlocks = UINT32_MAX / kCallIdsInBlock;
+  return blocks.fetch_add(1, std::memory_order_relaxed) % kBlocks * kCallIdsInBlock + 1;
 }
 
 void meet_thread() {
@@ -27,7 +26,7 @@ void meet_thread() {
   static const pthread_key_t key = [] {
     pthread_key_t created = PTHREAD_KEYS_MAX;
     pthread_key_create(&created, [](void*) {
-      if (this_thread.chunk != nullptr) recorder.buffers.load()->close(this_thread.chunk);
+      if (this_thread.cursor.chunk != nullptr) recorder.buffers.load()->close(this_thread.cursor);
       delete this_thread.group;
       delete this_thread.cudnn;
       this_thread = {};

@@ -22,12 +22,13 @@ struct GroupedCollective {
 
 // Has no constructor or destructor, so that it is safe at any moment of a thread's life.
 struct ThreadState {
-  Chunk* chunk;
-  LaxClock clock;
+  ChunkCursor cursor;
+  TickingClock<SystemTime> clock;
   LibraryCall* call;                      // The outermost wrapped call in progress.
   std::vector<GroupedCollective>* group;  // What the open NCCL group holds.
   CudnnExecutions* cudnn;
   int group_depth;
+  CallId last_call;
   uint16_t id;
   Phase phase;
   bool known;
@@ -53,7 +54,14 @@ inline bool is_recording() {
   return recorder.state.load(std::memory_order_acquire) == RecorderState::kRecording;
 }
 
-CallId new_call_id();
+// Threads take ids in blocks, which spares them a shared counter. No block holds 0.
+inline constexpr CallId kCallIdsInBlock = 256;
+CallId new_block_of_call_ids();
+
+inline CallId new_call_id() {
+  CallId& last = this_thread.last_call;
+  return last = last % kCallIdsInBlock != 0 ? last + 1 : new_block_of_call_ids();
+}
 
 // Learns the calling thread's name, and arranges for its state to be given back when it ends.
 void meet_thread();
@@ -73,27 +81,22 @@ void record(int device, const Payload& payload, int64_t time_ns, size_t extra_by
   }
   Buffers& buffers = *recorder.buffers.load(std::memory_order_relaxed);
   const size_t bytes = (sizeof(RecordHeader) + sizeof(Payload) + extra_bytes + 7) & ~size_t{7};
-  RecordHeader* header = buffers.reserve(thread.chunk, bytes);
+  RecordHeader* header = buffers.reserve(thread.cursor, bytes);
   if (header == nullptr) return;
-  *header = {.unix_ns = time_ns,
+  *header = {.sequence = buffers.take_sequence(),
+             .unix_ns = time_ns,
              .bytes = static_cast<uint16_t>(bytes),
              .kind = kRecordKind<Payload>,
              .phase = thread.phase,
              .device = static_cast<int16_t>(device),
              .thread = thread.id};
   fill(reinterpret_cast<std::byte*>(new (header + 1) Payload(payload) + 1));
-  buffers.publish(*thread.chunk, *header);
+  Buffers::publish(thread.cursor, bytes);
 }
 
 template <typename Payload>
-void record(int device, const Payload& payload, int64_t time_ns = unix_ns()) {
+void record(int device, const Payload& payload, int64_t time_ns = this_thread.clock.read_ns()) {
   record(device, payload, time_ns, 0, [](std::byte*) {});
-}
-
-// For frequent facts that lie between launches, whose times place them well enough.
-template <typename Payload>
-void record_lax(int device, const Payload& payload) {
-  record(device, payload, this_thread.clock.read_ns());
 }
 
 // Spans one call of a wrapped library. Its work is recorded once: ahead of its first launch, or when it

@@ -18,8 +18,7 @@ void Translator::add(const RecordHeader& record) {
       }(std::type_identity<AnyRecord>{});
 
   record_ = &record;
-  // A thread can be held up between reading the clock and taking its place in the order, and a lax clock
-  // lags.
+  // A thread can be held up between reading the clock and taking its place in the order.
   time_ns_ = std::max(time_ns_, record.unix_ns - base_ns_);
   kTranslations[record.kind](*this, &record + 1);
 }

@@ -1,4 +1,4 @@
-fastmon_test(shim_test SOURCES buffers_test.cpp decode_test.cpp timing_sampler_test.cpp trace_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
+fastmon_test(shim_test SOURCES buffers_test.cpp clock_test.cpp decode_test.cpp timing_sampler_test.cpp trace_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/shim)

@@ -11,11 +11,12 @@ namespace {
 
 class BuffersTest : public testing::Test {
  protected:
-  bool put(Chunk*& chunk, int64_t value, size_t bytes) {
+  bool put(ChunkCursor& chunk, int64_t value, size_t bytes) {
     RecordHeader* record = buffers_->reserve(chunk, bytes);
     if (record == nullptr) return false;
-    *record = {.unix_ns = value, .bytes = static_cast<uint16_t>(bytes)};
-    buffers_->publish(*chunk, *record);
+    *record = {
+        .sequence = buffers_->take_sequence(), .unix_ns = value, .bytes = static_cast<uint16_t>(bytes)};
+    Buffers::publish(chunk, bytes);
     return true;
   }
 
@@ -30,7 +31,7 @@ TEST_F(BuffersTest, ThreadsThatTakeTurnsAreReadInThatOrder) {
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      Chunk* chunk = nullptr;
+      ChunkCursor chunk;
       for (int64_t i = 0; i < kRecords / 4; ++i) {
         const std::lock_guard lock(turn);
         EXPECT_TRUE(put(chunk, next, 24 + next % 16 * 8));
@@ -49,7 +50,7 @@ TEST_F(BuffersTest, ThreadsThatTakeTurnsAreReadInThatOrder) {
 }
 
 TEST_F(BuffersTest, DropsAndCountsWhenFullThenRecovers) {
-  Chunk* chunk = nullptr;
+  ChunkCursor chunk;
   int64_t kept = 0;
   while (put(chunk, kept, 30'000)) ++kept;
   EXPECT_FALSE(put(chunk, -1, 24));
@@ -63,13 +64,13 @@ TEST_F(BuffersTest, DropsAndCountsWhenFullThenRecovers) {
 }
 
 TEST_F(BuffersTest, HundredsOfThreadsThatWriteLittleLoseNothing) {
-  std::vector<Chunk*> threads(600);
-  for (Chunk*& chunk : threads) EXPECT_TRUE(put(chunk, 0, 64));
+  std::vector<ChunkCursor> threads(600);
+  for (ChunkCursor& chunk : threads) EXPECT_TRUE(put(chunk, 0, 64));
   EXPECT_EQ(buffers_->dropped(), 0);
 }
 
 TEST_F(BuffersTest, ARecordThatWasPassedOverStillArrives) {
-  Chunk *early = nullptr, *late = nullptr;
+  ChunkCursor early, late;
   put(early, 1, 24);
   put(late, 2, 24);
   reader_.skip();
