@@ -54,11 +54,14 @@ CLI::App* add_report(CLI::App& app, ReportRequest& request) {
       ->type_name("FILE");
   command->add_flag("--force", request.force, "Replace that file if it exists")->needs("--html");
   add_report_flags(*command, request.flags);
+  request.alone = false;
+  command->add_flag("--alone", request.alone, "Under srun or mpirun, do not join the other tasks");
   command->footer(
       "Reads the traces of libfastmon.so, torch.profiler and Nsight Systems (SQLite).\n\n"
       "Examples:\n"
       "  fastmon report\n"
       "  fastmon report --html report.html\n"
+      "  srun fastmon report /scratch/traces\n"
       "  fastmon report profiles/rank*.json.gz --json | jq .summary.mfu");
   return command;
 }

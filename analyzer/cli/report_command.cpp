@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "analyzer/cli/export_command.h"
+#include "analyzer/cli/report_tasks.h"
 #include "analyzer/merge/merge_run.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/render/json/json.h"
@@ -110,9 +111,13 @@ void print_report(const ReportRequest& request, std::FILE* out) {
   const ReportOptions options = options_of(request.flags);
   const OutputFile page{request.html.value_or(""), request.force};
   if (request.html) check_output(page);
-  const Report report = merge_run(load_run(request.paths, options.step_kernel), options);
-  if (request.html) save_html(report, page);
-  if (!request.html || request.flags.json || request.flags.details) print(report, request.flags, out);
+  const auto show = [&](PackedRun run) {
+    const Report report = merge_run(std::move(run), options);
+    if (request.html) save_html(report, page);
+    if (!request.html || request.flags.json || request.flags.details) print(report, request.flags, out);
+  };
+  if (request.alone) return show(load_run(request.paths, options.step_kernel));
+  load_among_tasks(request.paths, options.step_kernel, show);
 }
 
 ReportOptions options_of(const ReportFlags& flags) {

@@ -26,6 +26,7 @@ struct ReportRequest {
   ReportFlags flags;
   std::optional<std::string> html;
   bool force = false;
+  bool alone = true;  // Otherwise it shares the work with the other tasks of srun or mpirun.
 };
 
 struct DiffRequest {

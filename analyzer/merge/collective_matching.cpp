@@ -72,9 +72,10 @@ struct ShiftSearch {
 
 // The shim counts from the start of the job, so unless it lost records, equal numbers are one collective.
 bool counted_from_the_start(const RankFacts& rank) {
-  constexpr auto kHarmless = std::to_array<std::string_view>({"cut_off", "disk_budget", "no_update_seen"});
-  return rank.process.source == Source::kShim && std::ranges::all_of(rank.notices, [&](const Notice& notice) {
-           return std::ranges::count(kHarmless, notice.code) > 0;
+  constexpr auto kLosses = std::to_array<std::string_view>({"dropped_records", "damaged_lines", "damaged"});
+  return rank.process.source == Source::kShim &&
+         std::ranges::none_of(rank.notices, [&](const Notice& notice) {
+           return std::ranges::count(kLosses, notice.code) > 0;
          });
 }
 

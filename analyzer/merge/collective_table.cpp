@@ -83,9 +83,13 @@ CollectiveTable::CollectiveTable(Report& report) : report_(report) {
     Share& share = shares_.emplace_back();
     if (rank.performance.basis != report.performance.basis) continue;
     ++counted_ranks_;
-    share.per_step = 1 / static_cast<double>(std::max<size_t>(rank.averaged.size(), 1));
     if (!rank.averaged.empty()) share.averaged.resize(rank.result.steps.size());
-    for (const size_t step : rank.averaged) share.averaged[step] = true;
+    // Merged steps have lost their collectives.
+    auto cursor = rank.result.steps.begin();
+    for (const size_t step : rank.averaged) share.averaged[step] = !cursor.seek(step).merged;
+    share.per_step =
+        1 /
+        std::max(1.0, static_cast<double>(std::count(share.averaged.begin(), share.averaged.end(), true)));
   }
 }
 

@@ -4,9 +4,13 @@
 #include <cmath>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "analyzer/merge/collectives.h"
 #include "analyzer/merge/findings.h"
+#include "analyzer/merge/history/restarts.h"
+#include "analyzer/merge/history/slowdown.h"
+#include "analyzer/merge/history/wall_time.h"
 #include "analyzer/merge/performance.h"
 #include "analyzer/merge/postmortem/diagnose.h"
 #include "analyzer/merge/rank_numbers.h"
@@ -173,15 +177,7 @@ void compare_ranks(Report& report) {
   report.stragglers = search.finish();
 }
 
-}  // namespace
-
-Report merge_run(LoadedRun run, const ReportOptions& options) {
-  PackedRun packed{.notices = std::move(run.notices)};
-  for (RankResult& rank : run.ranks) packed.ranks.push_back(pack_rank(std::move(rank)));
-  return merge_run(std::move(packed), options);
-}
-
-Report merge_run(PackedRun run, const ReportOptions& options) {
+Report merge_attempt(PackedRun run, const ReportOptions& options) {
   Report report{.options = options};
   add_notices(report, std::move(run.notices));
   number_ranks(std::move(run.ranks), report);
@@ -210,6 +206,30 @@ Report merge_run(PackedRun run, const ReportOptions& options) {
 
   compare_ranks(report);
   report.findings = findings_of(report);
+  return report;
+}
+
+}  // namespace
+
+Report merge_run(LoadedRun run, const ReportOptions& options) {
+  PackedRun packed{.notices = std::move(run.notices)};
+  for (RankResult& rank : run.ranks) packed.ranks.push_back(pack_rank(std::move(rank)));
+  return merge_run(std::move(packed), options);
+}
+
+Report merge_run(PackedRun run, const ReportOptions& options) {
+  std::vector<Attempt> attempts;
+  for (std::vector<PackedRank>& ranks : std::exchange(run.earlier_attempts, {}))
+    attempts.push_back(summarize_attempt(merge_attempt({std::move(ranks)}, options)));
+  Report report = merge_attempt(std::move(run), options);
+  if (report.source == Source::kShim) {
+    attempts.push_back(summarize_attempt(report));
+    const WallTime& time = report.wall_time.emplace(wall_time_of(attempts));
+    if (attempts.size() > 1) report.diagnoses.push_back(diagnose_restarts(attempts, time.split));
+    report.attempts = std::move(attempts);
+  }
+  if (std::optional<Diagnosis> slowdown = find_slowdown(report))
+    report.diagnoses.push_back(std::move(*slowdown));
   return report;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "analyzer/merge/figures/utilization.h"
+#include "analyzer/merge/history/history.h"
 #include "analyzer/merge/model/job_model.h"
 #include "analyzer/merge/postmortem/diagnosis.h"
 #include "analyzer/pack/packed_rank.h"
@@ -160,6 +161,10 @@ struct Report {
   std::vector<ShapeRow> shapes;
   std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
   std::vector<Finding> findings;
+
+  // Only from the shim's traces. All above is of the last attempt.
+  std::vector<Attempt> attempts;
+  std::optional<WallTime> wall_time;
 };
 
 std::string_view name_of(CollectiveKind kind);

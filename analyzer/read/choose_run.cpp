@@ -5,6 +5,8 @@
 #include <set>
 #include <tuple>
 
+#include "analyzer/infer/tensors/weights/disjoint_sets.h"
+
 namespace fastmon {
 namespace {
 
@@ -45,42 +47,76 @@ struct Extent {
   }
 };
 
+// The places in a run that its own files leave open.
+class Vacancies {
+ public:
+  Vacancies(const std::vector<TraceFile>& files, const ProcessInfo& newest) : newest_(newest) {
+    for (const TraceFile& file : files) {
+      if (file.header.run != newest.run) continue;
+      hosts_.insert(file.header.host);
+      ranks_.insert(file.header.rank);
+      first_ns_ = std::min(first_ns_, file.header.base_ns);
+    }
+  }
+
+  bool fit(const ProcessInfo& process) const {
+    constexpr int64_t kClockErrorNs = int64_t{3600} * 1'000'000'000;
+    return process.world_size == newest_.world_size && process.base_ns >= first_ns_ - kClockErrorNs &&
+           (process.rank ? !ranks_.contains(process.rank) : !hosts_.contains(process.host));
+  }
+
+ private:
+  const ProcessInfo& newest_;
+  std::set<std::string> hosts_;
+  std::set<std::optional<int>> ranks_;
+  int64_t first_ns_ = newest_.base_ns;
+};
+
 }  // namespace
 
-void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std::vector<Notice>& notices) {
-  const Source source = std::ranges::max(files, {}, &TraceFile::modified_ns).header.source;
-  const TraceFile newest = std::ranges::max(files, {}, [&](const TraceFile& file) {
+RunChoice keep_newest_files(std::vector<TraceFile>& files, bool newest_expected) {
+  const Source source = std::ranges::max_element(files, {}, &TraceFile::modified_ns)->header.source;
+  const TraceFile newest = *std::ranges::max_element(files, {}, [&](const TraceFile& file) {
     return std::tuple(file.header.source == source, file.header.base_ns, file.modified_ns);
   });
-  const auto in_run = [&](const TraceFile& file) {
-    return file.header.source == source && file.header.run == newest.header.run;
-  };
-  int attempt = newest.header.attempt;
-  for (const TraceFile& file : files) {
-    if (in_run(file)) attempt = std::max(attempt, file.header.attempt);
-  }
-
-  std::set<std::string> others;
-  bool restarted = false;
+  const Vacancies vacancies(files, newest.header);
+  RunChoice choice{source == Source::kShim ? newest.header.run : newest.path};
   std::erase_if(files, [&](const TraceFile& file) {
-    // Reading it will say what is wrong with its header.
-    if (source == Source::kShim && file.header.source == source && file.header.base_ns == 0) return false;
-    if (in_run(file)) {
-      restarted |= file.header.attempt != attempt;
-      return file.header.attempt != attempt;
-    }
-    if (!newest_expected || folder_of(file.path) == folder_of(newest.path)) {
-      others.insert(file.header.run.empty() ? file.path : file.header.run);
-    }
-    return true;
+    const ProcessInfo& header = file.header;
+    // Reading a file without a time will say what is wrong with its header.
+    if (header.source == source && (header.run == newest.header.run || header.base_ns == 0)) return false;
+    if (!newest_expected || folder_of(file.path) == folder_of(newest.path))
+      choice.others.insert(header.run.empty() ? file.path : header.run);
+    return header.source != source || !vacancies.fit(header);
   });
-  if (!others.empty())
-    notices.push_back(other_runs(source == Source::kShim ? newest.header.run : newest.path, others));
-  if (restarted) {
-    notices.push_back(
-        {"earlier_attempts", "The job was restarted. This report is of its last attempt, number " +
-                                 std::to_string(attempt) + ". Name an earlier one's files to see it."});
+  return choice;
+}
+
+void keep_joined_files(std::vector<std::vector<PackedRank>>& files, RunChoice& choice) {
+  DisjointSets runs(files.size());
+  std::map<std::string, size_t> by_name;
+  std::map<uint64_t, size_t> by_hash;
+  for (size_t i = 0; i < files.size(); ++i) {
+    for (const PackedRank& rank : files[i]) {
+      runs.join(i, by_name.try_emplace(rank.process.run, i).first->second);
+      for (const Communicator& group : rank.communicators) {
+        if (group.size > 1) runs.join(i, by_hash.try_emplace(group.hash, i).first->second);
+      }
+    }
   }
+  if (!by_name.contains(choice.chosen)) choice.chosen = files[0][0].process.run;
+  const size_t chosen = runs.find(by_name[choice.chosen]);
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (runs.find(i) == chosen) {
+      choice.others.erase(files[i][0].process.run);
+    } else {
+      files[i].clear();
+    }
+  }
+}
+
+void note_other_runs(const RunChoice& choice, std::vector<Notice>& notices) {
+  if (!choice.others.empty()) notices.push_back(other_runs(choice.chosen, choice.others));
 }
 
 void keep_newest_recording(std::vector<std::vector<PackedRank>>& files, std::vector<Notice>& notices) {

@@ -1,6 +1,8 @@
 // Picks one run where the paths hold several.
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "analyzer/pack/packed_rank.h"
@@ -8,9 +10,21 @@
 
 namespace fastmon {
 
-// Before reading: keeps the kind of trace written last and, of the shim's, the newest run's last attempt.
-// With `newest_expected`, runs in folders of their own go unmentioned.
-void keep_newest_files(std::vector<TraceFile>& files, bool newest_expected, std::vector<Notice>& notices);
+struct RunChoice {
+  std::string chosen;
+  std::set<std::string> others;  // Those worth a mention.
+};
+
+// Before reading: keeps the kind of trace written last and, of the shim's, the newest run's, with those of
+// other names that may be its missing ranks. With `newest_expected`, runs in folders of their own go
+// unmentioned.
+RunChoice keep_newest_files(std::vector<TraceFile>& files, bool newest_expected);
+
+// After reading, for the shim's files: hosts without a shared folder may name one run differently, so a name
+// stays if NCCL joined its ranks to the chosen run's.
+void keep_joined_files(std::vector<std::vector<PackedRank>>& files, RunChoice& choice);
+
+void note_other_runs(const RunChoice& choice, std::vector<Notice>& notices);
 
 // After reading, for other profilers' files, which name no run: keeps the newest and its peers.
 void keep_newest_recording(std::vector<std::vector<PackedRank>>& files, std::vector<Notice>& notices);

@@ -8,7 +8,7 @@
 #include <map>
 #include <utility>
 
-#include "analyzer/read/choose_run.h"
+#include "analyzer/read/attempts.h"
 
 namespace fastmon {
 namespace {
@@ -57,12 +57,23 @@ std::string default_folder() {
   return folder && *folder ? folder : "fastmon-traces";
 }
 
+void set_earlier_attempts_aside(PackedRun& run) {
+  run.earlier_attempts = split_attempts(std::move(run.ranks));
+  run.ranks = std::move(run.earlier_attempts.back());
+  run.earlier_attempts.pop_back();
+  if (run.earlier_attempts.empty()) return;
+  run.notices.push_back({"earlier_attempts", "The figures are of the last attempt, number " +
+                                                 std::to_string(run.ranks[0].process.attempt) +
+                                                 ". Name an earlier one's files to see it."});
+}
+
 }  // namespace
 
-FoundTraces find_run(const std::vector<std::string>& paths) {
-  if (!paths.empty()) return find_traces(paths);
+FoundTraces find_run(const std::vector<std::string>& paths, size_t most) {
+  if (!paths.empty()) return find_traces(paths, most);
   std::error_code error;
-  return std::filesystem::exists(default_folder(), error) ? find_traces({default_folder()}) : FoundTraces{};
+  return std::filesystem::exists(default_folder(), error) ? find_traces({default_folder()}, most)
+                                                          : FoundTraces{};
 }
 
 RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths) {
@@ -71,7 +82,7 @@ RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths) 
                                 : nothing_readable(found.skipped);
   }
   RunFiles chosen{std::move(found.traces), std::move(found.skipped)};
-  keep_newest_files(chosen.traces, paths.empty(), chosen.notices);
+  chosen.choice = keep_newest_files(chosen.traces, paths.empty());
   return chosen;
 }
 
@@ -85,11 +96,15 @@ PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes) {
     }
   }
   if (read.empty()) throw nothing_readable(files.skipped);
-  PackedRun run{.notices = std::move(files.notices)};
-  if (files.traces[0].header.source != Source::kShim) keep_newest_recording(read, run.notices);
+  PackedRun run;
+  const bool from_shim = files.traces[0].header.source == Source::kShim;
+  if (from_shim) keep_joined_files(read, files.choice);
+  note_other_runs(files.choice, run.notices);
+  if (!from_shim) keep_newest_recording(read, run.notices);
 
   run.ranks.reserve(read.size());
   for (auto& ranks : read) std::ranges::move(std::exchange(ranks, {}), std::back_inserter(run.ranks));
+  if (from_shim) set_earlier_attempts_aside(run);
   for (const std::string& sentence : describe_skipped(files.skipped)) {
     run.notices.push_back({"skipped_file", "Skipped " + sentence});
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/read/choose_run.h"
 #include "analyzer/read/files/find_traces.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/read_files.h"
@@ -11,8 +12,9 @@
 namespace fastmon {
 
 struct PackedRun {
-  std::vector<PackedRank> ranks;  // Never empty; in no particular order.
+  std::vector<PackedRank> ranks;  // Of the last attempt. Never empty; in no particular order.
   std::vector<Notice> notices;    // About files, not ranks: those skipped, and other runs beside this one.
+  std::vector<std::vector<PackedRank>> earlier_attempts;  // Oldest first.
 };
 
 // Paths are files, folders or globs. With none, the newest run in FASTMON_DIR or fastmon-traces/.
@@ -24,10 +26,10 @@ PackedRun load_run(const std::vector<std::string>& paths, const std::string& ste
 struct RunFiles {
   std::vector<TraceFile> traces;  // Never empty.
   std::vector<SkippedFile> skipped;
-  std::vector<Notice> notices;
+  RunChoice choice;
 };
 
-FoundTraces find_run(const std::vector<std::string>& paths);
+FoundTraces find_run(const std::vector<std::string>& paths, size_t most = SIZE_MAX);
 RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths);
 PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes);  // One outcome for each trace.
 

@@ -30,6 +30,8 @@ std::vector<std::string> expand(const std::string& pattern) {
 
 class Finder {
  public:
+  explicit Finder(size_t most) : most_(most) {}
+
   void add(const std::string& path) {
     std::error_code error;
     if (std::filesystem::is_directory(path, error)) {
@@ -43,22 +45,28 @@ class Finder {
   SavedLogs logs;
 
  private:
+  bool has_enough() const { return found.traces.size() + logs_found_ >= most_; }
+
   bool first_visit(const std::string& path) {
     struct stat status = {};
     return stat(path.c_str(), &status) != 0 || visited_.emplace(status.st_dev, status.st_ino).second;
   }
 
   void add_file(const std::string& path) {
-    if (is_tail_file(path) || !first_visit(path)) return;
+    if (has_enough() || is_tail_file(path) || !first_visit(path)) return;
     try {
       found.traces.push_back(identify_trace(path));
     } catch (const InputError& error) {
-      if (!logs.scan(path)) found.skipped.push_back({path, error.what()});
+      if (logs.scan(path)) {
+        ++logs_found_;
+      } else {
+        found.skipped.push_back({path, error.what()});
+      }
     }
   }
 
   void add_folder(const std::string& folder, int depth) {
-    if (!first_visit(folder)) return;
+    if (has_enough() || !first_visit(folder)) return;
     std::vector<std::string> files, folders;
     std::error_code error, ignored;
     for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
@@ -81,13 +89,13 @@ class Finder {
   }
 
   std::set<std::pair<dev_t, ino_t>> visited_;
-  size_t entries_ = 0;
+  size_t most_, entries_ = 0, logs_found_ = 0;
 };
 
 }  // namespace
 
-FoundTraces find_traces(const std::vector<std::string>& paths) {
-  Finder finder;
+FoundTraces find_traces(const std::vector<std::string>& paths, size_t most) {
+  Finder finder(most);
   for (const std::string& pattern : paths) {
     for (const std::string& path : expand(pattern)) finder.add(path);
   }

@@ -1,6 +1,7 @@
 // From files, folders and globs to the traces among them.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct FoundTraces {
 };
 
 // Looks into a folder's subfolders only if it holds no trace itself. Throws InputError for a path that
-// names nothing.
-FoundTraces find_traces(const std::vector<std::string>& paths);
+// names nothing. Stops once it has found `most`.
+FoundTraces find_traces(const std::vector<std::string>& paths, size_t most = SIZE_MAX);
 
 }  // namespace fastmon

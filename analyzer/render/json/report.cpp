@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <cerrno>
+#include <system_error>
 
-#include "analyzer/merge/performance.h"
 #include "analyzer/render/json/diagnoses.h"
+#include "analyzer/render/json/history.h"
 #include "analyzer/render/json/json.h"
+#include "analyzer/render/json/steps.h"
 #include "analyzer/render/json/values.h"
 
 namespace fastmon {
@@ -123,77 +125,17 @@ Json parallelism_json(const Parallelism& layout) {
           {"name", text_or_null(layout.name)}};
 }
 
-Json flops_json(const StepFlops& flops, bool doubtful, bool full_attention) {
-  const auto sum = [](const FlopsByType& by_type) {
-    // Each may stand at the largest int64_t, so the sum stops there too.
-    int64_t flops = 0;
-    for (const int64_t part : by_type) flops += std::min(part, INT64_MAX - flops);
-    return flops;
-  };
-  const bool undercounted = flops.shapeless_kernels > 0;
-  const bool unknown = undercounted && sum(flops.executed) == 0;
-  const auto count = [&](int64_t ran, const FlopsByType& masked) {
-    return unknown ? Json() : Json(ran + (full_attention ? sum(masked) : 0));
-  };
-  const char* certainty = unknown                                           ? "unknown"
-                          : doubtful || (undercounted && flops.upper_bound) ? name_of(Certainty::kEstimate)
-                          : undercounted                                    ? name_of(Certainty::kLowerBound)
-                          : flops.upper_bound                               ? name_of(Certainty::kUpperBound)
-                                                                            : name_of(Certainty::kExact);
-  return {{"gemm", count(flops.gemm, {})},
-          {"conv", count(flops.conv, {})},
-          {"attention", count(flops.attention, flops.masked_executed)},
-          {"model", count(sum(flops.model), flops.masked_model)},
-          {"recomputed", count(flops.recomputed, {})},
-          {"optimizer", count(flops.optimizer, {})},
-          {"unknown_shape_kernels", flops.shapeless_kernels},
-          {"unknown_shape_ns", flops.shapeless_ns},
-          {"recomputation_unknown", flops.recomputation_unknown},
-          {"certainty", certainty}};
+Json local_by_model_json(const RankModel& model, size_t models) {
+  if (models == 1) return Json::array({or_null(model.local.value)});
+  Json counts = Json::array();
+  for (size_t i = 0; i < models; ++i)
+    counts.push_back(model.models.size() == models ? Json(model.models[i].local) : Json());
+  return counts;
 }
 
-Json span_json(const PackedRank& result, const Step& step, const ReportOptions& options) {
-  const Timeline& timeline = step.timeline;
-  return {{"start_ns", step.start_ns},
-          {"end_ns", step.end_ns},
-          {"gpu_start_ns", step.gpu_timed ? Json(step.gpu_start_ns) : Json()},
-          {"warmup", step.warmup},
-          {"partial", step.partial},
-          {"unsampled", step.unsampled},
-          {"profiled", step.profiled},
-          {"launches", step.launches},
-          {"synchronizations", step.synchronizations},
-          {"host_wait_ns", step.host_wait_ns},
-          {"flops", flops_json(step.flops, count_is_doubtful(result), options.full_attention)},
-          {"timeline", step.gpu_timed ? Json{{"compute_ns", timeline.compute_ns},
-                                             {"exposed_communication_ns", timeline.exposed_communication_ns},
-                                             {"copy_ns", timeline.copy_ns},
-                                             {"idle_ns", timeline.idle_ns},
-                                             {"communication_ns", timeline.communication_ns},
-                                             {"memset_ns", timeline.memset_ns},
-                                             {"idle_loading_ns", step.idle_loading_ns},
-                                             {"idle_launching_ns", step.idle_launching_ns}}
-                                      : Json()}};
-}
-
-Json step_json(const PackedRank& result, size_t index, const ReportOptions& options) {
-  const auto known = [](int64_t number) { return number >= 0 ? Json(number) : Json(); };
-  const StepTensors tensors = tensors_of_step(result, index);
-  Json step = span_json(result, result.steps[index], options);
-  step["tokens"] = known(tensors.tokens);
-  step["peak_allocated_bytes"] = known(tensors.peak_allocated_bytes);
-  step["peak_reserved_bytes"] = known(tensors.peak_reserved_bytes);
-  step["allocator_retries"] = known(result.tensors.memory.allocator_retries ? tensors.allocator_retries : -1);
-  return step;
-}
-
-Json rank_json(const RankReport& rank, const ReportOptions& options) {
+Json rank_json(const RankReport& rank, const Report& report) {
   const PackedRank& result = rank.result;
   const TensorResult& tensors = result.tensors;
-  Json whole = span_json(result, result.whole, options);
-  whole.erase("warmup");
-  whole.erase("partial");
-  whole.erase("profiled");
   return {
       {"rank", rank.rank},
       {"device", text_or_null(result.device.name)},
@@ -205,11 +147,13 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
       {"status", rank_status_json(rank)},
       {"base_ns", result.process.base_ns},
       {"place", place_json(rank.place)},
-      {"parameters", Figures()
-                         .figure("local", tensors.model.local)
-                         .figure("local_trainable", tensors.model.local_trainable)
-                         .set("sharding_ratio", or_null(rank.sharding_ratio))
-                         .done()},
+      {"parameters",
+       Figures()
+           .figure("local", tensors.model.local)
+           .figure("local_trainable", tensors.model.local_trainable)
+           .set("local_by_model", local_by_model_json(tensors.model, report.model.models.size()))
+           .set("sharding_ratio", or_null(rank.sharding_ratio))
+           .done()},
       {"memory", memory_json(result)},
       {"summary", performance_json(rank.performance).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
       {"step_method", result.step_method},
@@ -217,7 +161,6 @@ Json rank_json(const RankReport& rank, const ReportOptions& options) {
                           [](const Pause& pause) -> Json {
                             return {{"start_ns", pause.start_ns}, {"end_ns", pause.end_ns}};
                           })},
-      {"whole_trace", whole},
   };
 }
 
@@ -311,6 +254,8 @@ Json job_json(const Report& report) {
       {"models", array_of(report.model.models, one_model_json)},
       {"parallelism", parallelism_json(report.model.parallelism)},
       {"summary", summary_json(report)},
+      {"wall_time", report.wall_time ? wall_time_json(*report.wall_time) : Json()},
+      {"attempts", array_of(report.attempts, attempt_json)},
       {"waterfall", array_of(report.waterfall,
                              [](const WaterfallPart& part) -> Json {
                                return {{"code", part.code},
@@ -339,17 +284,19 @@ std::string left_open(const Json& object, std::string_view margin) {
 
 }  // namespace
 
-// Ranks and steps are written one at a time, as a tree of all of them would dwarf the report itself.
+// Ranks are written one at a time, as a tree of all of them would dwarf the report itself.
 void write_json(const Report& report, std::FILE* out) {
   fmt::print(out, "{},\n  \"ranks\": [", left_open(job_json(report), ""));
+  std::string text;
   for (const RankReport& rank : report.ranks) {
-    fmt::print(out, "{}\n{},\n      \"steps\": [", &rank == report.ranks.data() ? "" : ",",
-               left_open(rank_json(rank, report.options), "    "));
-    for (size_t i = 0; i < rank.result.steps.size(); ++i) {
-      fmt::print(out, "{}\n        {}", i == 0 ? "" : ",",
-                 dump(step_json(rank.result, i, report.options), -1));
-    }
-    fmt::print(out, "\n      ]\n    }}");
+    text = &rank == report.ranks.data() ? "\n" : ",\n";
+    text += left_open(rank_json(rank, report), "    ") + ",\n      \"whole_trace\": ";
+    append_whole_trace(report, rank, text);
+    text += ",\n      \"steps\": [";
+    append_steps(report, rank, text);
+    text += "\n      ]\n    }";
+    if (std::fwrite(text.data(), 1, text.size(), out) != text.size())
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }
   fmt::print(out, "\n  ]\n}}\n");
 }

@@ -98,10 +98,11 @@ void show_steps(const RankReport& rank, Screen& screen) {
     }
     const StepTensors tensors = tensors_of_step(rank.result, i);
     rows.push_back(
-        {{fmt::format("{}{}", i + 1,
+        {{fmt::format("{}{}", rank.result.first_step + static_cast<int64_t>(i) + 1,
                       steps[i].profiled  ? " (profiled)"
                       : steps[i].partial ? " (cut)"
                       : steps[i].warmup  ? " (warm-up)"
+                      : steps[i].merged  ? " (merged)"
                                          : ""),
           format_duration(static_cast<double>(steps[i].end_ns - steps[i].start_ns) / 1e9),
           bytes_or_blank(tensors.peak_allocated_bytes), bytes_or_blank(tensors.peak_reserved_bytes),

@@ -7,71 +7,45 @@
 #include <set>
 #include <sstream>
 
+#include "analyzer/render/terminal/rank_groups.h"
 #include "analyzer/render/terminal/sections.h"
 
 namespace fastmon {
 namespace {
 
-using RankGroup = std::vector<const RankReport*>;
-
-double share_of(const RankReport& rank, double TimeSplit::*part) {
-  const std::optional<TimeSplit>& time = rank.performance.time;
-  return time ? *time.*part / time->total_s() : 0;
+std::vector<int> ranks_of(const RankGroup& group) {
+  std::vector<int> numbers;
+  for (const RankReport* rank : group) numbers.push_back(rank->rank);
+  return numbers;
 }
 
-template <typename Number>
-bool close(const Figure<Number>& a, const Figure<Number>& b, double tolerance) {
-  if (!a.value || !b.value) return a.value == b.value;
-  return std::abs(static_cast<double>(*a.value - *b.value)) <= tolerance * static_cast<double>(*a.value);
-}
-
-bool alike(const RankReport& a, const RankReport& b) {
-  constexpr double kTolerance = 0.05;
-  const auto same_share = [&](double TimeSplit::*part) {
-    return std::abs(share_of(a, part) - share_of(b, part)) <= kTolerance;
-  };
-  const auto stage = [](const RankReport& rank) { return rank.place ? rank.place->stage : 0; };
-  return a.result.device.name == b.result.device.name && stage(a) == stage(b) &&
-         close(a.result.tensors.model.local, b.result.tensors.model.local, 0.01) &&
-         close(peak_of(a), peak_of(b), kTolerance) &&
-         close(a.performance.step_time_s, b.performance.step_time_s, kTolerance) &&
-         close<double>(a.performance.throughput.mfu, b.performance.throughput.mfu, kTolerance) &&
-         same_share(&TimeSplit::compute_s) && same_share(&TimeSplit::idle_s);
-}
-
-// Past kMostGroups the rest share the last group, which keeps the time linear.
-std::vector<RankGroup> groups_of(const std::vector<RankReport>& ranks, const std::set<int>& stragglers) {
-  constexpr size_t kMostGroups = 64;
-  std::vector<RankGroup> groups;
-  for (const RankReport& rank : ranks) {
-    auto group = std::ranges::find_if(groups, [&](const RankGroup& members) {
-      return stragglers.contains(members[0]->rank) == stragglers.contains(rank.rank) &&
-             alike(*members[0], rank);
-    });
-    if (group == groups.end() && groups.size() < kMostGroups) group = groups.emplace(group);
-    (group == groups.end() ? groups.back() : *group).push_back(&rank);
-  }
-  return groups;
-}
-
-// The largest group stands for the job. After it, stragglers and then the rarest say the most.
-void keep_most_telling(std::vector<RankGroup>& groups, const std::set<int>& stragglers, size_t most_rows) {
-  if (groups.size() <= most_rows) return;
-  std::swap(groups.front(), *std::ranges::max_element(groups, {}, &RankGroup::size));
-  std::ranges::stable_sort(groups.begin() + 1, groups.end(), {}, [&](const RankGroup& group) {
-    return std::pair(!stragglers.contains(group[0]->rank), group.size());
-  });
-  groups.resize(most_rows);
-  std::ranges::sort(groups, {}, [](const RankGroup& group) { return group[0]->rank; });
+// Empty where they do not fit the column.
+std::string short_numbers_of(const RankGroup& group) {
+  constexpr size_t kWidest = 11;
+  std::string text = format_ranges(ranks_of(group));
+  std::erase(text, ' ');
+  return text.size() <= kWidest ? text : "";
 }
 
 std::string numbers_of(const RankGroup& group) {
-  constexpr size_t kWidest = 11;
-  std::vector<int> numbers;
-  for (const RankReport* rank : group) numbers.push_back(rank->rank);
-  std::string text = format_ranges(numbers);
-  std::erase(text, ' ');
-  return text.size() <= kWidest ? text : fmt::format("{} ranks", numbers.size());
+  const std::string numbers = short_numbers_of(group);
+  return numbers.empty() ? fmt::format("{} ranks", group.size()) : numbers;
+}
+
+// "4096-4103 on node512", for the few that differ in a job too large to know by heart.
+std::string outliers_of(const std::vector<RankGroup>& groups, const Report& report) {
+  constexpr size_t kMostRanges = 6;
+  std::vector<std::string> named;
+  for (const RankGroup& group : groups) {
+    if (group.size() * 10 > report.ranks.size()) continue;
+    const std::string& host = group[0]->result.process.host;
+    const auto there = [&](const RankReport& rank) { return rank.result.process.host == host; };
+    const bool one_host = std::ranges::all_of(group, [&](const RankReport* rank) { return there(*rank); });
+    const bool tells = one_host && !std::ranges::all_of(report.ranks, there);
+    if (!tells && !short_numbers_of(group).empty()) continue;
+    named.push_back(format_ranges(ranks_of(group), kMostRanges) + (tells ? " on " + host : ""));
+  }
+  return joined(named, "; ");
 }
 
 // The coordinates that all of the group share: "dp1 tp0" from "dp 1 tp 0".
@@ -150,17 +124,17 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
   if (report.ranks.size() == 1) return;
 
   const std::set<int> stragglers = straggling_ranks(report);
-  std::vector<RankGroup> groups;
-  if (report.ranks.size() <= most_rows) {
-    for (const RankReport& rank : report.ranks) groups.push_back({&rank});
-  } else {
-    groups = groups_of(report.ranks, stragglers);
-    keep_most_telling(groups, stragglers, most_rows);
+  std::set<int> marked = stragglers;
+  for (const Diagnosis& diagnosis : report.diagnoses) {
+    if (diagnosis.kind != DiagnosisKind::kRestarted)
+      marked.insert(diagnosis.ranks.begin(), diagnosis.ranks.end());
   }
+  const std::vector<RankGroup> groups = group_ranks(report.ranks, marked, most_rows);
   std::vector<TableRow> rows;
   size_t hidden = report.ranks.size();
   for (const RankGroup& group : groups) {
-    rows.push_back(row_of(group, stragglers.contains(group[0]->rank)));
+    const auto lags = [&](const RankReport* rank) { return stragglers.contains(rank->rank); };
+    rows.push_back(row_of(group, std::ranges::all_of(group, lags)));
     hidden -= group.size();
   }
   screen.table({{"Rank", Column::kLeft},
@@ -174,6 +148,9 @@ void show_ranks(const Report& report, size_t most_rows, Screen& screen) {
                 {"Copy"},
                 {"Idle"}},
                rows);
+  if (const std::string outliers = groups.size() < report.ranks.size() ? outliers_of(groups, report) : "";
+      !outliers.empty())
+    screen.note("Outliers: " + outliers);
   const bool explained =
       std::ranges::find(report.findings, "straggler", &Finding::code) != report.findings.end();
   if (!stragglers.empty() && !explained) screen.note("! a straggler: slower than its peers, step after step");

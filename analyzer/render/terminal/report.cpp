@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "analyzer/render/terminal/history.h"
 #include "analyzer/render/terminal/sections.h"
 #include "analyzer/render/terminal/terminal.h"
 
@@ -22,7 +23,7 @@ struct Room {
 
 constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
 constexpr auto kRooms =
-    std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}});
+    std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}, {4, 1, 1}});
 // The tables of a job that died give way to the cause.
 constexpr Room kRoomBesideDiagnosis = {4, 0, 0};
 
@@ -165,6 +166,7 @@ std::string render(const Report& report, const TerminalOptions& options, const R
   show_diagnoses(report, screen);
   show_warnings(report.warnings, report.ranks.size(), options.details, screen);
   show_headline(report, screen);
+  show_wall_time(report, screen);
   show_ranks(report, room.ranks, screen);
   show_memory_contents(report, screen);
   if (options.details) show_model_details(report, screen);
@@ -174,6 +176,7 @@ std::string render(const Report& report, const TerminalOptions& options, const R
   if (options.details) {
     show_shapes(report, screen);
     show_uncounted_kernels(report, screen);
+    show_attempts(report, screen);
     show_method(report, screen);
   }
   show_asides(report, screen);

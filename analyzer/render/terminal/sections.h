@@ -52,7 +52,10 @@ inline const Figure<int64_t>& peak_of(const RankReport& rank) {
 }
 
 // A stray file beside the traces takes nothing from the figures, so it does not stand above them.
-inline bool is_aside(const Warning& warning) { return warning.code == "skipped_file"; }
+// Earlier attempts have a diagnosis there.
+inline bool is_aside(const Warning& warning) {
+  return warning.code == "skipped_file" || warning.code == "earlier_attempts";
+}
 
 // With its mark if it is not exact; empty if it is not known.
 template <typename Number, typename Format>

@@ -1,0 +1,150 @@
+#include "analyzer/render/json/steps.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "analyzer/merge/performance.h"
+#include "analyzer/render/json/values.h"
+
+namespace fastmon {
+namespace {
+
+// Keys and words are the program's own, and need no escapes.
+class ObjectText {
+ public:
+  explicit ObjectText(std::string& text) : text_(text) { text_ += '{'; }
+  ~ObjectText() { text_ += '}'; }
+  ObjectText(const ObjectText&) = delete;
+  ObjectText& operator=(const ObjectText&) = delete;
+
+  std::string& key(std::string_view name) {
+    if (text_.back() != '{') text_ += ',';
+    return text_.append(1, '"').append(name).append("\":");
+  }
+
+  template <typename Number>
+  void number(std::string_view name, Number value, bool known = true) {
+    char digits[32];
+    if (known && std::isfinite(static_cast<double>(value))) {
+      key(name).append(
+          digits, static_cast<size_t>(std::to_chars(digits, digits + sizeof digits, value).ptr - digits));
+    } else {
+      null(name);
+    }
+  }
+
+  void null(std::string_view name) { key(name) += "null"; }
+  void flag(std::string_view name, bool value) { key(name) += value ? "true" : "false"; }
+  void word(std::string_view name, std::string_view value) { key(name).append(1, '"').append(value) += '"'; }
+
+ private:
+  std::string& text_;
+};
+
+// Each may stand at the largest int64_t, so the sum stops there too.
+int64_t sum_of(const FlopsByType& by_type, int64_t flops = 0) {
+  for (const int64_t part : by_type) {
+    if (__builtin_add_overflow(flops, part, &flops)) return INT64_MAX;
+  }
+  return flops;
+}
+
+void add_flops(ObjectText object, const StepFlops& flops, bool doubtful, bool full_attention) {
+  const bool undercounted = flops.shapeless_kernels > 0;
+  const bool known = !undercounted || sum_of(flops.executed) != 0;
+  const auto with = [&](int64_t ran, const FlopsByType& masked) {
+    return full_attention ? sum_of(masked, ran) : ran;
+  };
+  object.number("gemm", flops.gemm, known);
+  object.number("conv", flops.conv, known);
+  object.number("attention", with(flops.attention, flops.masked_executed), known);
+  object.number("model", with(sum_of(flops.model), flops.masked_model), known);
+  object.number("recomputed", flops.recomputed, known);
+  object.number("optimizer", flops.optimizer, known);
+  object.number("unknown_shape_kernels", flops.shapeless_kernels);
+  object.number("unknown_shape_ns", flops.shapeless_ns);
+  object.flag("recomputation_unknown", flops.recomputation_unknown);
+  object.word("certainty", !known                                            ? "unknown"
+                           : doubtful || (undercounted && flops.upper_bound) ? name_of(Certainty::kEstimate)
+                           : undercounted                                    ? name_of(Certainty::kLowerBound)
+                           : flops.upper_bound                               ? name_of(Certainty::kUpperBound)
+                                                                             : name_of(Certainty::kExact));
+}
+
+void add_timeline(ObjectText object, const Step& step) {
+  const Timeline& timeline = step.timeline;
+  object.number("compute_ns", timeline.compute_ns);
+  object.number("exposed_communication_ns", timeline.exposed_communication_ns);
+  object.number("copy_ns", timeline.copy_ns);
+  object.number("idle_ns", timeline.idle_ns);
+  object.number("communication_ns", timeline.communication_ns);
+  object.number("memset_ns", timeline.memset_ns);
+  object.number("idle_loading_ns", step.idle_loading_ns);
+  object.number("idle_launching_ns", step.idle_launching_ns);
+}
+
+void add_span(ObjectText& object, const Step& step, bool doubtful, const ReportOptions& options) {
+  object.number("start_ns", step.start_ns);
+  object.number("end_ns", step.end_ns);
+  object.number("gpu_start_ns", step.gpu_start_ns, step.gpu_timed);
+  object.number("launches", step.launches);
+  object.number("synchronizations", step.synchronizations);
+  object.number("host_wait_ns", step.host_wait_ns);
+  add_flops(ObjectText(object.key("flops")), step.flops, doubtful || step.merged, options.full_attention);
+  if (step.gpu_timed) {
+    add_timeline(ObjectText(object.key("timeline")), step);
+  } else {
+    object.null("timeline");
+  }
+}
+
+void add_tensors(ObjectText& object, const RankFacts& rank, size_t index) {
+  const StepTensors tensors = tensors_of_step(rank, index);
+  object.number("tokens", tensors.tokens, tensors.tokens >= 0);
+  object.number("peak_allocated_bytes", tensors.peak_allocated_bytes, tensors.peak_allocated_bytes >= 0);
+  object.number("peak_reserved_bytes", tensors.peak_reserved_bytes, tensors.peak_reserved_bytes >= 0);
+  object.number("allocator_retries", tensors.allocator_retries,
+                rank.tensors.memory.allocator_retries.has_value());
+}
+
+void add_speed(ObjectText& object, const Performance& speed) {
+  const std::array<std::pair<std::string_view, const Figure<double>*>, 3> figures = {
+      {{"step_time_s", &speed.step_time_s}, {"mfu", &speed.throughput.mfu}, {"hfu", &speed.throughput.hfu}}};
+  for (const auto& [key, figure] : figures)
+    object.number(key, figure->value.value_or(0), figure->value.has_value());
+  ObjectText caveats(object.key("caveats"));
+  for (const auto& [key, figure] : figures) {
+    if (!figure->exact())
+      ObjectText(caveats.key(key)).word("certainty", figure->value ? name_of(figure->certainty) : "unknown");
+  }
+}
+
+}  // namespace
+
+void append_steps(const Report& report, const RankReport& rank, std::string& text) {
+  const PackedRank& result = rank.result;
+  const bool doubtful = count_is_doubtful(result);
+  for (auto step = result.steps.begin(); step != result.steps.end(); ++step) {
+    text += step.index() == 0 ? "\n        " : ",\n        ";
+    ObjectText object(text);
+    object.number("number", result.first_step + static_cast<int64_t>(step.index()));
+    object.flag("warmup", step->warmup);
+    object.flag("partial", step->partial);
+    object.flag("unsampled", step->unsampled);
+    object.flag("profiled", step->profiled);
+    object.flag("merged", step->merged);
+    add_span(object, *step, doubtful, report.options);
+    add_tensors(object, result, step.index());
+    Work work;
+    work.add(*step, report.options.full_attention);
+    add_speed(object, measure_steps({&*step, 1}, work, rank, report));
+  }
+}
+
+void append_whole_trace(const Report& report, const RankReport& rank, std::string& text) {
+  ObjectText object(text);
+  add_span(object, rank.result.whole, count_is_doubtful(rank.result), report.options);
+}
+
+}  // namespace fastmon

@@ -1,0 +1,16 @@
+// A rank's steps as JSON text. A long run has millions, so they are spelled out without a tree.
+#pragma once
+
+#include <string>
+
+#include "analyzer/merge/report.h"
+
+namespace fastmon {
+
+// The items of an array, each on a line of its own.
+void append_steps(const Report& report, const RankReport& rank, std::string& text);
+
+// An object.
+void append_whole_trace(const Report& report, const RankReport& rank, std::string& text);
+
+}  // namespace fastmon

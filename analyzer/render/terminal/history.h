@@ -1,0 +1,12 @@
+// The run's wall time and attempts as text.
+#pragma once
+
+#include "analyzer/merge/report.h"
+#include "analyzer/render/terminal/screen.h"
+
+namespace fastmon {
+
+void show_wall_time(const Report& report, Screen& screen);
+void show_attempts(const Report& report, Screen& screen);
+
+}  // namespace fastmon

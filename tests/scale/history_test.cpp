@@ -1,0 +1,176 @@
+// Slowdowns, attempts and wall time, in jobs whose every time is chosen.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "analyzer/read/attempts.h"
+#include "tests/report/made_up_job.h"
+
+namespace fastmon {
+namespace {
+
+constexpr int64_t kSecond = 1000 * kMs;
+
+// From 0 to 1, and the same whenever it is asked.
+double luck(int seed, int rank, int step) {
+  std::mt19937 random(static_cast<unsigned>((seed * 100 + rank) * 10'000 + step));
+  return std::uniform_real_distribution()(random);
+}
+
+int64_t milliseconds(double count) { return static_cast<int64_t>(count * kMs); }
+
+std::string told(const Report& report) {
+  return report.diagnoses.empty() ? "" : report.diagnoses.back().title;
+}
+
+// The FLOPs follow the time that `length` adds.
+LoadedRun with_lengths(MadeUpJob job, const std::function<double(int rank, int step)>& length) {
+  job.compute_ns = [&, base = job.compute_ns](int rank, int step) {
+    return static_cast<int64_t>(static_cast<double>(base(rank, step)) * (0.2 + 0.8 * length(rank, step)));
+  };
+  LoadedRun run = job.run();
+  for (int rank = 0; rank < job.ranks; ++rank) {
+    for (int step = 0; step < job.steps; ++step)
+      run.ranks[rank].steps[step].flops.gemm = static_cast<int64_t>(1e13 * length(rank, step));
+  }
+  return run;
+}
+
+TEST(Slowdown, NamesTheStepTheRankAndTheWork) {
+  const auto from_30 = [](int culprit, int64_t usual_ms, int64_t slow_ms) {
+    return [=](int rank, int step) {
+      const bool slow = step >= 30 && (rank == culprit || culprit < 0);
+      return (slow ? slow_ms : usual_ms) * kMs + milliseconds(luck(usual_ms, rank, step));
+    };
+  };
+  const auto told_of = [](MadeUpJob job) {
+    job.ranks = 4;
+    job.steps = 60;
+    const std::string title = told(merge_run(job.run()));
+    return title.substr(std::min(title.find("at "), title.size()));
+  };
+  EXPECT_EQ(told_of({.compute_ns = from_30(2, 96, 106)}), "at step 31: kernels on rank 2");
+  EXPECT_EQ(told_of({.compute_ns = from_30(-1, 96, 106)}), "at step 31: kernels on all ranks");
+  EXPECT_EQ(told_of({.idle_ns = from_30(3, 1, 31)}), "at step 31: other work on the host on rank 3");
+  EXPECT_EQ(told_of({.transfer_ns = from_30(-1, 3, 23)}), "at step 31: communication on all ranks");
+}
+
+TEST(Slowdown, GivesItsPlaceAndCost) {
+  LoadedRun run = MadeUpJob{
+      .ranks = 2, .steps = 200, .compute_ns = [](int rank, int step) {
+        return (rank == 1 && step >= 50 && step < 90 ? 146 : 96) * kMs;
+      }}.run();
+  run.ranks[1].process.host = "slow-node";
+  run.ranks[1].process.base_ns = 1000 * kSecond;
+  run.ranks[1].device.uuid = "GPU-1";
+  const Diagnosis slow = merge_run(run).diagnoses.at(0);
+  EXPECT_EQ(slow.title, "Slowed down by 50% at step 51: kernels on rank 1");
+  EXPECT_EQ(std::tie(slow.host, slow.gpu_uuid), std::tuple("slow-node", "GPU-1"));
+  EXPECT_EQ(slow.unix_ns, 1005 * kSecond);
+  EXPECT_EQ(slow.evidence.at(0), "A step went from 100 ms to 150 ms, until step 90, which cost 2.00 s.");
+}
+
+TEST(Slowdown, ShowsThroughBatchesOfVaryingLength) {
+  for (int seed = 0; seed < 5; ++seed) {
+    const MadeUpJob job{.ranks = 2, .steps = 80, .compute_ns = [](int rank, int step) {
+                          return (rank == 1 && step >= 40 ? 120 : 96) * kMs;
+                        }};
+    const Report report =
+        merge_run(with_lengths(job, [&](int, int step) { return 0.5 + luck(seed, 0, step); }));
+    ASSERT_EQ(report.diagnoses.size(), 1) << seed;
+    EXPECT_EQ(report.diagnoses[0].step, 40);
+    EXPECT_EQ(report.diagnoses[0].ranks, std::vector{1}) << told(report);
+  }
+}
+
+TEST(Slowdown, IsNotNoiseStallsOrWarmUp) {
+  for (int seed = 0; seed < 60; ++seed) {
+    const auto noisy = [&](int rank, int step) {
+      const double stall = luck(seed + 100, rank, step) < 0.02 ? 300 : 0, warming = 200.0 / (1 + step * step);
+      return milliseconds(seed * luck(seed, rank, step) + stall + warming);
+    };
+    EXPECT_EQ(told(merge_run(MadeUpJob{.ranks = 2, .steps = 12 + 3 * seed, .idle_ns = noisy}.run())), "")
+        << seed;
+  }
+}
+
+TEST(Slowdown, IsNotALongerBatch) {
+  for (int seed = 0; seed < 12; ++seed) {
+    const MadeUpJob job{.ranks = 1 + seed % 3, .steps = 20 + 10 * seed};
+    const std::vector<std::function<double(int, int)>> lengths = {
+        [&](int rank, int step) { return 0.3 + luck(seed, rank, step); },
+        [&](int, int step) { return luck(seed, 0, step) < 0.5 ? 0.5 : 2; },
+        [&](int, int step) { return step < job.steps / 2 ? 1 : 2; },
+        [&](int, int step) { return (step < job.steps / 2 ? 1 : 0.3) * (0.7 + luck(seed, 0, step)); },
+        [&](int, int step) { return 0.2 + 0.02 * step; },
+        [&](int, int step) { return 0.5 + 0.05 * (step % 20); }};
+    for (size_t i = 0; i < lengths.size(); ++i)
+      EXPECT_EQ(told(merge_run(with_lengths(job, lengths[i]))), "") << seed << " " << i;
+  }
+}
+
+// Its steps take 100 ms at an MFU of 50%. It starts at `start_s` and makes its first step 2 s later.
+std::vector<PackedRank> attempt_at(int64_t start_s, const MadeUpJob& job, const std::vector<int>& stated) {
+  std::vector<PackedRank> packed;
+  for (RankResult& rank : job.run().ranks) {
+    rank.process.base_ns = (start_s + 2) * kSecond;
+    rank.process.attempt = stated.at(packed.size());
+    rank.process.host = "node" + std::to_string(packed.size());
+    rank.communicators[0].hash = static_cast<uint64_t>(start_s);
+    rank.whole.start_ns = -2 * kSecond;
+    rank.whole.end_ns = rank.steps.back().end_ns;
+    packed.push_back(pack_rank(rank));
+  }
+  return packed;
+}
+
+TEST(WallTime, SplitsARestartedRun) {
+  const MadeUpJob job{.ranks = 2, .steps = 30};
+  const Report report =
+      merge_run(PackedRun{attempt_at(110, job, {1, 1}), {}, {attempt_at(100, job, {0, 0})}});
+  const WallTime time = report.wall_time.value_or(WallTime{});
+  EXPECT_NEAR(time.split.startup_s, 2, 1e-9);
+  EXPECT_NEAR(time.split.steps_s, 6, 1e-9);
+  EXPECT_NEAR(time.split.restarts_s, 7, 1e-9);
+  EXPECT_NEAR(value_of(time.total_s), 15, 1e-9);
+  EXPECT_NEAR(value_of(time.mfu), 0.5 * 6 / 15, 1e-9);
+  EXPECT_EQ(told(report), "Restarted once, after attempt 0. Its traces show no fault");
+}
+
+TEST(WallTime, TellsAStallThatOthersWaitOutFromOneThatAllMake) {
+  const auto stalls = [](int rank, int step) {
+    return kMs + (step == 10 && rank == 1 ? 20 : step == 20 ? 5 : 0) * kSecond;
+  };
+  const Report report =
+      merge_run(PackedRun{attempt_at(100, {.ranks = 2, .steps = 30, .idle_ns = stalls}, {0, 0})});
+  const WallSplit split = report.wall_time.value_or(WallTime{}).split;
+  EXPECT_NEAR(split.hangs_s, 20, 1e-9);
+  EXPECT_NEAR(split.pauses_s, 5, 1e-9);
+  EXPECT_NEAR(split.steps_s, 3, 1e-9);
+}
+
+// Each attempt's number and size, from the counts that each of two nodes states, attempt by attempt.
+using Shapes = std::vector<std::pair<int, size_t>>;
+
+Shapes attempts_of(const std::vector<std::vector<int>>& stated) {
+  std::vector<PackedRank> ranks;
+  for (size_t i = stated.size(); i-- > 0;)
+    std::ranges::move(attempt_at(100 + 10 * static_cast<int64_t>(i), {.ranks = 2}, stated[i]),
+                      std::back_inserter(ranks));
+  Shapes shapes;
+  for (const auto& attempt : split_attempts(std::move(ranks)))
+    shapes.emplace_back(attempt[0].process.attempt, attempt.size());
+  return shapes;
+}
+
+TEST(Attempts, AreToldApartWhateverEachNodeCounted) {
+  const Shapes three = {{0, 2}, {1, 2}, {2, 2}};
+  EXPECT_EQ(attempts_of({{0, 0}, {1, 1}, {2, 2}}), three);
+  EXPECT_EQ(attempts_of({{0, 0}, {1, 0}, {1, 1}}), three);
+  EXPECT_EQ(attempts_of({{0, 0}, {1, 1}, {0, 0}}), three);
+  EXPECT_EQ(attempts_of({{0, 3}}), (Shapes{{3, 2}}));
+}
+
+}  // namespace
+}  // namespace fastmon
