@@ -81,7 +81,8 @@ endfunction()
 
 nullgpu_library(cuda 1 LIBRARIES ${NULLGPU_LZ4} ${NULLGPU_ZSTD} SOURCES
   driver/address_space.cpp driver/allocation.cpp driver/capacity.cpp driver/copies.cpp driver/devices.cpp
-  driver/graphs.cpp driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
+  driver/faults.cpp driver/graphs.cpp driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp
+  driver/timeline.cpp)
 nullgpu_library(cudart 13 VERSIONED ARCHIVE SOURCES
   runtime/devices.cpp runtime/kernels.cpp runtime/memory.cpp runtime/streams.cpp)
 nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp)

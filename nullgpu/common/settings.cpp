@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <functional>
 
+#include "nullgpu/common/planned_faults.h"
 #include "nullgpu/common/support.h"
 
 #include "fastmon/modelled_marker.h"
@@ -92,11 +93,26 @@ Settings::Settings() : card(fastmon::find_gpu("NVIDIA A100-SXM4-80GB")) {
     alone_folder = value;
     return access((alone_folder + "/").c_str(), W_OK) == 0;
   });
+  auto& faults = immortal<PlannedFaults>();
+  read("NULLGPU_KERNEL_FAULT", "DEVICE:NAME[:ERROR], such as 1:erfinv", [&](std::string_view value) {
+    if (!parse(take_field(value, ':'), faults.kernel_device)) return false;
+    faults.kernel_name = take_field(value, ':');
+    return !faults.kernel_name.empty() && (value.empty() || parse(value, faults.kernel_error)) &&
+           faults.kernel_error > 0;
+  });
+  read("NULLGPU_NETWORK_FAULT", "DEVICE:COUNT, such as 1:777", [&](std::string_view value) {
+    return parse(take_field(value, ':'), faults.network_device) && parse(value, faults.network_count);
+  });
   read("NULLGPU_QUIRKS", "NAME=NUMBER,... from docs/null-gpu.md",
        [this](std::string_view value) { return parse_quirks(value, quirks); });
 }
 
 const Settings& settings() { return immortal<Settings>(); }
+
+const PlannedFaults& planned_faults() {
+  settings();
+  return immortal<PlannedFaults>();
+}
 
 uint64_t card_memory_bytes() {
   const fastmon::GpuSpec& card = *settings().card;

@@ -6,6 +6,7 @@
 
 #include "nullgpu/common/settings.h"
 #include "nullgpu/driver/driver.h"
+#include "nullgpu/driver/faults.h"
 #include "nullgpu/driver/images.h"
 
 namespace nullgpu {
@@ -249,6 +250,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     if (argument.rendezvous != nullptr) work.rendezvous = *argument.rendezvous;
   }
   work.duration_ns = modelled_ns(seconds * stream.context->slowdown);
+  plant_fault(stream, work);
   submit(stream, std::move(work));
   return CUDA_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "nullgpu/common/settings.h"
+#include "nullgpu/driver/faults.h"
 
 namespace nullgpu::timeline {
 namespace {
@@ -101,7 +102,8 @@ void order_with_legacy_stream(Stream& stream, int64_t submitted_ns) {
 
 // Returns the time at which there is room.
 int64_t wait_for_room(Stream& stream, std::unique_lock<std::mutex>& lock) {
-  timeline().progress.wait(lock, [&] { return stream.queue.size() < kQueueDepth; });
+  timeline().progress.wait(lock, [&] { return stream.queue.size() < kQueueDepth || has_faulted(); });
+  require_no_fault();
   const int64_t time_ns = now_ns();
   const size_t oldest = stream.placed_count + stream.queue.size();
   if (stream.recent_ends_ns[oldest % kQueueDepth] <= time_ns) return time_ns;
@@ -133,6 +135,7 @@ Stream& create_stream(Context& context, unsigned flags, int priority) {
 }
 
 Placement place(Stream& stream, Work&& work) {
+  require_no_fault();
   std::unique_lock lock(timeline().mutex);
   const int64_t submitted_ns = work.duration_ns > 0 ? wait_for_room(stream, lock) : now_ns();
   order_with_legacy_stream(stream, submitted_ns);
@@ -154,11 +157,13 @@ void finish(Stream& stream, int64_t end_ns) {
 std::shared_ptr<Span> mark(Stream& stream) { return to_span(place(stream, {})); }
 
 bool is_idle(const Stream& stream) {
+  require_no_fault();
   const std::lock_guard lock(timeline().mutex);
   return stream.queue.empty() && stream.busy_until_ns <= now_ns();
 }
 
 bool has_passed(const Span& span) {
+  require_no_fault();
   const int64_t end_ns = span.end_ns;
   return end_ns != 0 && end_ns <= now_ns();
 }
@@ -166,8 +171,9 @@ bool has_passed(const Span& span) {
 void wait(const Span& span) {
   if (span.end_ns == 0) {
     std::unique_lock lock(timeline().mutex);
-    timeline().progress.wait(lock, [&] { return span.end_ns != 0; });
+    timeline().progress.wait(lock, [&] { return span.end_ns != 0 || has_faulted(); });
   }
+  require_no_fault();
   sleep_until(span.end_ns);
 }
 
@@ -183,6 +189,11 @@ void wait(Context& context) {
   }
   for (const auto& tail : tails) wait(*tail);
   sleep_until(busy_until_ns);
+}
+
+void wake_waiters() {
+  const std::lock_guard lock(timeline().mutex);
+  timeline().progress.notify_all();
 }
 
 }  // namespace nullgpu::timeline

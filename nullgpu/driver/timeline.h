@@ -22,4 +22,7 @@ bool has_passed(const Span& span);
 void wait(const Span& span);
 void wait(Context& context);
 
+// After a fault, with which their waits fail.
+void wake_waiters();
+
 }  // namespace nullgpu::timeline

@@ -151,7 +151,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (comm == nullptr) return ncclSuccess;
-  comm->fabric().abort();
+  comm->proxy->abort();
   wait_until_settled(*comm);
   // Its kernels may wait behind another communicator's, which the caller has yet to abort.
   if (comm->last_kernel != nullptr) DRIVER(cuEventDestroy)(std::exchange(comm->last_kernel, nullptr));
@@ -159,7 +159,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  return comm != nullptr ? give(state, comm->state.load()) : ncclInvalidArgument;
+  require_argument(comm != nullptr);
+  return give(state, comm->state != ncclSuccess ? comm->state.load() : comm->proxy->error.load());
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) { return give(size, ready(comm).fabric().size); }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "nullgpu/common/planned_faults.h"
 #include "nullgpu/common/settings.h"
 #include "nullgpu/nccl/communicator.h"
 
@@ -94,8 +95,11 @@ void launch_kernel(const Batch& batch, const std::vector<Operation>& operations,
     };
   }
   void* launch_event = profiler ? profiler->start_launch(group_event, stream) : nullptr;
+  const bool breaks = batch.comm->context->device == planned_faults().network_device &&
+                      operations.front().count == planned_faults().network_count;
+  Proxy& proxy = *batch.comm->proxy;
   check(launch({kernel_name(operations.front()).c_str(), stream, 0, 2, 512,
-                batch.comm->proxy->make_kernel(operations, std::move(observer))}));
+                breaks ? proxy.make_broken_kernel() : proxy.make_kernel(operations, std::move(observer))}));
   if (!profiler) return;
   profiler->stop(launch_event);
   reported->events = profiler->report_operations(operations, captured);

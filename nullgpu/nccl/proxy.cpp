@@ -16,6 +16,12 @@ class Proxy::Kernel final : public Rendezvous, public std::enable_shared_from_th
   }
 
   int64_t run(int64_t start_ns) const {
+    if (operations_.empty()) {
+      sleep_until(start_ns);
+      proxy_->error = ncclRemoteError;
+      proxy_->aborted_.wait(false);
+      return now_ns();
+    }
     int64_t end_ns = start_ns;
     if (operations_.front().is_point_to_point()) {
       end_ns = proxy_->fabric->run_transfers(operations_, start_ns);
@@ -35,6 +41,14 @@ class Proxy::Kernel final : public Rendezvous, public std::enable_shared_from_th
 
 std::shared_ptr<Rendezvous> Proxy::make_kernel(std::vector<Operation> operations, Observer observer) {
   return std::make_shared<Kernel>(shared_from_this(), std::move(operations), std::move(observer));
+}
+
+std::shared_ptr<Rendezvous> Proxy::make_broken_kernel() { return make_kernel({}, nullptr); }
+
+void Proxy::abort() {
+  fabric->abort();
+  aborted_ = true;
+  aborted_.notify_all();
 }
 
 void Proxy::retire() {

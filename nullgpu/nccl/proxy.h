@@ -22,10 +22,15 @@ class Proxy : public std::enable_shared_from_this<Proxy> {
   // The operations are all collectives, or all sends and receives.
   std::shared_ptr<Rendezvous> make_kernel(std::vector<Operation> operations, Observer observer);
 
+  // One whose connection breaks: it never meets its peers, sets `error`, and ends only when aborted.
+  std::shared_ptr<Rendezvous> make_broken_kernel();
+  void abort();
+
   // Lets the thread end whenever it is idle.
   void retire();
 
   const std::unique_ptr<Fabric> fabric;
+  std::atomic<ncclResult_t> error = ncclSuccess;
 
  private:
   class Kernel;
@@ -44,6 +49,7 @@ class Proxy : public std::enable_shared_from_this<Proxy> {
   std::deque<Execution> executions_;
   bool serving_ = false;
   bool retired_ = false;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace nullgpu
