@@ -155,6 +155,7 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
     int64_t& last_ns = last_beat_ns[beat_of(rank).machine];
     last_ns = std::max(last_ns, end_ns(rank));
   }
+  const Rank earliest = std::ranges::min(group, {}, [&](Rank rank) { return end_ns(rank); });
   Ranks leaders;
   for (const Rank rank : group) {
     const Heartbeat& beat = beat_of(rank);
@@ -166,8 +167,9 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
     const bool in_one_sweep = timed_ && (signal == SIGKILL || stops_whole_jobs(signal)) &&
                               last_beat_ns[beat.machine] - end_ns(rank) < 20 * kMillisecondNs;
     // A rank that unwinds by itself was not killed for another's sake.
-    const bool seen = witnessed_.contains(key_of(rank)) || beat.life == Life::kExited;
-    if (seen && !followed && !in_one_sweep && signal != SIGINT) leaders.push_back(rank);
+    const bool seen =
+        witnessed_.contains(key_of(rank)) || (beat.life == Life::kExited && (!timed_ || rank == earliest));
+    if (seen && !followed && !in_one_sweep) leaders.push_back(rank);
   }
   const auto ordinary = [&](Rank rank) { return stops_whole_jobs(signal_of(rank)); };
   if (!std::ranges::all_of(leaders, ordinary)) std::erase_if(leaders, ordinary);
@@ -194,6 +196,9 @@ Ranks Deaths::gone_before_remote_errors(const Ranks& group) const {
 
 Ranks Deaths::find_first(const Ranks& ranks) const {
   if (one_process(ranks)) return all_;
+  // Ctrl-C reaches every rank, and Python unwinds before it lets the signal kill.
+  const bool interrupted = std::ranges::any_of(all_, [&](Rank rank) { return signal_of(rank) == SIGINT; });
+  if (interrupted && all_.size() == ranks.size()) return {};
   Ranks group = timed_ ? earliest_group(true) : all_;
   // Clocks that show all ending at once are right, whatever the creation of a communicator suggests.
   if (timed_ && clocks_differ_ && earliest_group(false).size() == all_.size()) group = all_;

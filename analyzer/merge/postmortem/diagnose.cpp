@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 
 #include "analyzer/merge/postmortem/faults.h"
 #include "analyzer/merge/postmortem/killed.h"
@@ -12,6 +13,18 @@ namespace {
 
 bool ended_well(Rank rank) {
   return beat_of(rank).life == Life::kExited && beat_of(rank).exit_code.value_or(0) == 0;
+}
+
+// Silence alone proves a death on another host only after a long time.
+void bury_those_seen_to_end(std::vector<RankReport>& ranks) {
+  std::set<std::pair<std::string_view, int64_t>> gone;
+  for (const RankReport& rank : ranks) {
+    for (const WitnessedEnd& end : beat_of(&rank).witnessed) gone.emplace(beat_of(&rank).machine, end.pid);
+  }
+  for (RankReport& rank : ranks) {
+    Heartbeat& beat = rank.result.vitals.heartbeat;
+    if (beat.life == Life::kAlive && gone.contains({beat.machine, beat.pid})) beat.life = Life::kDead;
+  }
 }
 
 // A partial copy of one trace, beside others that ended well, already has its warning.
@@ -85,6 +98,7 @@ RankStatus status_of(Rank rank, const Deaths& deaths, const std::optional<Hang>&
 
 void diagnose(Report& report) {
   using namespace postmortem;
+  bury_those_seen_to_end(report.ranks);
   Ranks ranks;
   for (const RankReport& rank : report.ranks) {
     if (beat_of(&rank).life != Life::kUnknown) ranks.push_back(&rank);

@@ -117,10 +117,22 @@ void time_wait(Rendezvous& rendezvous, const Lane& lane, int64_t absent_until_un
   }
 }
 
+// A root or a sender can finish a few without the others, and a rank that dies at work loses count of its
+// last.
+int64_t first_awaited(const Lane& lane) {
+  const int64_t level = lane.strangers > 0 ? 0 : std::ranges::min(lane.seats, {}, &Seat::enqueued).enqueued();
+  std::optional<int64_t> finished;
+  for (const Seat& seat : lane.seats) {
+    if (seat.enqueued() > level && seat.waits_in(seat.enqueued()))
+      finished = std::min(finished.value_or(INT64_MAX), seat.queue->finished);
+  }
+  return std::max(level, finished.value_or(0)) + 1;
+}
+
 std::optional<Standoff> standoff_in(const Lane& lane) {
   Standoff standoff;
   standoff.strangers = lane.strangers;
-  standoff.number = lane.strangers > 0 ? 1 : std::ranges::min(lane.seats, {}, &Seat::enqueued).enqueued() + 1;
+  standoff.number = first_awaited(lane);
   int64_t absent_until_unix_ns = 0;
   for (const Seat& seat : lane.seats) {
     if (seat.waits_in(standoff.number)) standoff.waiting.push_back(seat.rank);
