@@ -14,13 +14,13 @@
 #include "shim/job_profiler/activity.h"
 #include "shim/log.h"
 #include "shim/record/recorder.h"
+#include "shim/tail/signs.h"
 #include "shim/thread.h"
 #include "shim/write/writer.h"
 
 // The linker sends the shim's own destructor registrations here, where they are dropped: the writer and
 // late calls from the job still use those objects while the process exits.
 extern "C" int __wrap___cxa_atexit(void (*)(void*), void*, void*) { return 0; }
-extern "C" int __real___cxa_atexit(void (*)(void*), void*, void*);
 
 namespace fastmon::shim {
 namespace {
@@ -38,15 +38,16 @@ Mailbox& mailbox() {
   return instance;
 }
 
-void finish_at_exit(void*) {
+void finish_at_exit(int code, void*) {
   if (writer_process.load() != getpid()) return;
+  if (!is_off()) signs.exit_code.store(code);
   const KeepErrno keep_errno;
   stop_session();
   mailbox().wait_for_writer();
 }
 
 // Handlers run last in, first out, so this one runs while CUPTI and the driver still work.
-void arrange_finish() { __real___cxa_atexit(finish_at_exit, nullptr, nullptr); }
+void arrange_finish() { on_exit(finish_at_exit, nullptr); }
 
 // CUDA does not survive a fork, and neither does the writer. A child of a process that never touched CUDA
 // is free to start on its own.
@@ -74,6 +75,7 @@ void start_writer(Buffers& buffers) {
   auto* writer = new WriterStart{buffers, mailbox(), read_settings(),
                                  read_launch({loaded_in, first_directory != nullptr ? first_directory : "."}),
                                  unix_ns()};
+  signs.forked.store(loaded_in != getpid());
   if (!injected.load()) explain_missing_injection();
   mailbox().writer_is_alive();
   mark_open_gap();

@@ -159,6 +159,15 @@ void remove_communicator(ncclComm_t handle) {
   });
 }
 
+const KnownCommunicator* recorded_communicator(ncclComm_t handle) {
+  const KnownCommunicator* known = nullptr;
+  with_registry([&](Registry& all) {
+    if (const auto member = all.members.find(handle); member != all.members.end())
+      known = member->second.known;
+  });
+  return known;
+}
+
 const KnownCommunicator* find_communicator(ncclComm_t handle, const void* caller) {
   const KnownCommunicator* known = in_use.find(handle);
   if (known != nullptr) return known;

@@ -30,6 +30,9 @@ void settle_children();
 
 void remove_communicator(ncclComm_t handle);
 
+// Asks NCCL nothing, so it is safe for one that has failed. Null if it is not in the trace.
+const KnownCommunicator* recorded_communicator(ncclComm_t handle);
+
 // For a communicator that is being used. Takes no lock after the first time. Null if the shim failed.
 const KnownCommunicator* find_communicator(ncclComm_t handle, const void* caller);
 

@@ -128,6 +128,11 @@ void flush_cupti(bool last) {
   cupti.cuptiActivityFlushAll(0);
 }
 
+void flush_unfinished_gpu_times() {
+  const std::lock_guard lock(cupti_control);
+  if (attached) cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}
+
 bool switch_gpu_times(bool on) {
   const std::lock_guard lock(cupti_control);
   if (is_capturing_graph()) return false;

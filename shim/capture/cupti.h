@@ -56,6 +56,9 @@ void forget_cupti();
 // us.
 void flush_cupti(bool last);
 
+// Takes unfinished buffers too. The work in them that has not ended is never timed.
+void flush_unfinished_gpu_times();
+
 // Turns the timing of kernels on or off. False, with nothing done, while the job captures a graph.
 bool switch_gpu_times(bool on);
 

@@ -98,6 +98,12 @@ std::vector<Parameter> kernel_parameters(const void* kernel) {
   return parameters.empty() ? list_parameters(FASTMON_DRIVER(cuKernelGetParamInfo), kernel) : parameters;
 }
 
+std::string driver_error_name(int code) {
+  const char* name = nullptr;
+  const bool known = succeeds(FASTMON_DRIVER(cuGetErrorName), static_cast<CUresult>(code), &name);
+  return known && name != nullptr ? name : "";
+}
+
 bool driver_describes_parameters() { return FASTMON_DRIVER(cuFuncGetParamInfo) != nullptr; }
 
 bool times_are_modelled() { return driver_symbol("nullgpu_times_are_modelled") != nullptr; }

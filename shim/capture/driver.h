@@ -20,6 +20,9 @@ int current_device();
 
 Device describe_device(int index);
 
+// Such as "CUDA_ERROR_ILLEGAL_ADDRESS". Empty if the driver does not know it.
+std::string driver_error_name(int code);
+
 // `kernel` is a CUfunction or a CUkernel. Empty where the driver does not say.
 std::string kernel_name_from_driver(const void* kernel);
 std::vector<Parameter> kernel_parameters(const void* kernel);

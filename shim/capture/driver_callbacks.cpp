@@ -12,6 +12,7 @@
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
+#include "shim/tail/signs.h"
 
 namespace fastmon::shim {
 namespace {
@@ -160,8 +161,9 @@ void time_wait(const Call& call, int64_t shortest_ns) {
   const int64_t now_ns = unix_ns();
   if (call.entering()) {
     *call.data.correlationData = static_cast<uint64_t>(now_ns);
-    return;
+    return enter_wait(call.data.functionName);
   }
+  leave_wait();
   const auto start_ns = static_cast<int64_t>(*call.data.correlationData);
   if (is_recording() && start_ns > 0 && now_ns - start_ns >= shortest_ns) {
     record(call.device(), Synchronize{now_ns}, start_ns);
@@ -172,6 +174,10 @@ template <typename Parameters>
 void on_wait(const Call& call, const Parameters&) {
   time_wait(call, 0);
 }
+
+// Only for its result: a watchdog's polling is often the first to meet a fault.
+template <typename Parameters>
+void on_query(const Call&, const Parameters&) {}
 
 void record_transfer(const Call& call, Launch launch, uint32_t stream) {
   launch.call = call.owner();
@@ -399,7 +405,14 @@ bool is_capturing_graph() { return open_captures.load(std::memory_order_relaxed)
 
 void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= kHandlers.size() || is_off()) return;
-  if (const Handler handler = kHandlers[id]) handler(*static_cast<const CUpti_CallbackData*>(data));
+  const Handler handler = kHandlers[id];
+  if (handler == nullptr) return;
+  const Call call(*static_cast<const CUpti_CallbackData*>(data), false);
+  if (!call.entering() && !call.succeeded() && !call.returned(CUDA_ERROR_NOT_READY)) [[unlikely]] {
+    note_cuda_result(call.data.functionName, *static_cast<const CUresult*>(call.data.functionReturnValue),
+                     call.data.context != nullptr ? call.device() : -1);
+  }
+  handler(call.data);
 }
 
 }  // namespace fastmon::shim

@@ -28,6 +28,7 @@
   SYNC(cuMemsetD2D32_v2, on_memset) ASYNC(cuMemsetD2D32Async, on_memset)                                  \
   ONE(cuCtxSynchronize, on_wait) ONE(cuCtxSynchronize_v2, on_wait)                                        \
   ASYNC(cuStreamSynchronize, on_wait) ONE(cuEventSynchronize, on_wait)                                    \
+  ASYNC(cuStreamQuery, on_query) ONE(cuEventQuery, on_query)                                              \
   ONE(cuMemAlloc_v2, on_allocate) ONE(cuMemAllocPitch_v2, on_allocate) ONE(cuMemAllocManaged, on_allocate)\
   ASYNC(cuMemAllocAsync, on_allocate) ASYNC(cuMemAllocFromPoolAsync, on_allocate)                         \
   ONE(cuMemFree_v2, on_free) ASYNC(cuMemFreeAsync, on_free)                                               \

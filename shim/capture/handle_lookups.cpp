@@ -137,7 +137,7 @@ constexpr Wrapped kWrapped[] = {
     FASTMON_ONE(ncclGroupEnd) FASTMON_ONE(ncclGroupSimulateEnd) FASTMON_ONE(ncclCommInitRank)
     FASTMON_ONE(ncclCommInitRankConfig) FASTMON_ONE(ncclCommInitRankScalable) FASTMON_ONE(ncclCommInitAll)
     FASTMON_ONE(ncclCommSplit) FASTMON_ONE(ncclCommShrink) FASTMON_ONE(ncclCommDestroy)
-    FASTMON_ONE(ncclCommAbort)
+    FASTMON_ONE(ncclCommAbort) FASTMON_ONE(ncclCommGetAsyncError)
 };
 // clang-format on
 

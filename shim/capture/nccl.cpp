@@ -9,6 +9,7 @@
 #include "shim/capture/nccl_plugin.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
+#include "shim/tail/signs.h"
 
 namespace fastmon::shim {
 namespace {
@@ -34,6 +35,7 @@ void add_to_group(const Collective& collective, int16_t device) {
 }
 
 struct Transfer {
+  const char* call;
   CollectiveKind kind;
   const void *send, *receive;
   size_t count;
@@ -68,7 +70,18 @@ ncclResult_t run_collective(ncclResult_t (*real)(Arguments...), const void* call
   if (accepted(result)) {
     call.announce(known->device);
     if (grouped) add_to_group(collective, known->device);
+  } else {
+    note_nccl_result(transfer.call, result, known->device, known->id);
   }
+  return result;
+}
+
+// For a call that may wait for other ranks.
+ncclResult_t wait_in(const char* call, const auto& work) {
+  enter_wait(call);
+  const ncclResult_t result = work();
+  leave_wait();
+  if (!accepted(result)) note_nccl_result(call, result, -1, 0);
   return result;
 }
 
@@ -88,7 +101,7 @@ ncclResult_t end_group(ncclResult_t (*real)()) {
   };
   LibraryCall call(describe);
   call.announce(0);
-  const ncclResult_t result = real();
+  const ncclResult_t result = wait_in("ncclGroupEnd", real);
   if (std::exchange(group_has_children, false)) settle_children();
   return result;
 }
@@ -104,6 +117,13 @@ ncclResult_t forward(ncclResult_t (*real)(Arguments...), std::type_identity_t<Ar
   return real(arguments...);
 }
 
+template <typename... Arguments>
+ncclResult_t meet(const char* call, ncclResult_t (*real)(Arguments...),
+                  std::type_identity_t<Arguments>... arguments) {
+  if (!LibraryCall::wanted()) return forward(real, arguments...);
+  return wait_in(call, [&] { return forward(real, arguments...); });
+}
+
 ncclResult_t joined(ncclResult_t result, const ncclComm_t* place, const ncclUniqueId* id, int rank, int size,
                     const void* caller) {
   if (accepted(result) && LibraryCall::wanted()) {
@@ -112,9 +132,18 @@ ncclResult_t joined(ncclResult_t result, const ncclComm_t* place, const ncclUniq
   return result;
 }
 
-ncclResult_t destroy(ncclResult_t (*real)(ncclComm_t), ncclComm_t communicator) {
+ncclResult_t destroy(const char* call, ncclResult_t (*real)(ncclComm_t), ncclComm_t communicator) {
   remove_communicator(communicator);
-  return forward(real, communicator);
+  return meet(call, real, communicator);
+}
+
+// A watchdog polls this many times a second, and gets the same error each time.
+void note_async_error(ncclComm_t communicator, ncclResult_t error) {
+  static std::atomic<ncclComm_t> failed{nullptr};
+  if (is_off() || failed.exchange(communicator) == communicator) return;
+  const KnownCommunicator* known = recorded_communicator(communicator);
+  note_nccl_result("ncclCommGetAsyncError", error, known != nullptr ? known->device : -1,
+                   known != nullptr ? known->id : 0);
 }
 
 }  // namespace
@@ -124,9 +153,11 @@ using namespace fastmon::shim;
 using fastmon::CollectiveKind;
 
 #define FASTMON_NCCL(name) FASTMON_REAL(name, FASTMON_CALLER)
-#define FASTMON_COLLECTIVE(name, kind, send, receive, peer, ...) \
-  run_collective(FASTMON_NCCL(name), FASTMON_CALLER,             \
-                 {CollectiveKind::kind, send, receive, count, type, peer, comm}, __VA_ARGS__, comm, stream)
+#define FASTMON_MEET(name, ...) meet(#name, FASTMON_NCCL(name), __VA_ARGS__)
+#define FASTMON_COLLECTIVE(name, kind, send, receive, peer, ...)                                           \
+  run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                                       \
+                 {#name, CollectiveKind::kind, send, receive, count, type, peer, comm}, __VA_ARGS__, comm, \
+                 stream)
 
 // The collectives that differ only in their name and in the argument after the type.
 #define FASTMON_REDUCING(name, kind)                                                                   \
@@ -190,25 +221,25 @@ FASTMON_EXPORT ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* estimate) {
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommInitRank(ncclComm_t* place, int size, ncclUniqueId id, int rank) {
-  const ncclResult_t result = forward(FASTMON_NCCL(ncclCommInitRank), place, size, id, rank);
+  const ncclResult_t result = FASTMON_MEET(ncclCommInitRank, place, size, id, rank);
   return joined(result, place, &id, rank, size, FASTMON_CALLER);
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* place, int size, ncclUniqueId id, int rank,
                                                    ncclConfig_t* config) {
-  const ncclResult_t result = forward(FASTMON_NCCL(ncclCommInitRankConfig), place, size, id, rank, config);
+  const ncclResult_t result = FASTMON_MEET(ncclCommInitRankConfig, place, size, id, rank, config);
   return joined(result, place, &id, rank, size, FASTMON_CALLER);
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommInitRankScalable(ncclComm_t* place, int size, int rank, int id_count,
                                                      ncclUniqueId* ids, ncclConfig_t* config) {
   const ncclResult_t result =
-      forward(FASTMON_NCCL(ncclCommInitRankScalable), place, size, rank, id_count, ids, config);
+      FASTMON_MEET(ncclCommInitRankScalable, place, size, rank, id_count, ids, config);
   return joined(result, place, ids, rank, size, FASTMON_CALLER);
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* places, int size, const int* devices) {
-  const ncclResult_t result = forward(FASTMON_NCCL(ncclCommInitAll), places, size, devices);
+  const ncclResult_t result = FASTMON_MEET(ncclCommInitAll, places, size, devices);
   if (result != ncclSuccess || !LibraryCall::wanted()) return result;
   // All members are in this process, so any value that no other process has will do.
   const int64_t unique[] = {getpid(), unix_ns()};
@@ -221,7 +252,7 @@ FASTMON_EXPORT ncclResult_t ncclCommInitAll(ncclComm_t* places, int size, const 
 
 FASTMON_EXPORT ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t* place,
                                           ncclConfig_t* config) {
-  const ncclResult_t result = forward(FASTMON_NCCL(ncclCommSplit), parent, color, key, place, config);
+  const ncclResult_t result = FASTMON_MEET(ncclCommSplit, parent, color, key, place, config);
   if (accepted(result) && LibraryCall::wanted()) add_split(parent, color, place, ready(result));
   group_has_children = this_thread.group_depth > 0;
   return result;
@@ -229,19 +260,27 @@ FASTMON_EXPORT ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key,
 
 FASTMON_EXPORT ncclResult_t ncclCommShrink(ncclComm_t parent, int* excluded, int count, ncclComm_t* place,
                                            ncclConfig_t* config, int flags) {
-  const ncclResult_t result =
-      forward(FASTMON_NCCL(ncclCommShrink), parent, excluded, count, place, config, flags);
+  const ncclResult_t result = FASTMON_MEET(ncclCommShrink, parent, excluded, count, place, config, flags);
   if (accepted(result) && LibraryCall::wanted()) add_shrunk(parent, excluded, count, place, ready(result));
   group_has_children = this_thread.group_depth > 0;
   return result;
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  return destroy(FASTMON_NCCL(ncclCommDestroy), comm);
+  signs.destroyed_unix_ns.store(unix_ns());
+  return destroy("ncclCommDestroy", FASTMON_NCCL(ncclCommDestroy), comm);
 }
 
 FASTMON_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  return destroy(FASTMON_NCCL(ncclCommAbort), comm);
+  signs.aborted_unix_ns.store(unix_ns());
+  return destroy("ncclCommAbort", FASTMON_NCCL(ncclCommAbort), comm);
+}
+
+FASTMON_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
+  const auto real = FASTMON_NCCL(ncclCommGetAsyncError);
+  const ncclResult_t result = real != nullptr ? real(comm, error) : ncclSystemError;
+  if (result == ncclSuccess && error != nullptr && !accepted(*error)) note_async_error(comm, *error);
+  return result;
 }
 
 }  // extern "C"
@@ -250,12 +289,12 @@ FASTMON_EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
 // argument. The namespace keeps these clear of NVIDIA's declarations where the headers do have them.
 namespace configurable {
 
-#define FASTMON_CONFIGURABLE(name, kind, peer, parameters, ...)                                          \
-  FASTMON_EXPORT ncclResult_t name parameters __asm__(#name);                                            \
-  ncclResult_t name parameters {                                                                         \
-    return run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                            \
-                          {CollectiveKind::kind, send, receive, count, type, peer, comm}, send, receive, \
-                          count, type, __VA_ARGS__ __VA_OPT__(, ) comm, stream, config);                 \
+#define FASTMON_CONFIGURABLE(name, kind, peer, parameters, ...)                                        \
+  FASTMON_EXPORT ncclResult_t name parameters __asm__(#name);                                          \
+  ncclResult_t name parameters {                                                                       \
+    return run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                          \
+                          {#name, CollectiveKind::kind, send, receive, count, type, peer, comm}, send, \
+                          receive, count, type, __VA_ARGS__ __VA_OPT__(, ) comm, stream, config);      \
   }
 #define FASTMON_WITH(...)                                              \
   (const void* send, void* receive, size_t count, ncclDataType_t type, \

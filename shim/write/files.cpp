@@ -35,8 +35,8 @@ bool make_folder(const std::string& path, bool own_name) {
   return !S_ISLNK(entry.st_mode) || (!own_name && may_follow(entry, path)) || fail(ELOOP, false);
 }
 
-// A job that closes descriptors gets the lowest numbers back, the standard streams' among them. Up here, it
-// will not get ours between a check and a write.
+}  // namespace
+
 int move_up(int descriptor) {
   constexpr rlim_t kUsualLimit = 1024;
   rlimit limit{kUsualLimit, kUsualLimit};
@@ -47,8 +47,6 @@ int move_up(int descriptor) {
   close(descriptor);
   return fail(error, moved);
 }
-
-}  // namespace
 
 bool make_folders(const std::string& path, int own_names) {
   for (size_t end = 0; end != std::string::npos;) {

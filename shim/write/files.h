@@ -14,6 +14,10 @@ namespace fastmon::shim {
 // be no links. Before those, the user's own links are followed.
 bool make_folders(const std::string& path, int own_names = 0);
 
+// A job that closes descriptors gets the lowest numbers back, the standard streams' among them. Up here, it
+// will not get ours between a check and a write.
+int move_up(int descriptor);
+
 // Opens only a plain file of this user's that has no second name. The descriptor is far above those that the
 // job is given next.
 int open_own_file(const std::string& path, int flags);

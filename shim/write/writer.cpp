@@ -7,6 +7,7 @@
 #include "shim/log.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
+#include "shim/tail/tail.h"
 #include "shim/thin/thinner.h"
 #include "shim/write/late_collectives.h"
 #include "shim/write/log_channel.h"
@@ -69,6 +70,8 @@ class Writer final : EventSink {
         file_(place_),
         thinner_(place_.process, thinning_of(place_, start.settings), file_),
         live_(place_, start.settings, thinner_),
+        tail_(place_.process, file_.path(), start.settings.stderr_summaries,
+              [this](std::string_view line) { thinner_.add_line(line); }),
         records_(start.buffers),
         sampler_(start.settings.sampled_timing ? start.settings.timing_every : 0, switch_gpu_times),
         translator_(late_collectives_, place_.process.base_ns) {}
@@ -78,6 +81,7 @@ class Writer final : EventSink {
     while (start_.mailbox.rest(!caught_up ? 0 : live_.wants_operands() ? kShortRestMs : kRestMs)) {
       resume_if_job_is_done();
       caught_up = translate_some(kLongestHoleNs);
+      if (caught_up) tail_.refresh(live_.inference(), goal_ns_);
       drain_log_channel();
       if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
       flush_cupti(false);
@@ -89,6 +93,7 @@ class Writer final : EventSink {
     late_collectives_.flush();
     check_gpu_times();
     note_dropped();
+    tail_.finish(live_.inference(), now_ns());
     live_.flush();
     thinner_.finish(live_.inference(), now_ns());
     finish_live_lines();
@@ -99,6 +104,7 @@ class Writer final : EventSink {
   void begin(const ProcessInfo&) override {}
 
   void add(Event&& event) override {
+    tail_.add(event);
     thinner_.add(event);
     live_.add(std::move(event));
     if (thinner_.wants_flush()) thinner_.flush(live_.inference(), steady_ns());
@@ -116,6 +122,7 @@ class Writer final : EventSink {
   bool translate_some(int64_t longest_hole_ns) {
     start_.mailbox.writer_is_alive();
     if (records_.awaited() >= goal_) {
+      goal_ns_ = now_ns();
       notices_ = start_.mailbox.take_notices();
       take_gpu_times(gpu_times_);
       goal_ = start_.buffers.next_sequence();
@@ -152,6 +159,7 @@ class Writer final : EventSink {
 
   void note_dropped() {
     const trace::Dropped dropped{start_.buffers.dropped(), dropped_gpu_times()};
+    if (dropped.host > 0) tail_.note_dropped_records();
     if (dropped != dropped_) {
       if (dropped_ == trace::Dropped{}) {
         log_warning("fastmon cannot keep up and is dropping records, so its counts may be too low");
@@ -192,6 +200,7 @@ class Writer final : EventSink {
   TraceFile file_;
   Thinner thinner_;
   LiveMonitor live_;
+  Tail tail_;
   BufferReader records_;
   LateCollectives late_collectives_{*this};
   TimingSampler sampler_;
@@ -200,7 +209,7 @@ class Writer final : EventSink {
   std::vector<Notice> notices_;
   trace::Dropped dropped_;
   uint64_t goal_ = 0;
-  int64_t flushed_ns_ = 0, hole_since_ns_ = 0;
+  int64_t goal_ns_ = 0, flushed_ns_ = 0, hole_since_ns_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,58 @@
+#include "shim/tail/siblings.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+
+#include "analyzer/infer/vitals/process_table.h"
+#include "fastmon/trace_format.h"
+#include "shim/write/files.h"
+
+namespace fastmon::shim {
+namespace {
+
+// Ranks are started together, so theirs are the nearest ids.
+std::vector<int64_t> nearest_siblings() {
+  constexpr size_t kMostWatched = 15;
+  const std::string parent = std::to_string(getppid());
+  const std::string list = read_file("/proc/" + parent + "/task/" + parent + "/children");
+  std::vector<int64_t> pids;
+  char* next = const_cast<char*>(list.c_str());
+  while (const int64_t pid = std::strtol(next, &next, 10)) pids.push_back(pid);
+  const int64_t self = getpid();
+  std::erase(pids, self);
+  std::ranges::sort(pids, {}, [&](int64_t pid) { return std::abs(pid - self); });
+  pids.resize(std::min(pids.size(), kMostWatched));
+  return pids;
+}
+
+}  // namespace
+
+Siblings::Siblings() {
+  for (const int64_t pid : nearest_siblings()) {
+    const auto opened = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+    const int handle = opened < 0 ? -1 : move_up(opened);
+    if (handle < 0) continue;
+    pids_.push_back(pid);
+    handles_.push_back({handle, POLLIN, 0});
+  }
+}
+
+std::vector<WitnessedEnd> Siblings::wait(int64_t longest_ns) {
+  const timespec timeout{longest_ns / trace::kSecondNs, longest_ns % trace::kSecondNs};
+  std::vector<WitnessedEnd> ended;
+  if (ppoll(handles_.data(), handles_.size(), &timeout, nullptr) <= 0) return ended;
+  for (size_t i = 0; i < handles_.size(); ++i) {
+    if (handles_[i].revents == 0) continue;
+    handles_[i].fd = -1;
+    // Its status can be read until the launcher collects it.
+    const std::optional<ProcessEntry> entry = parse_process_stat(read_file(stat_path(pids_[i])));
+    if (!entry || entry->ended()) ended.push_back({pids_[i], 0, entry ? entry->wait_status : -1});
+  }
+  return ended;
+}
+
+}  // namespace fastmon::shim

@@ -1,0 +1,27 @@
+// Watches the other children of this process's launcher. A launcher kills them all within a moment of the
+// first death, but only once that process has gone, which leaves the others time to see it and to read how it
+// ended.
+#pragma once
+
+#include <poll.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "analyzer/infer/vitals/vitals.h"
+
+namespace fastmon::shim {
+
+class Siblings {
+ public:
+  Siblings();
+
+  // Sleeps for this long, or until some end. Their times are left to the caller.
+  std::vector<WitnessedEnd> wait(int64_t longest_ns);
+
+ private:
+  std::vector<int64_t> pids_;
+  std::vector<pollfd> handles_;  // Never closed: the job may have closed one, and used its number again.
+};
+
+}  // namespace fastmon::shim

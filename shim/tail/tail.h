@@ -1,0 +1,72 @@
+// Keeps a process's last moments where a kill cannot lose them: in the tail file, and on request in the log.
+// It runs on the writer thread.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/inference.h"
+#include "analyzer/infer/vitals/ring.h"
+#include "shim/tail/pulse.h"
+#include "shim/tail/signs.h"
+#include "shim/write/trace_encoder.h"
+
+namespace fastmon::shim {
+
+class Tail {
+ public:
+  // `add_to_trace` takes a line that must outlast the tail file. `trace_path` is empty if there is no trace.
+  Tail(const ProcessInfo& process, const std::string& trace_path, bool logs,
+       std::function<void(std::string_view)> add_to_trace);
+  ~Tail();
+  Tail(const Tail&) = delete;
+  Tail& operator=(const Tail&) = delete;
+
+  void add(const Event& event) {
+    changed_ = true;
+    if (event.as<GpuTime>() == nullptr && event.as<Operands>() == nullptr &&
+        event.as<KernelName>() == nullptr)
+      events_.push(event);
+  }
+
+  void note_dropped_records() { counts_exact_ = false; }
+
+  // `inference`, null if it has failed, has had all that the job did until `seen_ns`.
+  void refresh(Inference* inference, int64_t seen_ns);
+  void finish(Inference* inference, int64_t seen_ns);
+
+ private:
+  // What the signs said at the last look.
+  struct Blockage {
+    uint64_t waits = 0;
+    int64_t since_ns = 0;
+    bool told = false;
+  };
+
+  void take_errors(Inference* inference, int64_t seen_ns);
+  void watch_waits(int64_t seen_ns);
+  std::vector<Vitals> gather(const Inference* inference, const Heartbeat& heartbeat, int64_t seen_ns) const;
+  void write_slot(const std::vector<Vitals>& ranks);
+  void write_to_trace(std::vector<Vitals> ranks);
+
+  const int64_t base_ns_;
+  const bool logs_;
+  std::function<void(std::string_view)> add_to_trace_;
+  TailFile file_;
+  std::shared_ptr<Pulse> pulse_;
+  Ring<Event, 160> events_;
+  TraceEncoder encoder_;
+
+  bool changed_ = false, counts_exact_ = true;
+  Blockage blockage_;
+  int64_t written_ns_ = 0, due_ns_ = 0, logged_ns_ = 0;
+  std::vector<FailedCall> failed_;
+  uint32_t errors_taken_ = 0;
+  bool awaits_times_ = false;  // CUPTI has just been made to give up those that it withheld.
+  size_t witnessed_ = 0;
+  int notes_in_trace_ = 0;
+};
+
+}  // namespace fastmon::shim

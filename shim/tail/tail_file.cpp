@@ -1,0 +1,46 @@
+#include "shim/tail/tail_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace fastmon::shim {
+
+void TailFile::create(const std::string& path) {
+  if (!file_.open(path, O_WRONLY | O_CREAT | O_EXCL)) return;
+  std::string blank(trace::kTailBytes, ' ');
+  blank[trace::kTailBeatBytes - 1] = blank[trace::kTailBytes - trace::kTailSlotBytes - 1] = blank.back() =
+      '\n';
+  write(blank, 0);
+  if (!file_.is_open()) unlink(path.c_str());
+}
+
+void TailFile::open(const std::string& path) { file_.open(path, O_WRONLY); }
+
+void TailFile::write_beat(std::string line) {
+  if (line.size() >= trace::kTailBeatBytes) return;
+  longest_beat_ = std::max(longest_beat_, line.size());
+  line.resize(longest_beat_, ' ');
+  write(line, 0);
+}
+
+void TailFile::write_slot(std::string_view vitals, std::string_view events) {
+  if (vitals.size() > kMostVitalsBytes) return;
+  if (const size_t room = kMostVitalsBytes - vitals.size(); events.size() > room)
+    events.remove_prefix(events.find('\n', events.size() - room - 1) + 1);
+  const std::string number = std::to_string(++slots_written_) + "}";
+  slot_.assign(trace::kSlotBegins).append(number).append("\n").append(vitals).append(events);
+  slot_.append(trace::kSlotEnds).append(number).resize(trace::kTailSlotBytes - 1, ' ');
+  write(slot_, trace::kTailBeatBytes + static_cast<size_t>(slots_written_ % 2) * trace::kTailSlotBytes);
+}
+
+void TailFile::write(std::string_view text, size_t offset) {
+  if (!file_.is_open()) return;
+  const int descriptor = file_.descriptor();
+  if (descriptor < 0 ||
+      pwrite(descriptor, text.data(), text.size(), static_cast<off_t>(offset)) != std::ssize(text))
+    file_.close();
+}
+
+}  // namespace fastmon::shim
