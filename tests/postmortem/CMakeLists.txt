@@ -1,0 +1,6 @@
+fastmon_test(postmortem_test SOURCES diagnose_test.cpp vitals_test.cpp LIBRARIES fastmon_render fastmon_read)
+
+add_executable(scripted_rank scripted_rank.cpp)
+target_compile_options(scripted_rank PRIVATE -O0)
+set_target_properties(scripted_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/postmortem)
+target_link_libraries(scripted_rank PRIVATE nullgpu_cuda nullgpu_cupti nullgpu_cublas nullgpu_nccl nvidia_headers)
