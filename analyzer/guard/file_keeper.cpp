@@ -143,7 +143,9 @@ CallAnswer FileKeeper::write(const FileCall& call) {
   if (file.st_mode == 0 || made_.contains(call.path)) {
     // SQLite would later apply a leftover NAME-wal or NAME-journal to the real NAME.
     const bool journal = copies_.contains(call.path.substr(0, call.path.rfind('-')));
-    note_made(call.path, save == Save::kDiscard || journal);
+    const bool tensorboard =
+        call.path.find("/events.out.tfevents.") != std::string::npos;  // It has no switch.
+    note_made(call.path, save == Save::kDiscard || journal || tensorboard);
   }
   if (!S_ISREG(file.st_mode) || is_our_output(file)) return {};
   const bool has_other_names =
@@ -263,12 +265,11 @@ FileKeeper::Save FileKeeper::save_by_name(const FileCall& call, const std::strin
 
 GuardOutcome FileKeeper::finish() {
   // Contents come before their folders. An empty checkpoint-100/ would mislead a job that resumes.
+  const bool tidy = stopped_at_ || !discarded_.empty() ||
+                    std::ranges::any_of(made_, [](const auto& file) { return file.second; });
   for (auto file = made_.rbegin(); file != made_.rend(); ++file) {
-    const std::string& path = file->first;
-    const bool discard = file->second;
-    if (discard) unlink(path.c_str());
-    const auto is_for = [&](const std::string& save) { return is_within(save, path); };
-    if (discard || stopped_at_ || std::ranges::any_of(discarded_, is_for)) rmdir(path.c_str());
+    if (file->second) unlink(file->first.c_str());
+    if (tidy) rmdir(file->first.c_str());
   }
   made_.clear();
   std::error_code error;

@@ -20,7 +20,6 @@ void switch_trackers_off(const std::string& scratch) {
       {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
       {"DISABLE_KUBEFLOW_INTEGRATION", "TRUE"},
       {"TRACKIO_DIR", scratch + "/trackio"},
-      {"TENSORBOARD_LOGGING_DIR", scratch + "/tensorboard"},
       {"HF_HUB_DISABLE_TELEMETRY", "1"},
   };
   for (const auto& [name, value] : settings) setenv(name, value.c_str(), 1);
