@@ -182,6 +182,27 @@ TEST(Steps, PipelineSchedules) {
   }
 }
 
+TEST(Steps, WeightsThatATrialPassHasGatheredDoNotShortenLaterSteps) {
+  Trainer job;
+  job.fetches = false;
+  const auto gather = [&] {
+    job.kernel("multi_tensor_apply_kernel<CopyFunctor>");
+    job.call(Collective{.kind = CollectiveKind::kAllGather}, "ncclDevKernel_AllGather_RING_LL");
+    job.kernel("split_with_sizes_copy_out_contiguous_no_cast_kernel");
+  };
+  job.start_up();
+  gather();
+  job.forward();
+  job.step();
+  for (int step = 0; step < 3; ++step) {
+    gather();
+    job.step();
+  }
+  const std::vector<int64_t> launches = launches_of(job.infer());
+  ASSERT_EQ(launches.size(), 4);
+  for (size_t step = 1; step < 4; ++step) EXPECT_EQ(launches[step], job.step_launches[step] + 3);
+}
+
 TEST(Steps, ForeachCopiesAndPerBatchWorkAreNoUpdate) {
   Trainer job;
   for (int step = 0; step < 3; ++step) {

@@ -321,6 +321,13 @@ IntervalParts split_interval(Marks marks, const Opening& opening, bool backward_
   const Marks known_lead = known.subspan(lead_floor, known_product - lead_floor);
   if (backward_follows && (products > 0 || opening.products == 0))
     interval.forward = find_lead(marks, from, product, known_lead, exact);
+  // A trial pass, as for a pipeline's shapes, gathers sharded weights that the first step then finds in
+  // place.
+  if (opening.start == Start::kEarly && product < marks.size() && known_product > opening.first_product &&
+      known[opening.first_product].token == marks[product].token) {
+    interval.forward = std::min(interval.forward,
+                                find_lead(marks, from, product, known.first(opening.first_product), false));
+  }
   interval.forward = std::min(interval.forward, find_role(marks, Role::kCapture, from));
 
   const Marks between = marks.subspan(from, interval.forward - from);
