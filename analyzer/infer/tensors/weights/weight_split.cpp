@@ -120,6 +120,13 @@ class Splitter {
     for (const Weight& weight : weights_)
       dense_reach = std::max(dense_reach, weight.trainable > 0 ? reach_of(weight) : 1);
     const Exchange* dispatcher = find_dispatcher();
+    // SyncBatchNorm gathers too, and its statistics are summed by no one, but they are no matrices.
+    const auto is_own_matrix = [&](const Weight& weight) {
+      return reach_of(weight) < dense_reach &&
+             std::ranges::any_of(weight.uses, [&](UseId id) { return uses_[id].role != WeightRole::kOther; });
+    };
+    if (dispatcher != nullptr && !dispatcher->dispatches && std::ranges::none_of(weights_, is_own_matrix))
+      dispatcher = nullptr;
     int64_t reduced = 0, trainable = 0;
     for (const Weight& weight : weights_) {
       const bool by_gradient =
