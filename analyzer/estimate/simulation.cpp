@@ -79,6 +79,7 @@ class Simulation {
 
   void start(int rank) {
     waiting_.erase(rank);
+    idle_ = {};  // The last reading was of other processes.
     if (!runs_.empty()) fmt::print(stderr, "fastmon: running rank {} too\n", rank);
     const RunSetup setup{rank, {session_, folder_.path(), rank}, refuses_once_};
     announce("started", rank);
