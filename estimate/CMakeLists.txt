@@ -1,7 +1,7 @@
 # What `fastmon estimate` puts inside the job: build/lib/fastmon/. docs/estimate.md describes it.
 set(output ${PROJECT_BINARY_DIR}/lib/fastmon)
 
-add_library(fastmon_startup MODULE startup.c)
+add_library(fastmon_startup MODULE fresh_tensors.c startup.c)
 target_link_libraries(fastmon_startup PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(fastmon_startup PROPERTIES OUTPUT_NAME startup LIBRARY_OUTPUT_DIRECTORY ${output})
 

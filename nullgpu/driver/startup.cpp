@@ -13,6 +13,14 @@
 // Lets a profiler label what it measures here.
 extern "C" __attribute__((visibility("default"))) int nullgpu_times_are_modelled() { return 1; }
 
+// Zeroes memory that an allocator above the driver hands out again. Queued work may still read it.
+extern "C" __attribute__((visibility("default"))) void nullgpu_forget(void* address, size_t bytes) {
+  const auto start = reinterpret_cast<CUdeviceptr>(address);
+  std::vector<char> contents(bytes);
+  if (nullgpu::memory::read(contents.data(), start, bytes) && nullgpu::timeline::drains())
+    nullgpu::memory::clear(start, bytes);
+}
+
 namespace nullgpu {
 namespace {
 

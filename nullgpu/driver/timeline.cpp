@@ -168,6 +168,12 @@ bool has_passed(const Span& span) {
   return end_ns != 0 && end_ns <= now_ns();
 }
 
+bool drains() {
+  constexpr std::chrono::milliseconds kPatience{100};
+  std::unique_lock lock(timeline().mutex);
+  return timeline().progress.wait_for(lock, kPatience, [] { return timeline().stalled.empty(); });
+}
+
 void wait(const Span& span) {
   if (span.end_ns == 0) {
     std::unique_lock lock(timeline().mutex);

@@ -19,6 +19,9 @@ std::shared_ptr<Span> mark(Stream& stream);
 
 bool is_idle(const Stream& stream);
 bool has_passed(const Span& span);
+// Whether all work that waits behind a rendezvous has run, soon enough.
+bool drains();
+
 void wait(const Span& span);
 void wait(Context& context);
 
