@@ -156,6 +156,8 @@ void Dataflow::pass_on() {
   if (pipeline_model_ == kNone) pipeline_model_ = static_cast<uint32_t>(evidence_.models.add());
   for (const uint32_t model : value_of(sent).models) evidence_.models.join(pipeline_model_, model);
   for (const Touch& buffer : received) {
+    // The first step may have begun after its first receive, and taken the buffer for a weight.
+    if (const SliceId slice = slice_at(buffer, false); slice != kNone) evidence_.slices[slice].is_data = true;
     write(buffer, {{pipeline_model_}});
     values_[buffer.block->address].models = {pipeline_model_};
   }
