@@ -71,6 +71,32 @@ RankEstimate figures_of(const ObservedRank& observed, const Allowance& allowance
   return rank;
 }
 
+// A stage's size is reckoned from one rank's shards, and the first rank's are rounded up. The products that
+// use the gathered weights show their true shapes.
+void drop_padding(RankModel& rank) {
+  for (StageModel& model : rank.models) {
+    StageModel shaped;
+    int64_t most_padding = 0;
+    for (const WeightGroup& group : model.structure) {
+      for (const WeightShape& weight : group.weights) {
+        const int64_t elements = group.repeat * weight.elements();
+        shaped.parameters += elements;
+        shaped.trainable += weight.trainable ? elements : 0;
+        shaped.bytes += bytes_of(weight.type, elements);
+        most_padding += group.repeat * (rank.shard.size - 1) * weight.columns * weight.parts;
+      }
+    }
+    const int64_t padding = model.parameters - shaped.parameters;
+    if (padding <= 0 || padding > most_padding || !rank.stage.value || !rank.stage_trainable.value) continue;
+    const int64_t trainable_padding = std::max<int64_t>(model.trainable - shaped.trainable, 0);
+    *rank.stage.value -= padding;
+    *rank.stage_trainable.value -= trainable_padding;
+    model.parameters -= padding;
+    model.trainable -= trainable_padding;
+    model.bytes = shaped.bytes;
+  }
+}
+
 // Kernels took no time, so all that is known of a step's length is the least that the card allows.
 void bound_time(Performance& performance, const RankEstimate& rank) {
   const char* reason = "kernels are not timed in an estimate";
@@ -101,6 +127,7 @@ void drop_times(Estimate& estimate) {
   for (ShapeRow& row : report.shapes)
     row.tflops = row.share_of_peak = report.performance.throughput.model_tflops;
   report.waterfall.clear();
+  report.diagnoses.clear();
   report.findings.clear();
   report.stragglers.reset();
   std::erase_if(report.warnings, [](const Warning& warning) {
@@ -123,6 +150,7 @@ Estimate make_estimate(SimulatedJob job, const Allowance& allowance) {
     const EndCause cause = rank.end.cause;
     const bool cut_anywhere = cause != EndCause::kFinished && cause != EndCause::kBeforeSave;
     if (cut_anywhere && !result.steps.empty()) result.steps.back().partial = true;
+    drop_padding(result.tensors.model);
     by_device[{result.process.path, result.device_index}] = figures_of(rank, allowance);
     run.ranks.push_back(std::move(result));
   }

@@ -24,7 +24,7 @@ constexpr size_t kMostSteps = 256, kStepsToShowGrowth = 8;
 
 // An evaluation before training, or many micro-batches, look like a job that never updates.
 constexpr double kPatienceSeconds = 10, kLongPatienceSeconds = 120;
-constexpr size_t kLeastPasses = 4;
+constexpr size_t kMostPassesBeforeUpdate = 512;
 
 // The steps that are surely whole: the trace may end anywhere in the last.
 struct Course {
@@ -71,7 +71,7 @@ struct Course {
   std::span<const StepTensors> memory;
 };
 
-std::optional<RunEnd> judge_steps(const Course& course) {
+std::optional<RunEnd> judge_steps(const Course& course, bool many) {
   const size_t count = course.steps.size();
   const double seconds = course.seconds();
   if (seconds < kLeastSeconds && count < kPlentyOfSteps) return std::nullopt;
@@ -81,9 +81,25 @@ std::optional<RunEnd> judge_steps(const Course& course) {
   if (!leak && !varies && course.repeats(slow ? 2 : 3)) return RunEnd{EndCause::kSettled};
   if (!leak && course.steps_since_new_peak() >= kQuietSteps)
     return RunEnd{varies ? EndCause::kVarying : EndCause::kSettled};
-  if (count < kMostSteps && (seconds < kMostSeconds || count < kStepsToShowGrowth)) return std::nullopt;
+  if (!many && (seconds < kMostSeconds || count < kStepsToShowGrowth)) return std::nullopt;
   return leak ? RunEnd{.cause = EndCause::kGrowing, .growth_bytes = leak->bytes_per_step}
               : RunEnd{EndCause::kVarying};
+}
+
+// Their number sets no limit, since each may be one token of a long answer.
+std::optional<RunEnd> judge_passes(const Course& course, const RunSigns& signs) {
+  // Loading a model's layers repeats too, but multiplies nothing.
+  const StepFlops& flops = course.steps.back().flops;
+  const bool computes = flops.gemm + flops.conv + flops.attention + flops.shapeless_kernels > 0;
+  const bool prepares = signs.made_optimizer || !computes;
+  if (course.seconds() < (prepares ? kLongPatienceSeconds : kPatienceSeconds)) return std::nullopt;
+  if (signs.made_optimizer) {
+    if (course.steps.size() < kMostPassesBeforeUpdate) return std::nullopt;
+    return RunEnd{EndCause::kCutShort, "the script made an optimizer, but had not updated its weights"};
+  }
+  std::optional<RunEnd> end = judge_steps(course, false);
+  if (end && end->cause == EndCause::kSettled) end->cause = EndCause::kNoUpdates;
+  return end;
 }
 
 }  // namespace
@@ -96,20 +112,11 @@ bool updates_weights(const RankResult& rank) {
 std::optional<RunEnd> judge_run(const RankResult& rank, const RunSigns& signs) {
   const Course course(rank);
   if (std::ssize(course.steps) < std::max<int64_t>(signs.least_steps, 2)) return std::nullopt;
-  if (updates_weights(rank)) return judge_steps(course);
-
-  // Loading a model's layers repeats too, but multiplies nothing.
-  const StepFlops& flops = course.steps.back().flops;
-  const bool computes = flops.gemm + flops.conv + flops.attention + flops.shapeless_kernels > 0;
-  const bool prepares = signs.made_optimizer || !computes;
-  if (course.steps.size() < kLeastPasses ||
-      course.seconds() < (prepares ? kLongPatienceSeconds : kPatienceSeconds))
-    return std::nullopt;
-  if (signs.made_optimizer)
-    return RunEnd{EndCause::kCutShort, "the script made an optimizer, but had not updated its weights"};
-  std::optional<RunEnd> end = judge_steps(course);
-  if (end && end->cause == EndCause::kSettled) end->cause = EndCause::kNoUpdates;
-  return end;
+  if (!updates_weights(rank)) return judge_passes(course, signs);
+  // What recurs between passes may be logging, with the first update still to come.
+  const bool surely = rank.step_method != "recurring work after backward passes";
+  if (!surely && course.seconds() < kPatienceSeconds) return std::nullopt;
+  return judge_steps(course, course.steps.size() >= kMostSteps);
 }
 
 }  // namespace fastmon

@@ -154,7 +154,7 @@ void show_sum(const Estimate& estimate, Screen& screen) {
     if (bytes > 0) rows.push_back({{label, format_bytes(bytes)}, style});
   };
   add("  reserved by the allocator", reserved);
-  add("  taken outside it", rank.taken_bytes - reserved);
+  add(reserved > 0 ? "  taken outside it" : "  taken from the driver", rank.taken_bytes - reserved);
   add(rank.communicators > 0 && rank.nccl_bytes == 0 ? "  allowance for the CUDA context and NCCL"
                                                      : "  allowance for the CUDA context",
       rank.context_bytes);
@@ -194,11 +194,10 @@ std::string render_terminal(const Estimate& estimate, const TerminalOptions& opt
   const Report& report = estimate.report;
   const RankReport& worst = report.ranks[estimate.worst];
   Screen screen(options.colour);
-  show_warnings(report.warnings, report.ranks.size(), options.details, screen);
+  show_warnings(report.warnings, report.ranks.size(), true, screen);
   show_job(estimate, screen);
   show_work(estimate, screen);
   show_stages(estimate, screen);
-  if (options.details) show_model_details(report, screen);
   show_categories(report.world_size > 1 ? fmt::format("Memory of rank {}", worst.rank) : "Memory",
                   worst.result.tensors.memory, screen);
   show_block(worst.result.tensors, screen);
