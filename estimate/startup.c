@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -34,7 +35,18 @@ static int on_event(const char* event, void* arguments, void* data) {
   return 0;
 }
 
+// A shell script round the job may lose its exit code, as to `| tee`.
+static void note_exit(int status, void* data) {
+  (void)data;
+  const char* path = getenv("FASTMON_ESTIMATE_JOURNAL");
+  FILE* journal = status != 0 && path != NULL ? fopen(path, "ae") : NULL;
+  if (journal == NULL) return;
+  fprintf(journal, "%d failed %d\n", getpid(), status);
+  fclose(journal);
+}
+
 __attribute__((constructor)) static void on_load(void) {
+  on_exit(note_exit, NULL);
   int (*add_hook)(AuditHook*, void*) = dlsym(RTLD_DEFAULT, "PySys_AddAuditHook");
   if (add_hook != NULL && getenv("FASTMON_ESTIMATE_PYTHON") != NULL) add_hook(on_event, NULL);
 }

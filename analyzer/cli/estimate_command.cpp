@@ -55,10 +55,10 @@ Estimate run_estimate(const EstimateOptions& options, const std::string& search)
 
 ExitCode print_estimate(const EstimateRequest& request, std::FILE* out) try {
   const Estimate estimate = run_estimate(checked_options(request), request.search);
-  if (request.flags.json) {
+  if (request.json) {
     write_json(estimate, out);
   } else {
-    fmt::print(out, "{}", render_terminal(estimate, {wants_colour(out), request.flags.details}));
+    fmt::print(out, "{}", render_terminal(estimate, {wants_colour(out)}));
   }
   if (std::fflush(out) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot write the estimate");

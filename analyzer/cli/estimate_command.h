@@ -11,7 +11,7 @@ struct EstimateRequest {
   EstimateOptions options;
   std::string search;
   std::optional<double> allowance_gib;
-  ReportFlags flags;
+  bool json = false;
 };
 
 // Also throws where the job fails. A signal ends this process, once the job's are gone.

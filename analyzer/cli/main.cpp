@@ -168,8 +168,7 @@ CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
   add("--steps", options.least_steps, "N", "Run at least this many steps", 0, 1'000'000);
   add("--timeout", options.timeout_s, "SECONDS", "Give up on a rank after this long (1800)", 1.0, 1e7);
   command->add_flag("--unguarded", options.unguarded, "Let the script save and overwrite files");
-  command->add_flag("--json", request.flags.json, "Print JSON instead of text");
-  command->add_flag("--details", request.flags.details, "Also show the weights and each step");
+  command->add_flag("--json", request.json, "Print JSON instead of text");
   command->footer(
       "The script really runs, as one rank on a simulated card, until its peak has\n"
       "settled. Exits with 0 if it fits, 1 if not, and 2 without a verdict.\n\n"

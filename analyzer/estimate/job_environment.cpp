@@ -30,6 +30,8 @@ Variables for_shim(const RunSetup& setup) {
       {"FASTMON_DISK_BUDGET_MB", "4096"},
       {"FASTMON_LOG_LEVEL", "off"},
       {"FASTMON_TIMING", {}},
+      {"FASTMON_KERNEL_ARGUMENTS", {}},
+      {"FASTMON_STDERR_SUMMARIES", {}},
       {"FASTMON_TRACE_LIST", {}},
   };
 }

@@ -8,16 +8,17 @@ namespace fastmon {
 namespace {
 
 void add_note(Journal& journal, std::istringstream line) {
-  std::string pid, word;
+  int64_t pid = 0;
+  std::string word;
   line >> pid >> word;
-  if (word == "cuda") line >> journal.cuda;
+  if (word == "cuda" && line >> journal.cuda) journal.latest_pytorch_pid = pid;
   if (word == "optimizer") journal.made_optimizer = true;
   if (word == "device") journal.used_device = true;
   if (word == "updated-twice") journal.updated_twice = true;
   if (word == "launched") line >> journal.launched_world;
   if (word == "joined" || word == "spawned") line >> journal.joined_world;
   if (word == "spawned") journal.spawns_ranks = true;
-  if (word == "raised") line >> journal.exception;
+  if (word == "failed") line >> journal.failures[pid];
   if (int rank = 0; word == "needs" && line >> rank) journal.needed_ranks.insert(rank);
   if (Transfer one{word == "sends"};
       (one.sends || word == "receives") && line >> one.job_peer >> one.group_size >> one.rank >> one.peer) {

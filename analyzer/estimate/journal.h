@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -23,7 +24,8 @@ struct Journal {
   bool spawns_ranks = false;   // The script starts its own.
   std::set<int> needed_ranks;  // It waits for an object from these.
   std::vector<Transfer> transfers;
-  std::string exception;                   // That ended one of its Pythons.
+  std::map<int64_t, int> failures;  // Exit codes by process.
+  int64_t latest_pytorch_pid = 0;
   std::vector<std::string> missing_calls;  // As the null GPU put it.
 };
 

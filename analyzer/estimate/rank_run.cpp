@@ -14,7 +14,7 @@ namespace {
 // Why the shim has stopped recording, if it has.
 const Notice* end_of_recording(const RankResult& result) {
   const auto found = std::ranges::find_if(result.notices, [](const Notice& notice) {
-    return notice.code == "gave_way" || notice.code == "disk_budget" || notice.code == "shim_failed";
+    return notice.code == "disk_budget" || notice.code == "shim_failed";
   });
   return found != result.notices.end() ? &*found : nullptr;
 }
@@ -55,7 +55,7 @@ bool RankRun::poll() {
     stop(RunEnd{});
   } else if (guard_.watch(traces_)) {
     stop(RunEnd{EndCause::kBeforeSave});
-  } else if (grew && journal_.exception.empty() && has_shown_enough()) {
+  } else if (grew && has_shown_enough()) {
     stop();
   } else if (seconds_since(start_) > options_.timeout_s) {
     give_up(
@@ -81,7 +81,13 @@ bool RankRun::has_shown_enough() {
   for (ObservedRank& rank : ranks()) {
     if (const Notice* notice = end_of_recording(rank.result)) {
       rank.end = {EndCause::kCutShort, notice->message};
-    } else if (!rank.open || rank.result.steps.empty()) {
+    } else if (!rank.open) {
+      continue;
+    } else if (rank.result.steps.empty()) {
+      // Without a communicator, it is a device that holds a stray tensor.
+      rank.end = rank.result.communicators.empty()
+                     ? RunEnd{EndCause::kSettled}
+                     : RunEnd{EndCause::kCutShort, "one of the script's ranks had made no step"};
       continue;
     } else if (const auto end = judge_run(rank.result, {journal_.made_optimizer, options_.least_steps})) {
       rank.end = *end;
@@ -103,9 +109,9 @@ void RankRun::stop(const std::optional<RunEnd>& for_all) {
   process_.kill();
   over_ = true;
   guard_notes_ = guard_.finish();
-  if (!journal_.exception.empty()) fail("the script failed with " + journal_.exception);
+  if (for_all) traces_.read();
+  check_exit_codes(for_all && for_all->cause == EndCause::kFinished);
   if (!for_all) return;
-  traces_.read();
   if (ranks().empty()) {
     fail(for_all->cause == EndCause::kFinished ? "the job ended without using the GPU"
                                                : "the job had not used the GPU when " + for_all->reason);
@@ -113,6 +119,16 @@ void RankRun::stop(const std::optional<RunEnd>& for_all) {
   for (ObservedRank& rank : ranks()) {
     const Notice* notice = end_of_recording(rank.result);
     rank.end = notice != nullptr ? RunEnd{EndCause::kCutShort, notice->message} : *for_all;
+    if (rank.end.cause == EndCause::kFinished && rank.open) rank.end = judge_abrupt_end(rank.result);
+  }
+}
+
+// Other processes may fail and mean nothing by it, as a probe for a package does.
+void RankRun::check_exit_codes(bool finished) {
+  for (const auto& [pid, code] : journal_.failures) {
+    const auto is_its = [pid = pid](const ObservedRank& rank) { return rank.result.process.pid == pid; };
+    if (std::ranges::any_of(ranks(), is_its) || (finished && pid == journal_.latest_pytorch_pid))
+      fail(fmt::format("the script failed with exit code {}", code));
   }
 }
 
@@ -122,7 +138,8 @@ void RankRun::fail(const std::string& what) {
   std::string message =
       fmt::format("no verdict: {}{}", setup_.rank > 0 ? fmt::format("on rank {}, ", setup_.rank) : "", what);
   for (const std::string& call : journal_.missing_calls) message += "\nOn the null GPU, " + call + ".";
-  if (!options_.world_size && journal_.launched_world == 0 && !journal_.exception.empty() && ranks().empty())
+  if (!options_.world_size && journal_.launched_world == 0 &&
+      journal_.failures.contains(journal_.latest_pytorch_pid) && ranks().empty())
     message += "\nIf the script expects a launcher's variables, give --world-size.";
   for (const Notice& note : guard_.finish()) message += "\n" + note.message;
   JobFailure failure(message);

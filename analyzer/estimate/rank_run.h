@@ -38,6 +38,7 @@ class RankRun {
   bool has_finished();
   bool has_shown_enough();
   void stop(const std::optional<RunEnd>& for_all = {});
+  void check_exit_codes(bool finished);
   [[noreturn]] void fail(const std::string& what);
   double seconds_since(std::chrono::steady_clock::time_point moment) const;
 

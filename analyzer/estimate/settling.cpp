@@ -109,6 +109,11 @@ bool updates_weights(const RankResult& rank) {
          std::ranges::count(rank.notices, "no_update_seen", &Notice::code) == 0;
 }
 
+RunEnd judge_abrupt_end(const RankResult& rank) {
+  if (updates_weights(rank) && Course(rank).repeats(2)) return {EndCause::kSettled};
+  return {EndCause::kCutShort, "its process was killed or ended abruptly"};
+}
+
 std::optional<RunEnd> judge_run(const RankResult& rank, const RunSigns& signs) {
   const Course course(rank);
   if (std::ssize(course.steps) < std::max<int64_t>(signs.least_steps, 2)) return std::nullopt;

@@ -33,6 +33,9 @@ struct RunSigns {
 // `rank` is read from a trace that is still being written. Nothing while the job should go on.
 std::optional<RunEnd> judge_run(const RankResult& rank, const RunSigns& signs);
 
+// Of a process that ended without finishing its trace, as by a signal or os._exit.
+RunEnd judge_abrupt_end(const RankResult& rank);
+
 // Whether its steps are updates of the weights, and not just passes.
 bool updates_weights(const RankResult& rank);
 

@@ -19,11 +19,11 @@ class UseCounter final : public EventSink {
   void begin(const ProcessInfo& process) override { inference_.begin(process); }
 
   void add(Event&& event) override {
-    // The command itself cuts the trace off.
-    if (const auto* notice = event.as<Notice>(); notice != nullptr && notice->code == "cut_off") {
-      open_ = true;
-      return;
-    }
+    const auto* notice = event.as<Notice>();
+    const std::string_view code = notice != nullptr ? std::string_view(notice->code) : "";
+    open_ = open_ || code == "cut_off";
+    // The command itself cuts the trace off, and the job's own profiler takes only times away.
+    if (code == "cut_off" || code == "gave_way" || event.as<Gap>() != nullptr) return;
     count(event);
     inference_.add(std::move(event));
   }

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
-import sys
 from types import ModuleType
 
-from . import imports, journal, launch, saves
+from . import generation, imports, journal, launch, saves
 
 
 def install() -> None:
@@ -16,7 +14,7 @@ def install() -> None:
     imports.after("torch.distributed.launcher.api", launch.replace_agent)
     imports.after("torch.distributed.distributed_c10d", _simulate_peers)
     saves.install()
-    atexit.register(_note_failure)
+    generation.install()
 
 
 def _note_release(version: ModuleType) -> None:
@@ -34,10 +32,3 @@ def _simulate_peers(c10d: ModuleType) -> None:
     store.install(c10d)
     groups.install(c10d)
     objects.install()
-
-
-def _note_failure() -> None:
-    """A shell script round the job may lose its exit code."""
-    error = getattr(sys, "last_value", None)
-    if error is not None and "torch" in sys.modules:
-        journal.note("raised", type(error).__name__)

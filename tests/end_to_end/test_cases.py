@@ -1,5 +1,6 @@
 import pytest
 from end_to_end.cases import CASES, MAIN
+from end_to_end.estimates import ESTIMATED, assert_estimate_agrees
 from end_to_end.running import CARDS, compare, is_installed, run_job
 from support.paths import NULLGPU
 
@@ -14,3 +15,5 @@ def test_report_agrees_with_the_job(case, tmp_path):
         pytest.skip("needs conda-forge's flash-attn in the environment that FASTMON_PYTHON names")
     run_job(case, tmp_path, prefix=[NULLGPU, CARDS[case.capability]])
     assert [row for row in compare(case, tmp_path) if not row.holds] == []
+    if case.name in ESTIMATED:
+        assert_estimate_agrees(case, tmp_path)

@@ -1,4 +1,4 @@
-"""Two libraries that would keep the estimate from seeing a job's peak."""
+"""transformers' generate() asks the device whether it is done, and would never hear yes."""
 
 from __future__ import annotations
 
@@ -12,18 +12,8 @@ _at_longest: list[bool] = []  # What the latest check of a generated sequence's 
 
 
 def install() -> None:
-    imports.after("torch.autograd.profiler", _profile_host_only)
     imports.after("transformers.generation.stopping_criteria", _watch_length)
     imports.after("transformers.generation.utils", _generate_to_longest)
-
-
-def _profile_host_only(profiler: Any) -> None:
-    """CUPTI serves one profiler at a time, and the shim would give way."""
-
-    def drop_device(profile: Any) -> None:
-        profile.kineto_activities = {profiler.ProfilerActivity.CPU}
-
-    imports.before_call(profiler.profile, "_prepare_trace", drop_device)
 
 
 def _watch_length(criteria: Any) -> None:
@@ -34,7 +24,6 @@ def _watch_length(criteria: Any) -> None:
 
 
 def _generate_to_longest(utils: Any) -> None:
-    """generate() asks the device whether it is done, and would never hear yes."""
     goes_on = getattr(utils.GenerationMixin, "_has_unfinished_sequences", None)
     if goes_on is None:
         return

@@ -1,0 +1,1 @@
+fastmon_test(estimate_test SOURCES estimate_test.cpp LIBRARIES fastmon_estimate)
