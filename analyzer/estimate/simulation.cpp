@@ -141,6 +141,7 @@ class Simulation {
 
   void check_world(const Journal& journal, std::vector<Notice>& caveats) const {
     const int asked = options_.world_size.value_or(journal.launched_world);
+    if (options_.rank > 0 && asked == 0) throw std::invalid_argument("--rank needs --world-size or torchrun");
     if (asked <= 1 || journal.joined_world == asked) return;
     caveats.push_back(
         {"other_world_size",

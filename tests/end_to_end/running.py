@@ -27,7 +27,7 @@ def run_job(case, folder, prefix=(), timeout=600, library="transformers"):
     preloads = ":".join(filter(None, [str(SHIM), os.environ.get("LD_PRELOAD")]))
     variables = {"LD_PRELOAD": preloads, "FASTMON_DIR": folder / "traces", "WITNESS_DIR": folder}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", **case.environment}
-    variables |= {"TORCHINDUCTOR_CACHE_DIR": folder.parent / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    variables |= {"TORCHINDUCTOR_CACHE_DIR": folder / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     variables |= {"TRITON_CACHE_DIR": folder.parent / "triton"}
     with (folder / "job.log").open("w") as log:
         job = subprocess.Popen(

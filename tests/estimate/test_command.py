@@ -88,6 +88,7 @@ def test_the_null_gpu_poses_as_the_release_of_the_jobs_own_pytorch(tmp_path):
         ("--gpu H100 --search 4..1", ["{}"], "such as 1..64"),
         ("--gpu H100 --world-size 0", ["true"], "--world-size"),
         ("--gpu H100 --world-size 4 --rank 4", ["true"], "no rank 4"),
+        ("--gpu H100 --rank 1", [*ALLOCATE, "1"], "needs --world-size"),
         ("--gpu H100", ["./absent/srun", "true"], "elsewhere"),
     ],
 )
