@@ -1,6 +1,7 @@
 #include "shim/thread.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <cfenv>
 #include <clocale>
@@ -18,9 +19,16 @@ struct Task {
   std::function<void()> work;
 };
 
+// A batch thread gets its share of the processor, but on waking does not push the job's thread off its core.
+void wake_gently() {
+  const sched_param none{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
+}
+
 void* run(void* argument) {
   const std::unique_ptr<Task> task(static_cast<Task*>(argument));
   pthread_setname_np(pthread_self(), task->name);
+  wake_gently();
   std::fesetenv(FE_DFL_ENV);
   uselocale(newlocale(LC_ALL_MASK, "C", nullptr));
   task->work();

@@ -17,7 +17,10 @@ namespace {
 
 constexpr size_t kLongestName = size_t{64} << 10;
 
-constinit HandleTable<Kernel, 15> by_handle;
+// Most jobs have few kernels. A large table would give each a page of its own, and each launch a page walk.
+constexpr size_t kFewKernels = 256;
+constinit HandleTable<Kernel, 10> first_by_handle;
+constinit HandleTable<Kernel, 15> later_by_handle;
 
 struct Registry {
   std::mutex mutex;
@@ -72,14 +75,15 @@ const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched
   }
   const std::lock_guard lock(registry().mutex);
   const Kernel* known = &*registry().kernels.insert(std::move(kernel)).first;
-  by_handle.insert(known);
+  first_by_handle.size() < kFewKernels ? first_by_handle.insert(known) : later_by_handle.insert(known);
   return known;
 }
 
 }  // namespace
 
 const Kernel* find_kernel(const void* handle, const char* symbol, bool launched_by_library) {
-  const Kernel* kernel = by_handle.find(handle);
+  const Kernel* kernel = first_by_handle.find(handle);
+  if (kernel == nullptr) kernel = later_by_handle.find(handle);
   if (kernel == nullptr) [[unlikely]] {
     contained([&] { kernel = learn_kernel(handle, symbol, launched_by_library); });
   }
@@ -89,7 +93,8 @@ const Kernel* find_kernel(const void* handle, const char* symbol, bool launched_
 void forget_kernel_handles() {
   contained([] {
     const std::lock_guard lock(registry().mutex);
-    by_handle.clear();
+    first_by_handle.clear();
+    later_by_handle.clear();
   });
 }
 

@@ -1,5 +1,6 @@
 #include "shim/record/buffers.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -53,6 +54,9 @@ const RecordHeader* BufferReader::take_from(size_t index) {
   if (record->sequence > awaited_) return nullptr;
   if (record->sequence == awaited_) ++awaited_;
   read_[index] += record->bytes;
+  // The records are in the cache of another core.
+  constexpr uint32_t kAheadBytes = 512;
+  __builtin_prefetch(chunk.bytes + std::min(read_[index] + kAheadBytes, known_published_[index] - 1));
   return record;
 }
 

@@ -33,6 +33,8 @@ class HandleTable {
     }
   }
 
+  size_t size() const { return size_; }
+
   void clear() {
     if (size_ == 0) return;
     for (auto& slot : slots_) slot.store(nullptr, std::memory_order_relaxed);

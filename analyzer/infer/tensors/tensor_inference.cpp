@@ -124,8 +124,8 @@ void TensorInference::State::add(const TensorMemory& memory) {
   ledger.allocate(block, memory, now);
   if (memory.address == 0 || block.end() < block.address) return;
   // Only where frees were lost can a new block overlap live ones.
-  const Block* before = range_holding(live, block.address);
-  auto next = live.lower_bound(before != nullptr ? before->address : block.address);
+  auto next = live.lower_bound(block.address);
+  if (next != live.begin() && block.address < std::prev(next)->second.end()) --next;
   for (; next != live.end() && next->first < block.end(); next = live.erase(next))
     weights.freed(next->second);
   weights.allocated(live.emplace_hint(next, block.address, block)->second);

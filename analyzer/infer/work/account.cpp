@@ -25,12 +25,26 @@ Activity activity_of(LaunchKind kind, const KernelInfo& kernel) {
   return kernel.kind == KernelClass::kCommunication ? Activity::kCommunication : Activity::kCompute;
 }
 
+// The first with that id or a later one. Times come nearly in order, so it is close to the one found last.
+auto first_from(std::vector<Issued>& issued, uint32_t correlation, size_t& latest) {
+  constexpr size_t kClose = 4;
+  auto from = issued.begin() + static_cast<std::ptrdiff_t>(latest > kClose ? latest - kClose : 0);
+  auto to = issued.begin() + static_cast<std::ptrdiff_t>(std::min(latest + kClose, issued.size() - 1));
+  if (correlation <= from->correlation || correlation > to->correlation) {
+    from = issued.begin();
+    to = issued.end();
+  }
+  const auto found = std::ranges::lower_bound(from, to, correlation, {}, &Issued::correlation);
+  latest = static_cast<size_t>(found - issued.begin());
+  return found;
+}
+
 // The launch that a time belongs to. A graph's nodes are told apart by their kernels, then by their order.
-Issued* claim(std::vector<Issued>& issued, const GpuTime& time) {
+Issued* claim(std::vector<Issued>& issued, const GpuTime& time, size_t& latest) {
   if (issued.empty() || time.correlation < issued.front().correlation ||
       time.correlation > issued.back().correlation)
     return nullptr;
-  const auto launch = std::ranges::lower_bound(issued, time.correlation, {}, &Issued::correlation);
+  const auto launch = first_from(issued, time.correlation, latest);
   if (launch->correlation != time.correlation) return nullptr;
   if (launch->kind != LaunchKind::kGraph || time.kernel == 0) return &*launch;
   const std::pair key(time.correlation, time.kernel);
@@ -46,7 +60,7 @@ Issued* claim(std::vector<Issued>& issued, const GpuTime& time) {
 bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   // Keeps sums far from overflow. No kernel runs for a day.
   constexpr int64_t kLongestNs = 86'400'000'000'000;
-  Issued* const launch = claim(issued, time);
+  Issued* const launch = claim(issued, time, latest_claimed);
   if (launch == nullptr) return false;
   if (launch->node != 0 || launch->timed++ == 0) {
     untimed -= launch->kind != LaunchKind::kGraph;

@@ -41,6 +41,7 @@ struct Account {
   bool any_times = false;
 
   std::vector<Issued> issued;  // By correlation and node.
+  size_t latest_claimed = 0;
   int64_t kernels_issued = 0, kernels_untimed = 0, untimed = 0;
   std::vector<ShapeTotal> calls;
   std::vector<Busy> busy;
