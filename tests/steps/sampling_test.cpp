@@ -25,12 +25,13 @@ struct SampledRun {
   int64_t step_ns = 0;
 };
 
-// 30 steps of a job whose host stays three steps ahead. Timing is off from `off` to `on`, counted in steps.
-SampledRun run_sampled(double off, double on) {
+// 30 steps of a job whose host runs up to `ahead` steps ahead. Timing is off from `off` to `on`, counted in
+// steps.
+SampledRun run_sampled(double off, double on, size_t ahead = 3) {
   SampledRun run;
   Trainer job;
   for (size_t step = 0; step < 30; ++step) {
-    if (step >= 3) job.now_ns = run.true_ends[step - 3];
+    if (step >= ahead) job.now_ns = run.true_ends[step - ahead];
     job.step();
     run.true_ends.push_back(job.gpu_ns);
   }
@@ -59,6 +60,12 @@ TEST(SampledTiming, OnlyStepsTimedThroughoutCountAndAllKeepTheirPlace) {
     EXPECT_EQ(step.flops.gemm, 3 * Trainer().forward_flops());
     EXPECT_EQ(step.timeline.compute_ns + step.timeline.copy_ns, step.gpu_timed ? run.step_ns : 0);
   }
+}
+
+TEST(SampledTiming, AHostThatDrawsAheadMakesNoStepSeemShortOrLong) {
+  const SampledRun run = run_sampled(8.5, 20.5, 1000);
+  for (size_t at = 1; at < run.result.steps.size(); ++at)
+    EXPECT_NEAR(run.result.steps[at].end_ns, run.true_ends[at], 20) << at;
 }
 
 TEST(SampledTiming, AStepWhoseStartWasNotSeenIsNoSample) {

@@ -87,7 +87,7 @@ void Ledger::place(Account&& account) {
     }
   }
   step.start_ns = start_ns;
-  const int64_t end_ns = end_of(account);
+  const int64_t end_ns = end_of(account, start_ns);
   step.end_ns = std::max(start_ns, end_ns);
   // A step that begins at a guess is no sample either.
   step.unsampled |= previous_end_guessed_;
@@ -99,6 +99,7 @@ void Ledger::place(Account&& account) {
 
   Step untimed;
   timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
+  if (is_step && step.gpu_timed && !segment.unfinished) untimed_ends_.learn(account);
 
   Stretch stretch{segment.kind,     segment.repetition, account.captures,         account.operations,
                   account.products, std::move(step),    std::move(account.totals)};
@@ -115,13 +116,10 @@ void Ledger::place(Account&& account) {
   unfinished_.reset();
 }
 
-int64_t Ledger::end_of(const Account& account) {
-  if (account.step.gpu_timed) {
-    if (account.segment.kind == SegmentKind::kStep) lead_.learn(account);
-    return account.gpu_end_ns;
-  }
+int64_t Ledger::end_of(const Account& account, int64_t start_ns) {
+  if (account.step.gpu_timed) return account.gpu_end_ns;
   if (account.any_times) return std::max(account.gpu_end_ns, account.host.end_ns);
-  return account.step.unsampled ? lead_.likely_end_ns(account) : account.host.end_ns;
+  return account.step.unsampled ? untimed_ends_.guess_ns(account, start_ns) : account.host.end_ns;
 }
 
 void Ledger::flush() {

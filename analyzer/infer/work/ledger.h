@@ -6,8 +6,8 @@
 
 #include "analyzer/infer/work/account.h"
 #include "analyzer/infer/work/gaps.h"
-#include "analyzer/infer/work/host_lead.h"
 #include "analyzer/infer/work/step_log.h"
+#include "analyzer/infer/work/untimed_ends.h"
 
 namespace fastmon {
 
@@ -31,7 +31,7 @@ class Ledger {
   bool first_is_ready() const;
   void close_first();
   void place(Account&& account);
-  int64_t end_of(const Account& account);
+  int64_t end_of(const Account& account, int64_t start_ns);
 
   const KernelTable& kernels_;
   const bool live_;
@@ -45,7 +45,7 @@ class Ledger {
   TimelineSweep timeline_;
   std::optional<int64_t> previous_end_ns_;
   bool previous_end_guessed_ = false;
-  HostLead lead_;
+  UntimedEnds untimed_ends_;
   SegmentKind previous_kind_ = SegmentKind::kStartup;
   std::optional<Stretch> unfinished_;
   StepLog log_;
