@@ -13,6 +13,7 @@ PEAK_FLOPS, GEMM_SHARE_OF_PEAK, GEMMS_IN_A_STEP = 312e12, 0.7, 17
 
 
 @pytest.mark.alone
+@pytest.mark.pytorch
 def test_a_few_timed_steps_give_honest_figures(tmp_path):
     command = [NULLGPU, A100, PYTHON, Path(__file__).with_name("programs") / "torch_sampled.py"]
     job = run(tmp_path, command, PYTHONPATH=JOBS, FASTMON_TIMING="sampled", FASTMON_TIMING_EVERY=40)
