@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.paths import ROOT
+from support.paths import FASTMON, ROOT
 
 PRELUDE = """
 import mmap, os, shutil, subprocess, sys
@@ -184,6 +184,17 @@ def test_a_file_named_like_a_checkpoint_is_a_save(project, progress, save):
     assert ("discarded: out/step-2/model.safetensors" in output) == (progress == "early")
     real = {"out/step-2": True, "out/step-2/model.safetensors": b"bad"} if progress == "not-started" else {}
     assert contents(project) == before | real
+
+
+def test_nothing_runs_where_the_kernel_refuses_the_filter(project):
+    """A process can have only one such filter, so the outer guard makes the inner one fail."""
+    script = f"""
+for options in ([], ['--unguarded']):
+    command = ['{FASTMON}', 'estimate', '--gpu', 'H100', *options, '--', 'touch', f'ran-{{len(options)}}']
+    subprocess.run(command, stderr=sys.stdout)
+"""
+    assert "cannot guard your files" in guarded(project, script)
+    assert [path.name for path in project.glob("ran-*")] == ["ran-1"]
 
 
 def test_trackers_are_off_whatever_the_user_set(project):
