@@ -22,7 +22,9 @@ WARM = "join gemm:64 all_reduce:10 sync "
 def job(folder, *scripts, **variables):
     """One rank for each script. Whatever still runs at the end is killed."""
     variables |= {"WORLD_SIZE": len(scripts), "FASTMON_DIR": folder / "traces", "FASTMON_RUN_ID": "test"}
-    ranks = [start(folder, [RANK, *script.split()], RANK=rank, **variables) for rank, script in enumerate(scripts)]
+    ranks = [
+        start(folder, [RANK, *script.split()], RANK=rank, **variables) for rank, script in enumerate(scripts)
+    ]
     try:
         yield ranks
     finally:
@@ -47,7 +49,9 @@ def hang_of(folder, *scripts, until=lambda cause: True, **variables):
 
 
 def has_worked(ranks):
-    return lambda report: len(report["ranks"]) == ranks and all(r["status"]["step"] is not None for r in report["ranks"])
+    return lambda report: (
+        len(report["ranks"]) == ranks and all(r["status"]["step"] is not None for r in report["ranks"])
+    )
 
 
 def test_a_healthy_job_is_not_called_dead_and_its_tail_keeps_its_size(tmp_path):
@@ -65,7 +69,9 @@ def test_a_healthy_job_is_not_called_dead_and_its_tail_keeps_its_size(tmp_path):
             time.sleep(0.25)
     assert len(tails) == 2 and len(sizes) == 1
     assert all(tail.stat().st_mode & 0o022 == 0 for tail in tails)
-    kinds = {json.loads(line)["e"] for line in tails[0].read_text().splitlines() if line.rstrip().endswith("}")}
+    kinds = {
+        json.loads(line)["e"] for line in tails[0].read_text().splitlines() if line.rstrip().endswith("}")
+    }
     assert kinds >= {"beat", "vitals", "launch", "gemm", "collective", "sync"}
 
 
@@ -110,7 +116,7 @@ def killed(tmp_path_factory):
 def tear_newest_slot(trace, tail):
     text = tail.read_text()
     newest = max(map(int, re.findall(r'"slot","n":(\d+)', text)))
-    torn = f'{{"e":"slot","n":{newest + 1}}}\n{{"e":"vitals","dev":0,"operations":[{{"text":"torn"}}]}}\n{{"e":"lau'
+    torn = f'{{"e":"slot","n":{newest + 1}}}\n{{"e":"vitals","operations":[{{"text":"torn"}}]}}\n{{"e'
     at = text.index(f'{{"e":"slot","n":{newest - 1}}}')
     tail.write_text(text[:at] + torn + text[at + len(torn) :])
 
@@ -151,7 +157,7 @@ def test_text_in_a_tail_cannot_drive_the_terminal(killed, tmp_path):
     copy = shutil.copytree(killed, tmp_path / "copy")
     (tail,) = copy.glob("*.tail")
     tail.write_text(tail.read_text().replace("gemm 99", "\\u001b[2Jgemm 99"))
-    assert "[2Jgemm 99" in text_of(copy) and "\x1b" not in text_of(copy)
+    assert "[2Jgemm" in text_of(copy) and "\x1b" not in text_of(copy)
 
 
 def test_a_fault_that_only_a_watchdog_sees_before_it_aborts(tmp_path):

@@ -14,6 +14,15 @@ std::string keep_times_whole(std::string text) {
   return text.replace(start, length, unbroken(text.substr(start, length)));
 }
 
+std::string keep_parts_whole(std::string_view list) {
+  std::string text;
+  for (size_t comma = list.find(", "); comma != std::string_view::npos; comma = list.find(", ")) {
+    text.append(unbroken(list.substr(0, comma))).append(", ");
+    list.remove_prefix(comma + 2);
+  }
+  return text + unbroken(list);
+}
+
 }  // namespace
 
 void show_diagnoses(const Report& report, Screen& screen) {
@@ -22,7 +31,7 @@ void show_diagnoses(const Report& report, Screen& screen) {
     screen.paragraph(diagnosis.title,
                      diagnosis.kind < DiagnosisKind::kSlowedDown ? Style::kBad : Style::kWarning);
     if (const std::string place = place_of(diagnosis); !place.empty())
-      screen.paragraph("  " + keep_times_whole(place), Style::kBold, {}, kHangingIndent);
+      screen.paragraph("  " + keep_parts_whole(place), Style::kBold, {}, kHangingIndent);
     for (const std::string& line : diagnosis.evidence)
       screen.paragraph("  " + keep_times_whole(line), Style::kPlain, {}, kHangingIndent);
     screen.gap();
