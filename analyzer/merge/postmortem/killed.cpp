@@ -115,6 +115,11 @@ Diagnosis blame_none(const Evidence& evidence) {
     diagnosis.evidence.push_back(fmt::format(
         "Their last heartbeats lie within {}, as when a scheduler, a time limit or a user ends a job.",
         format_ns(end_of(latest) - end_of(earliest))));
+    if (beat_of(earliest).period_ns > kSecondNs / 2) {
+      diagnosis.evidence.push_back(
+          fmt::format("They were heard only every {}, so one may have gone just before.",
+                      format_ns(beat_of(earliest).period_ns)));
+    }
   }
   if (evidence.deaths.timed()) {
     add_last_operations(diagnosis, dead[0]);

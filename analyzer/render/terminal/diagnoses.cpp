@@ -1,4 +1,6 @@
 // What went wrong, above all else.
+#include <algorithm>
+
 #include "analyzer/render/terminal/sections.h"
 
 namespace fastmon {
@@ -24,6 +26,25 @@ std::string keep_parts_whole(std::string_view list) {
 }
 
 }  // namespace
+
+// The cause of death says why the traces are cut off, so one line will do for all of them.
+std::vector<Warning> warnings_beside_diagnoses(const Report& report) {
+  const auto ends_job = [](const Diagnosis& diagnosis) {
+    return diagnosis.kind < DiagnosisKind::kSlowedDown;
+  };
+  if (std::ranges::none_of(report.diagnoses, ends_job)) return report.warnings;
+  std::vector<Warning> warnings;
+  Warning cut{"cut_off", "The trace is cut off; the figures cover what it holds."};
+  for (const Warning& warning : report.warnings) {
+    const bool explained = warning.code == cut.code && warning.ranks.size() == 1 &&
+                           std::ranges::lower_bound(report.ranks, warning.ranks[0], {}, &RankReport::rank)
+                                   ->result.vitals.heartbeat.period_ns > 0;
+    explained ? cut.ranks.push_back(warning.ranks[0]) : warnings.push_back(warning);
+  }
+  std::ranges::sort(cut.ranks);
+  if (!cut.ranks.empty()) warnings.push_back(std::move(cut));
+  return warnings;
+}
 
 void show_diagnoses(const Report& report, Screen& screen) {
   constexpr size_t kHangingIndent = 4;

@@ -164,7 +164,8 @@ void show_verdict(const Report& report, Screen& screen) {
 std::string render(const Report& report, const TerminalOptions& options, const Room& room) {
   Screen screen(options.colour);
   show_diagnoses(report, screen);
-  show_warnings(report.warnings, report.ranks.size(), options.details, screen);
+  show_warnings(options.details ? report.warnings : warnings_beside_diagnoses(report), report.ranks.size(),
+                options.details, screen);
   show_headline(report, screen);
   show_wall_time(report, screen);
   show_ranks(report, room.ranks, screen);

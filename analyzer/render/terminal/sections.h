@@ -14,6 +14,7 @@
 namespace fastmon {
 
 void show_diagnoses(const Report& report, Screen& screen);
+std::vector<Warning> warnings_beside_diagnoses(const Report& report);
 void show_warnings(const std::vector<Warning>& warnings, size_t all_ranks, bool details, Screen& screen);
 void show_headline(const Report& report, Screen& screen);
 void show_ranks(const Report& report, size_t most_rows, Screen& screen);
