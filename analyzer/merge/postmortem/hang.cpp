@@ -176,6 +176,7 @@ void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths) {
       idle ? "then made no CUDA call for " + format_ns(idle_ns(rank)) : "kept launching other work";
   if (idle && !vitals.blocked_in.empty())
     doing = fmt::format("then waited in {} for {}", vitals.blocked_in, format_ns(idle_ns(rank)));
+  if (vitals.heartbeat.period_ns == 0) doing = "its .tail file, which would tell more, is missing or damaged";
   if (vitals.heartbeat.life == Life::kFrozen) doing = "has since been stopped, as by SIGSTOP or a debugger";
   if (vitals.heartbeat.life == Life::kExited || (has_ended(rank) && !contains(deaths.all(), rank)))
     doing = "then " + deaths.manner_of(rank);
