@@ -53,7 +53,7 @@ add_library(unsanitized_lookups OBJECT EXCLUDE_FROM_ALL ${lookups})
 target_link_libraries(unsanitized_lookups PRIVATE nvidia_headers)
 
 sanitized_shim(address address,undefined
-  INSTRUMENT fastmon_shim fastmon_shim_core fastmon_infer fastmon_model fastmon_figures
+  INSTRUMENT fastmon_shim fastmon_shim_core fastmon_infer fastmon_model fastmon_figures fastmon_summary
   UNIT_TESTS tests/shim/buffers_test.cpp tests/shim/decode_test.cpp)
 # Inference runs on one thread alone.
 sanitized_shim(thread thread INSTRUMENT fastmon_shim fastmon_shim_core UNIT_TESTS tests/shim/buffers_test.cpp)

@@ -13,6 +13,7 @@
 #include "analyzer/merge/history/wall_time.h"
 #include "analyzer/merge/performance.h"
 #include "analyzer/merge/postmortem/diagnose.h"
+#include "analyzer/merge/profiled_steps.h"
 #include "analyzer/merge/rank_numbers.h"
 #include "analyzer/merge/sampled_timing.h"
 #include "analyzer/merge/shapes.h"
@@ -188,6 +189,7 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
   report.modelled =
       std::ranges::any_of(report.ranks, [](const RankReport& rank) { return rank.result.process.modelled; });
 
+  spread_profiled_steps(report.ranks);
   measure_performance(report);
   add_rank_notices(report);
   if (std::optional<Warning> warning = sampled_timing_warning(report))

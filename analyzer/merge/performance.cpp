@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "analyzer/merge/profiled_steps.h"
 #include "analyzer/merge/sampled_timing.h"
 
 namespace fastmon {
@@ -208,6 +209,7 @@ void measure_rank(RankReport& rank, const Report& report) {
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
   if (std::cmp_greater(performance.steps, rank.averaged.size()))
     add_doubt(performance, "most steps were timed on the host");
+  if (profiled_throughout(result)) add_doubt(performance, "slowed by the job's own profiler");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
 
@@ -403,7 +405,7 @@ bool count_is_doubtful(const RankFacts& result) {
 double kernel_total_steps(const RankReport& rank) {
   const size_t steps =
       rank.performance.basis == Basis::kWarmupSteps ? rank.result.steps.size() : rank.averaged.size();
-  return static_cast<double>(std::max<size_t>(steps, 1));
+  return static_cast<double>(std::max<size_t>(steps + steps_held_up(rank.result), 1));
 }
 
 }  // namespace fastmon

@@ -52,7 +52,7 @@ def test_imports_nothing_that_reaches_a_network_or_takes_a_signal():
     assert symbols(SHIM, "--undefined-only") & (network | processes) == set()
 
 
-@pytest.fixture(scope="module", params=["full", "summaries"])
+@pytest.fixture(scope="module", params=["full", "summary"])
 def secretive(request, tmp_path_factory):
     """A job with secrets all around it and no umask: what it held open, and its finished run."""
     folder = tmp_path_factory.mktemp("secrets")
@@ -60,8 +60,7 @@ def secretive(request, tmp_path_factory):
     command = [*shell, SCENARIO, "handles_secrets", 300, "--token=hunter2"]
     variables = {"HF_TOKEN": "hunter2", "NCCL_COMM_ID": "hunter2", "SLURM_JOB_NAME": "hunter2"}
     variables |= {"FASTMON_STDERR_SUMMARIES": 1, "FASTMON_LOG_LEVEL": "debug"}
-    if request.param == "full":
-        variables["FASTMON_DETAIL"] = "full"
+    variables |= {"FASTMON_DETAIL": request.param}
     process = start(folder, command, **NODE, **variables)
     assert process.stdout.readline() == "waiting\n"
     once_recorded(folder, "launch")()

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <utility>
 
 #include "analyzer/infer/rank_result.h"
 #include "fastmon/events.h"
@@ -25,18 +26,24 @@ class Gaps {
     }
   }
 
-  // Takes the steps in their order.
-  void mark(Step& step) {
-    while (!waiting_.empty() && is_over(waiting_.front(), step)) waiting_.pop_front();
-    if (waiting_.empty()) return;
-    // Work that was still queued when the gap began has lost its times, and so seems to end before it.
-    const bool lost_times = !step.gpu_timed && !step.unsampled;
-    if (step.end_ns < waiting_.front().start_ns && !lost_times) return;
-    step.profiled = step.partial = true;
+  // Takes the steps in their order. True if this one touches a gap.
+  bool mark(Step& step) {
+    const bool touches = touches_gap(step);
+    // Where a step without times ended is a guess, which costs the next one its times too.
+    const bool follows = std::exchange(previous_touched_, touches) && step.unsampled;
+    if (touches || follows) step.profiled = step.partial = true;
+    return step.profiled;
   }
 
  private:
   static constexpr int64_t kOpen = INT64_MAX;
+
+  bool touches_gap(const Step& step) {
+    while (!waiting_.empty() && is_over(waiting_.front(), step)) waiting_.pop_front();
+    // Work that was still queued when the gap began has lost its times, and so seems to end before it.
+    const bool lost_times = !step.gpu_timed && !step.unsampled;
+    return !waiting_.empty() && (step.end_ns >= waiting_.front().start_ns || lost_times);
+  }
 
   // The mark of a gap's end can be among the records that an overloaded shim drops.
   static bool is_over(const Pause& gap, const Step& step) {
@@ -44,6 +51,7 @@ class Gaps {
   }
 
   std::deque<Pause> waiting_;
+  bool previous_touched_ = false;
 };
 
 }  // namespace fastmon

@@ -110,8 +110,8 @@ void Ledger::place(Account&& account) {
   }
   if (segment.unfinished) return;
   if (unfinished_->step.unsampled) unfinished_->drop_times();
+  if (is_step && gaps_.mark(unfinished_->step)) unfinished_->drop_times();
   if (!unfinished_->step.gpu_timed) unfinished_->step.timeline = {};
-  if (is_step) gaps_.mark(unfinished_->step);
   log_.add(std::move(*unfinished_));
   unfinished_.reset();
 }
