@@ -1,16 +1,21 @@
 # Sanitized copies of the shim and of its unit tests, in build/sanitized/NAME/. Only scripts/sanitize builds them.
 # They run against the ordinary null GPU and test programs, so that little is compiled again.
 
-# sanitized_shim(NAME SANITIZERS INSTRUMENT target... UNIT_TESTS file...) makes the target sanitized_NAME.
+# sanitized_shim(NAME SANITIZERS [EXCEPT regex] UNIT_TESTS file...) makes the target sanitized_NAME. What it does
+# not instrument comes from the ordinary build.
 function(sanitized_shim name sanitizers)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "INSTRUMENT;UNIT_TESTS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "EXCEPT" "UNIT_TESTS")
   set(parts sanitized_${name}_parts)
   set(folder ${PROJECT_BINARY_DIR}/sanitized/${name})
   add_library(${parts} STATIC EXCLUDE_FROM_ALL)
-  foreach(original ${arg_INSTRUMENT})
+  foreach(original fastmon_shim fastmon_shim_core)
     get_target_property(sources ${original} SOURCES)
     get_target_property(source_folder ${original} SOURCE_DIR)
     list(TRANSFORM sources PREPEND ${source_folder}/ REGEX "^[^/]")
+    list(REMOVE_ITEM sources ${lookups})
+    if(arg_EXCEPT)
+      list(FILTER sources EXCLUDE REGEX ${arg_EXCEPT})
+    endif()
     target_sources(${parts} PRIVATE ${sources})
     target_include_directories(${parts} SYSTEM PUBLIC $<TARGET_PROPERTY:${original},INCLUDE_DIRECTORIES>)
     target_compile_definitions(${parts} PRIVATE $<TARGET_PROPERTY:${original},COMPILE_DEFINITIONS>)
@@ -32,9 +37,6 @@ function(sanitized_shim name sanitizers)
   target_link_options(sanitized_${name} PRIVATE ${options})
   target_sources(sanitized_${name} PRIVATE $<TARGET_OBJECTS:unsanitized_lookups>)
   set_target_properties(sanitized_${name} PROPERTIES OUTPUT_NAME fastmon LIBRARY_OUTPUT_DIRECTORY ${folder})
-  get_target_property(sources ${parts} SOURCES)
-  list(REMOVE_ITEM sources ${lookups})
-  set_target_properties(${parts} PROPERTIES SOURCES "${sources}")
 
   add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS})
   target_link_libraries(sanitized_${name}_test PRIVATE ${parts} ${libraries} GTest::gtest_main)
@@ -52,8 +54,6 @@ set(lookups ${PROJECT_SOURCE_DIR}/shim/capture/handle_lookups.cpp)
 add_library(unsanitized_lookups OBJECT EXCLUDE_FROM_ALL ${lookups})
 target_link_libraries(unsanitized_lookups PRIVATE nvidia_headers)
 
-sanitized_shim(address address,undefined
-  INSTRUMENT fastmon_shim fastmon_shim_core fastmon_infer fastmon_model fastmon_figures fastmon_summary
-  UNIT_TESTS tests/shim/buffers_test.cpp tests/shim/decode_test.cpp)
-# Inference runs on one thread alone.
-sanitized_shim(thread thread INSTRUMENT fastmon_shim fastmon_shim_core UNIT_TESTS tests/shim/buffers_test.cpp)
+sanitized_shim(address address,undefined UNIT_TESTS tests/shim/buffers_test.cpp tests/shim/decode_test.cpp)
+# Those parts start no thread and take no lock.
+sanitized_shim(thread thread EXCEPT "shim/(decode|thin)/|trace_encoder" UNIT_TESTS tests/shim/buffers_test.cpp)

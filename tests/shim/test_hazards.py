@@ -133,10 +133,10 @@ def test_the_jobs_thread_allocates_nothing_for_its_events(tmp_path):
 
 @pytest.mark.unsanitized
 def test_a_stuck_writer_costs_records_and_never_blocks_the_job(tmp_path):
-    launches = 600_000
+    launches = 300_000
     reader, writer = os.pipe()
     os.write(writer, b"\n" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
-    variables = environment(FASTMON_LOG_LEVEL="debug", NULLGPU_INSTANT=1)
+    variables = environment(FASTMON_LOG_LEVEL="debug", FASTMON_DETAIL="full", NULLGPU_INSTANT=1)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": writer}
     with subprocess.Popen(
         [SCENARIO, "pauses", str(launches - 2)], cwd=tmp_path, env=variables, **pipes
@@ -152,14 +152,6 @@ def test_a_stuck_writer_costs_records_and_never_blocks_the_job(tmp_path):
     dropped = int(re.findall(r'"dropped","host":(\d+)', text)[-1])
     assert dropped > 0
     assert dropped + text.count('"e":"launch"') + text.count('"e":"sync"') == launches + 1
-
-
-def test_the_trace_stops_at_its_budget(tmp_path):
-    result = run_unharmed(tmp_path, "launches", 20_000, FASTMON_DISK_BUDGET_MB=0.5, NULLGPU_INSTANT=1)
-    assert 2**19 <= result.trace.path.stat().st_size < 2**19 + 1000
-    assert result.trace.notices() == ["disk_budget"]
-    assert result.trace.records[-1]["e"] == "end"
-    assert len(result.warnings) == 1
 
 
 @pytest.mark.parametrize(

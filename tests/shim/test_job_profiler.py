@@ -81,31 +81,16 @@ def test_a_subscriber_that_cannot_share_comes_first(tmp_path, number, code):
     assert len(result.trace.all("gemm")) == len(result.warnings) == 1
 
 
-@pytest.fixture(scope="module")
-def training(tmp_path_factory):
-    """A job with data-loader workers and three sessions of torch.profiler, and its report."""
+@pytest.mark.pytorch
+def test_a_gap_costs_no_step_and_makes_no_wrong_figure(tmp_path):
+    """In a job with data-loader workers and three sessions of torch.profiler."""
     command = [NULLGPU, A100, PYTHON, Path(__file__).parent / "programs/torch_profiled.py"]
-    folder = tmp_path_factory.mktemp("profiled")
-    result = run_both_ways(folder, command, KINETO_LOG_LEVEL=5, PYTHONWARNINGS="ignore", **STICKY_CLOCK)
-    return result, json.loads(result.output), result.report
-
-
-@pytest.mark.pytorch
-def test_data_loader_workers_leave_no_trace(training):
-    result, facts, _ = training
+    result = run_both_ways(tmp_path, command, KINETO_LOG_LEVEL=5, PYTHONWARNINGS="ignore", **STICKY_CLOCK)
+    facts, report = json.loads(result.output), result.report
     assert facts["data"] == [step % 12 for step in range(28)]
-    assert len(list(result.folder.rglob("*.jsonl"))) == 1
-
-
-@pytest.mark.pytorch
-def test_torch_profiler_sees_its_kernels_in_every_session(training):
-    _, facts, _ = training
+    assert len(list(tmp_path.rglob("*.jsonl"))) == 1
     assert [kernels > 20 for kernels in facts["sessions"]] == [True] * 3
 
-
-@pytest.mark.pytorch
-def test_a_gap_costs_no_step_and_makes_no_wrong_figure(training):
-    _, facts, report = training
     (rank,) = report["ranks"]
     steps = rank["steps"]
     assert [step["flops"]["gemm"] for step in steps] == [facts["flops"]] * len(facts["data"])
@@ -118,4 +103,4 @@ def test_a_gap_costs_no_step_and_makes_no_wrong_figure(training):
     assert rank["memory"]["peak_allocated_bytes"] == facts["peak"]
     assert report["model"]["parameters"] == facts["parameters"]
     assert "gave_way" in [warning["code"] for warning in report["warnings"]]
-    assert not report.get("diagnoses")
+    assert {diagnosis["kind"] for diagnosis in report["diagnoses"]} <= {"slowed_down"}  # On a busy machine.

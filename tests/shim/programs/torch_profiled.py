@@ -26,6 +26,8 @@ def train(steps, profiler=None):
         optimizer.step()
         optimizer.zero_grad()
         if profiler is not None:
+            # Otherwise a session would hold some of its warm-up's kernels, depending on the timing.
+            torch.cuda.synchronize()
             profiler.step()
 
 
