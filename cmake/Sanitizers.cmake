@@ -38,8 +38,11 @@ function(sanitized_shim name sanitizers)
   target_sources(sanitized_${name} PRIVATE $<TARGET_OBJECTS:unsanitized_lookups>)
   set_target_properties(sanitized_${name} PROPERTIES OUTPUT_NAME fastmon LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-  add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS})
-  target_link_libraries(sanitized_${name}_test PRIVATE ${parts} ${libraries} GTest::gtest_main)
+  add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS}
+    "$<FILTER:$<TARGET_OBJECTS:${parts}>,INCLUDE,shim/decode/|shim/record/buffers>")
+  target_compile_options(sanitized_${name}_test PRIVATE $<TARGET_PROPERTY:${parts},INTERFACE_COMPILE_OPTIONS>)
+  target_link_options(sanitized_${name}_test PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(sanitized_${name}_test PRIVATE ${libraries} GTest::gtest_main)
   set_target_properties(sanitized_${name}_test PROPERTIES OUTPUT_NAME unit_tests RUNTIME_OUTPUT_DIRECTORY ${folder})
   add_dependencies(sanitized_${name} sanitized_${name}_test)
 endfunction()

@@ -20,6 +20,8 @@ using Clock = std::chrono::steady_clock;
 
 // A profiler sets itself up in several calls, and looks done between them.
 constexpr std::chrono::milliseconds kQuiet(20);
+// A call on another thread can start a buffer after the profiler's last flush, which nobody then asks for.
+constexpr std::chrono::seconds kAbandoned(1);
 
 std::atomic<bool> lent{false};
 std::bitset<256> kinds;
@@ -33,8 +35,9 @@ void mark(Gap edge) {
   if (is_recording()) record(-1, edge);
 }
 
-bool job_is_done() {
-  return kinds.none() && !job_has_buffers_out() && !clock_handed_over && Clock::now() - last_call >= kQuiet;
+bool job_has_rested(Clock::duration time) {
+  const std::lock_guard lock(cupti_control);
+  return shim_uses_cupti() && kinds.none() && !clock_handed_over && Clock::now() - last_call >= time;
 }
 
 }  // namespace
@@ -47,11 +50,11 @@ void mark_open_gap() {
 
 void resume_if_job_is_done() {
   if (!lent) return;
-  const std::lock_guard lock(cupti_control);
-  if (!shim_uses_cupti() || !job_is_done() || is_capturing_graph()) return;
-  // Records that are still on the device are the job's too.
+  if (!job_has_rested(job_has_buffers_out() ? kAbandoned : kQuiet)) return;
+  // Records that are still on the device are the job's too. Its callbacks may call the shim.
   cupti_library.cuptiActivityFlushAll(0);
-  if (job_has_buffers_out()) return;
+  const std::lock_guard lock(cupti_control);
+  if (!job_has_rested(kQuiet) || job_has_buffers_out() || is_capturing_graph()) return;
   lent = false;
   start_gpu_times();
   mark({.ends = true});

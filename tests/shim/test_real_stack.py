@@ -166,7 +166,9 @@ def test_nvidias_own_cudnn_descriptors(tmp_path):
 
 
 def test_cudnn_plans_from_heuristics_and_from_json(tmp_path):
-    libraries = [ROOT / "build/lib/nullgpu" / name for name in ("libcupti.so.13", "libcudnn.so.9")]
+    libraries = [
+        ROOT / "build/lib/nullgpu" / name for name in ("libcuda.so.1", "libcupti.so.13", "libcudnn.so.9")
+    ]
     assert describe(tmp_path, "null_cudnn", *libraries) == [(16, 8, 32, 2)]
 
 

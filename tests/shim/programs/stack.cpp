@@ -38,9 +38,17 @@ SCENARIO(launches_indirectly) {
 }
 
 SCENARIO(starts_on_many_threads) {
-  std::vector<std::jthread> threads;
-  threads.reserve(8);
-  for (int device = 0; device < 8; ++device) threads.emplace_back([device] { Gpu(device).launch(); });
+  // The thread sanitizer cannot see that the driver makes the others wait for the first.
+  pthread_barrier_t started;
+  pthread_barrier_init(&started, nullptr, 8);
+  std::vector<std::jthread> threads(8);
+  for (int device = 0; device < 8; ++device) {
+    threads[device] = std::jthread([&, device] {
+      CHECK(cuInit(0));
+      pthread_barrier_wait(&started);
+      Gpu(device).launch();
+    });
+  }
 }
 
 // The second product takes minutes.
