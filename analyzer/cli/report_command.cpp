@@ -104,7 +104,9 @@ bool wants_colour(std::FILE* out) {
     const char* value = std::getenv(name);
     return std::string_view(value ? value : "");
   };
-  return isatty(fileno(out)) != 0 && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  // mpirun gives its tasks a terminal, wherever its own output goes.
+  return isatty(fileno(out)) != 0 && variable("OMPI_COMM_WORLD_RANK").empty() &&
+         variable("NO_COLOR").empty() && variable("TERM") != "dumb";
 }
 
 void print_report(const ReportRequest& request, std::FILE* out) {

@@ -28,7 +28,7 @@ template <typename Item>
 PackedList<Item>::Iterator::~Iterator() = default;
 
 template <typename Item>
-void PackedList<Item>::Iterator::open_block(size_t block) {
+[[gnu::noinline]] void PackedList<Item>::Iterator::open_block(size_t block) {
   if (!block_) block_ = std::make_unique<Block>();
   const size_t start = block == 0 ? 0 : list_->block_ends_[block - 1];
   block_->unpacker =
@@ -38,7 +38,7 @@ void PackedList<Item>::Iterator::open_block(size_t block) {
 }
 
 template <typename Item>
-auto PackedList<Item>::Iterator::operator++() -> Iterator& {
+[[gnu::flatten]] auto PackedList<Item>::Iterator::operator++() -> Iterator& {
   if (++index_ >= list_->size_) return *this;
   if (index_ % kBlockItems == 0) {
     open_block(index_ / kBlockItems);

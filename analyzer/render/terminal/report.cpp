@@ -19,13 +19,16 @@ constexpr double kSliver = 0.0005;  // A smaller share is left to --details.
 // The most rows that each table may take.
 struct Room {
   size_t ranks, collectives, kernels;
+  size_t findings = std::numeric_limits<size_t>::max();
+  bool memory_contents = true;
 };
 
 constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
 constexpr auto kRooms =
     std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}, {4, 1, 1}});
-// The tables of a job that died give way to the cause.
-constexpr Room kRoomBesideDiagnosis = {4, 0, 0};
+// The tables give way to a diagnosis, and to the outliers of a large job.
+constexpr auto kTightRooms =
+    std::to_array<Room>({{4, 0, 0}, {4, 0, 0, 2}, {4, 0, 0, 1}, {4, 0, 0, 1, false}});
 
 bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
 
@@ -145,7 +148,7 @@ void show_method(const Report& report, Screen& screen) {
       fmt::format(" {} between steps, {} in all", first.pauses.size(), format_duration(paused_s)));
 }
 
-void show_verdict(const Report& report, Screen& screen) {
+void show_verdict(const Report& report, size_t most_findings, Screen& screen) {
   screen.gap();
   if (report.findings.empty()) {
     screen.paragraph("Verdict:", Style::kBold, " " + verdict_without_findings(report));
@@ -153,7 +156,8 @@ void show_verdict(const Report& report, Screen& screen) {
   }
   screen.paragraph("Verdict", Style::kBold, report.modelled ? " (from modelled times)" : "");
   int number = 0;
-  for (const Finding& finding : report.findings) {
+  for (const Finding& finding :
+       std::span(report.findings).first(std::min(most_findings, report.findings.size()))) {
     constexpr size_t kIndent = 5;
     const std::string cost = finding.cost_s ? fmt::format(", {}", format_duration(*finding.cost_s)) : "";
     screen.paragraph(fmt::format("  {}. {}{}.", ++number, finding.title, cost), Style::kWarning,
@@ -169,7 +173,7 @@ std::string render(const Report& report, const TerminalOptions& options, const R
   show_headline(report, screen);
   show_wall_time(report, screen);
   show_ranks(report, room.ranks, screen);
-  show_memory_contents(report, screen);
+  if (room.memory_contents) show_memory_contents(report, screen);
   if (options.details) show_model_details(report, screen);
   if (room.kernels > 0) show_waterfall(report, options.details, screen);
   show_collectives(report, options.details, room.collectives, screen);
@@ -181,7 +185,7 @@ std::string render(const Report& report, const TerminalOptions& options, const R
     show_method(report, screen);
   }
   show_asides(report, screen);
-  show_verdict(report, screen);
+  show_verdict(report, room.findings, screen);
   return screen.text();
 }
 
@@ -200,7 +204,12 @@ std::string render_terminal(const Report& report, const TerminalOptions& options
     text = render(report, options, room);
     if (std::ranges::count(text, '\n') <= kScreenLines) return text;
   }
-  return report.diagnoses.empty() ? text : render(report, options, kRoomBesideDiagnosis);
+  if (report.diagnoses.empty() && report.ranks.size() <= kRooms.front().ranks) return text;
+  for (const Room& room : kTightRooms) {
+    text = render(report, options, room);
+    if (std::ranges::count(text, '\n') <= kScreenLines) break;
+  }
+  return text;
 }
 
 }  // namespace fastmon
