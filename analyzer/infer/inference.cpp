@@ -172,7 +172,7 @@ class Rank final : SegmentSink, StepLogListener {
     if (segment.unfinished) return;
     step.tensors = tensors_.latest_step();
     step.whole = true;
-    observer_->steps_found(result_.device_index, steps_found_);
+    observer_->steps_found(result_.device_index, steps_found_, step.host.end_ns);
   }
 
   void add_step(int64_t number, const Step& step) override {

@@ -19,8 +19,8 @@ class StepObserver {
  public:
   virtual ~StepObserver() = default;
 
-  // The host has ended that many steps. Their GPU times are still to come.
-  virtual void steps_found(int /*device*/, int64_t /*count*/) {}
+  // The host has ended that many steps, the last at that time. Their GPU times are still to come.
+  virtual void steps_found(int /*device*/, int64_t /*count*/, int64_t /*time_ns*/) {}
 
   virtual void add_step(int device, const FinishedStep& finished) = 0;
 

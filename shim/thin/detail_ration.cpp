@@ -18,9 +18,10 @@ constexpr int kStepsToLearn = 3, kStepsRemembered = 32;
 
 }  // namespace
 
-double DetailRation::Norm::judge(double value, double ratio) {
+double DetailRation::Norm::judge(double value, double ratio, double allowance) {
   constexpr double kSpreads = 6;
-  const double limit = mean_ * ratio + kSpreads * spread_, floor = mean_ / ratio - kSpreads * spread_;
+  const double limit = mean_ * ratio * allowance + kSpreads * spread_,
+               floor = mean_ / ratio - kSpreads * spread_;
   const bool learnt = count_ >= kStepsToLearn;
   const double oddness = !learnt || (value <= limit && value >= floor) ? 0 : (value + 1) / (mean_ + 1);
   // One stall must not hide the next, but a lasting change becomes the norm.
@@ -42,9 +43,9 @@ double DetailRation::oddness(const FinishedStep& finished) {
   usual_flops_ += (flops - usual_flops_) / (usual_flops_ == 0 ? 1 : kStepsRemembered);
   const double work = std::max(1.0, flops / usual_flops_);
   const double slow =
-      time_.judge(static_cast<double>(step.end_ns - step.start_ns) / work + kHiccupNs, kSlower);
+      time_.judge(static_cast<double>(step.end_ns - step.start_ns) + kHiccupNs, kSlower, work);
   const double full =
-      memory_.judge(static_cast<double>(finished.tensors.peak_allocated_bytes + 1) / work, kOther);
+      memory_.judge(static_cast<double>(finished.tensors.peak_allocated_bytes + 1), kOther, work);
   const double other = launches_.judge(static_cast<double>(step.launches), kOther);
   return std::max({slow > 1 ? slow : 0, full > 1 ? full : 0, other > 0 ? std::max(other, 1 / other) : 0,
                    finished.tensors.allocator_retries > 0 ? kSlower : 0});

@@ -23,7 +23,7 @@ class DetailRation {
   class Norm {
    public:
     // How many times the usual the value is, if that is more than `ratio` and than chance; otherwise 0.
-    double judge(double value, double ratio);
+    double judge(double value, double ratio, double allowance = 1);
 
    private:
     double mean_ = 0, spread_ = 0;

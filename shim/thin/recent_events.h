@@ -29,6 +29,9 @@ class RecentEvents {
     if constexpr (!std::is_same_v<Kind, GpuTime>) latest_ns_ = std::max(latest_ns_, event.time_ns);
   }
 
+  // It is given every event after that time.
+  void begin_after(int64_t time_ns) { lost_until_ns_ = time_ns; }
+
   // Whether it has every event from then on.
   bool reaches(int64_t time_ns) const { return time_ns > lost_until_ns_; }
 
@@ -59,7 +62,7 @@ class RecentEvents {
   std::deque<std::unique_ptr<Page>> pages_;
   std::vector<std::unique_ptr<Page>> spare_;
   std::byte *next_ = nullptr, *end_ = nullptr;
-  int64_t latest_ns_ = 0, lost_until_ns_ = INT64_MIN;
+  int64_t latest_ns_ = 0, lost_until_ns_ = INT64_MAX;
 };
 
 }  // namespace fastmon::shim

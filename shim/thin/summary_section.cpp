@@ -12,7 +12,7 @@ SummarySection::SummarySection(std::string header, int64_t budget_bytes)
 
 int64_t SummarySection::budget_bytes() const {
   constexpr int64_t kMostHeldBytes = 4 << 20;
-  return store_ == &held_ ? std::min(budget_bytes_ / 2, kMostHeldBytes) : budget_bytes_;
+  return store_ == &held_ ? std::min(budget_bytes_ / 8, kMostHeldBytes) : budget_bytes_;
 }
 
 size_t SummarySection::batch_bytes() const {
@@ -58,6 +58,11 @@ void SummarySection::move_to(TraceStore& store, const trace::SummariesLine& mark
   store.append(start + held, {});
 }
 
+void SummarySection::move_up(int64_t bytes) {
+  merger_.shift(-bytes);
+  write(lasting_lines());
+}
+
 // The raw records go first, since they come before every step.
 void SummarySection::make_room() {
   const bool on_disk = store_ != &held_;
@@ -67,7 +72,7 @@ void SummarySection::make_room() {
   std::string start = on_disk ? header_ + spell(trace::SummariesLine{}) + lasting_lines() : "";
   for (const std::string& line : kept_) start += line;
   start += merged.text();
-  ended_ = !store_->replace_start(kept_from, start);
+  ended_ = !store_->replace(0, kept_from, start);
   met_budget_ = met_budget_ || on_disk;
   merger_.shift(std::ssize(start) - kept_from);
   // Under a budget that the snapshot alone fills, every write would otherwise copy the trace.

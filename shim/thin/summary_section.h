@@ -36,10 +36,14 @@ class SummarySection {
   // Goes on in the store, after what that holds.
   void move_to(TraceStore& store, const trace::SummariesLine& marker);
 
+  // That many bytes before it are gone, and perhaps names with them.
+  void move_up(int64_t bytes);
+
   // A write should be no larger.
   size_t batch_bytes() const;
 
   bool met_budget() const { return met_budget_; }
+  bool ended_at_budget() const { return ended_; }
 
  private:
   int64_t budget_bytes() const;

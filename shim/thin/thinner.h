@@ -7,6 +7,7 @@
 #include <string>
 
 #include "shim/thin/detail_ration.h"
+#include "shim/thin/raw_section.h"
 #include "shim/thin/recent_events.h"
 #include "shim/thin/summary_section.h"
 
@@ -33,33 +34,40 @@ class Thinner final : public StepObserver {
   void add_line(std::string_view line);
 
   // True if flush() should not wait for its turn.
-  bool wants_flush() const { return raw_ && raw_is_over_; }
+  bool wants_flush() const { return stage_ == Stage::kRawIsOver || stage_ == Stage::kAwaitsSnapshot; }
 
   // `inference` is null if it has failed. `now_ns` is from any steady clock.
   void flush(Inference* inference, int64_t now_ns);
+
+  // Flushes the inference too.
   void finish(Inference* inference, int64_t time_ns);
 
  private:
-  void steps_found(int device, int64_t count) override;
+  enum class Stage : uint8_t { kRaw, kRawIsOver, kAwaitsSnapshot, kSummaries };
+
+  void steps_found(int device, int64_t count, int64_t time_ns) override;
   void add_step(int device, const FinishedStep& finished) override;
   void add_between(int device, const Step& stretch, bool pause) override;
   void start_over(int device, bool keep_steps) override;
 
+  bool is_raw() const { return stage_ <= Stage::kRawIsOver; }
   void add_raw(const Event& event);
   void add_rare(const Event& event);
   void add_notice(const Notice& notice);
   void keep_detail(int device, const FinishedStep& finished, std::string_view why, DetailRation& ration);
-  void write_raw();
   void write_others();
+  void write_full_batch();
   void write_steps(const SnapshotText* snapshot);
-  void end_raw(bool all_raw);
+  void log_steps(const std::string& lines, const SnapshotText* snapshot);
+  void end_raw();
+  void trim_raw();
   void summarize(Inference& inference);
+  void warn_of_budget();
   void do_without_inference();
 
   const ThinningOptions options_;
   TraceStore& store_;
-  TraceEncoder raw_lines_;
-  const std::string header_;
+  RawSection raw_;
   SummarySection section_;
   SummaryEncoder steps_;
   TraceEncoder others_, late_times_;
@@ -67,11 +75,9 @@ class Thinner final : public StepObserver {
   std::map<int, DetailRation> rations_;  // By device.
   trace::Dropped dropped_;
 
-  bool raw_ = true, raw_is_over_ = false;
-  bool stopped_ = false, warned_ = false;
+  Stage stage_ = Stage::kRaw;
   int64_t raw_limit_bytes_;
-  int64_t raw_end_ns_ = 0;
-  uint32_t last_raw_launch_ = 0;
+  bool finishing_ = false, stopped_ = false, warned_ = false;
 
   bool news_ = false;  // Since the latest snapshot.
   int64_t next_snapshot_ns_ = 0;

@@ -19,8 +19,8 @@ class TraceStore {
   // False where what has been written cannot be changed. The store then leaves out every last line.
   virtual bool overwrite(int64_t at, std::string_view text) = 0;
 
-  // Replaces all before `end` with `start`, in one move. False, with nothing changed, if it cannot.
-  virtual bool replace_start(int64_t end, std::string_view start) = 0;
+  // In one move. False, with nothing changed, if it cannot.
+  virtual bool replace(int64_t from, int64_t to, std::string_view text) = 0;
 };
 
 class MemoryStore final : public TraceStore {
@@ -37,8 +37,8 @@ class MemoryStore final : public TraceStore {
     return true;
   }
 
-  bool replace_start(int64_t end, std::string_view start) override {
-    lines_.replace(0, static_cast<size_t>(end), start);
+  bool replace(int64_t from, int64_t to, std::string_view text) override {
+    lines_.replace(static_cast<size_t>(from), static_cast<size_t>(to - from), text);
     return true;
   }
 

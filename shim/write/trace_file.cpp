@@ -85,33 +85,34 @@ bool TraceFile::overwrite(int64_t at, std::string_view text) {
 }
 
 // The draft is hidden from `fastmon report`, and the trace stays whole until the draft takes its name.
-bool TraceFile::replace_start(int64_t end, std::string_view start) {
+bool TraceFile::replace(int64_t from, int64_t to, std::string_view text) {
   if (file_->is_open()) {
     const std::string path = file_->path();
     const std::string draft_path = std::string(path).insert(path.rfind('/') + 1, ".") + ".new";
     unlink(draft_path.c_str());
     auto draft = std::make_unique<OwnFile>();
-    if (!draft->open(draft_path, kNewFile) || !write_at(*draft, 0, start) ||
-        !copy_from(end, *draft, std::ssize(start)) || std::rename(draft_path.c_str(), path.c_str()) != 0) {
-      give_up("cannot merge the old steps of " + path + " at its disk budget");
-      if (draft->is_open()) unlink(draft_path.c_str());
+    if (!draft->open(draft_path, kNewFile) || !copy(0, from, *draft, 0) || !write_at(*draft, from, text) ||
+        !copy(to, size_ + last_line_bytes_, *draft, from + std::ssize(text)) ||
+        std::rename(draft_path.c_str(), path.c_str()) != 0) {
+      log_debug("cannot rewrite " + path + " (" + std::generic_category().message(errno) + ")");
+      unlink(draft_path.c_str());
       return false;
     }
     draft->moved_to(path);
     file_ = std::move(draft);
   }
-  size_ += std::ssize(start) - end;
+  size_ += std::ssize(text) - (to - from);
   return true;
 }
 
-bool TraceFile::copy_from(int64_t offset, OwnFile& draft, int64_t draft_offset) {
+bool TraceFile::copy(int64_t from, int64_t to, OwnFile& draft, int64_t draft_offset) {
   std::string block(size_t{256} << 10, '\0');
-  while (offset < size_ + last_line_bytes_) {
+  while (from < to) {
     const int descriptor = file_->descriptor();
-    const ssize_t got = descriptor < 0 ? -1 : pread(descriptor, block.data(), block.size(), offset);
-    if (got == 0) errno = EIO;
+    const auto wanted = static_cast<size_t>(std::min(to - from, std::ssize(block)));
+    const ssize_t got = descriptor < 0 ? -1 : pread(descriptor, block.data(), wanted, from);
     if (got <= 0 || !write_at(draft, draft_offset, {block.data(), static_cast<size_t>(got)})) return false;
-    offset += got;
+    from += got;
     draft_offset += got;
   }
   return true;

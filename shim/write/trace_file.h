@@ -21,10 +21,10 @@ class TraceFile final : public TraceStore {
   int64_t size() const override { return size_; }
   void append(std::string_view lines, std::string_view last_line) override;
   bool overwrite(int64_t at, std::string_view text) override;
-  bool replace_start(int64_t end, std::string_view start) override;
+  bool replace(int64_t from, int64_t to, std::string_view text) override;
 
  private:
-  bool copy_from(int64_t offset, OwnFile& draft, int64_t draft_offset);
+  bool copy(int64_t from, int64_t to, OwnFile& draft, int64_t draft_offset);
   void give_up(const std::string& what);
 
   std::unique_ptr<OwnFile> file_ = std::make_unique<OwnFile>();

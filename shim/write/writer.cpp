@@ -94,7 +94,6 @@ class Writer final : EventSink {
     check_gpu_times();
     note_dropped();
     tail_.finish(live_.inference(), now_ns());
-    live_.flush();
     thinner_.finish(live_.inference(), now_ns());
     finish_live_lines();
     empty_log_channel();
@@ -177,6 +176,7 @@ class Writer final : EventSink {
 
   // In a job of a step or two, the other ranks learn their shares of the model only as they end.
   void finish_live_lines() {
+    live_.flush();
     const int64_t deadline_ns = steady_ns() + trace::kSecondNs;
     for (live_.poll(steady_ns()); live_.waits_for_ranks() && steady_ns() < deadline_ns; pause_briefly()) {
       live_.poll(steady_ns());

@@ -42,7 +42,6 @@ class ThinnedRun final : public EventSink {
   }
 
   std::string finish() {
-    inference_.flush();
     thinner_->finish(&inference_, now_ns_);
     return store.text();
   }

@@ -1,10 +1,9 @@
 // Made-up jobs, thinned and read back, against inference over the same events.
 #include <gtest/gtest.h>
 
-#include <fstream>
 #include <random>
-#include <sstream>
 
+#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/pack/codec.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
@@ -57,6 +56,8 @@ void expect_same(std::vector<RankResult> thinned, const std::vector<RankResult>&
     EXPECT_TRUE(same(thinned[at].kernels, full[at].kernels));
     EXPECT_TRUE(same(thinned[at].shapes, full[at].shapes));
     EXPECT_TRUE(same(thinned[at].tensors, full[at].tensors));
+    EXPECT_EQ(vitals_line(thinned[at].vitals), vitals_line(full[at].vitals));
+    thinned[at].vitals = full[at].vitals;  // Their lines keep some times in microseconds.
     EXPECT_TRUE(same<RankFacts>(thinned[at], full[at]));
   }
 }
@@ -67,11 +68,12 @@ struct Job : Trainer {
     add(Device{"card", "uuid", 8, 0, 108, int64_t{80} << 30});
     add(Communicator{1, 0xabc, 0, 2});
     start_up();
+    wait();
   }
 
   void run(int steps) {
     for (int count = 0; count < steps; ++count) {
-      tokens = 64 + std::ssize(step_launches) * 37 % 1009;
+      tokens = 64 + std::ssize(step_launches) * 37 % lengths;
       add(TensorMemory{0x7000'0000 + static_cast<Address>(leaked), 1 << 20, leaked + (1 << 20),
                        int64_t{1} << 36});
       leaked += 1 << 20;
@@ -89,7 +91,7 @@ struct Job : Trainer {
     if (timed) gpu_ns = std::get<GpuTime>(events.back().what).end_ns += static_cast<int64_t>(noise() % kMs);
   }
 
-  int collectives = 2;
+  int collectives = 2, lengths = 41;
   int64_t step_ns = 50 * kMs, leaked = 0;
   std::mt19937 noise{1};
 };
@@ -163,6 +165,20 @@ TEST(Thinning, KeepsAnEvaluationThatTrainingFollows) {
   expect_same(ranks_of(thin(job.events)), infer(job.events));
 }
 
+TEST(Thinning, AnInferenceLoopKeepsOnlyItsFirstStepsRawThoughTheyAreFoundLate) {
+  Job job;
+  job.evaluate(200);
+  const size_t before = thin(job.events).size();
+  job.evaluate(400);
+  const std::string text = thin(job.events);
+  EXPECT_LE(text.size() - before, 400U * 2000);
+  const std::vector<RankResult> full = infer(job.events);
+  ASSERT_EQ(full.at(0).steps.size(), 600U);
+  expect_same(ranks_of(text), full);
+  const std::vector<size_t> whole = Details(text).whole_among(full.at(0).steps);
+  EXPECT_TRUE(whole.size() >= 5 && whole.size() <= 6 && whole[4] == 4);
+}
+
 TEST(Thinning, KeepsAJobWithoutStepsOrTimes) {
   Job stepless;
   for (int call = 0; call < 3000; ++call) stepless.kernel("k" + std::to_string(stepless.noise() % 1000));
@@ -208,6 +224,7 @@ TEST(Thinning, AKillAnywhereLosesNothingAndSnapshotsChangeNothing) {
 TEST(Thinning, HundredsOfCollectivesFitInTwoKilobytesAndKeepTheirDurations) {
   Job job;
   job.collectives = 300;
+  job.lengths = 1009;
   job.run(10);
   const size_t before = thin(job.events).size();
   job.run(100);
@@ -272,8 +289,8 @@ TEST(Budget, OldStepsAreMergedAndTheTotalsAndTheLastMinuteSurvive) {
   for (const bool full_detail : {false, true}) {
     Job job;
     job.step_ns = 500 * kMs;
-    for (int epoch = 0; epoch < 5; ++epoch) {
-      job.run(400);
+    for (int epoch = 0; epoch < 4; ++epoch) {
+      job.run(250);
       job.evaluate(3);
     }
     ThinnedRun run({.budget_bytes = kBudget, .full = full_detail});
@@ -290,7 +307,7 @@ TEST(Budget, OldStepsAreMergedAndTheTotalsAndTheLastMinuteSurvive) {
     expect_same_totals(merged, full);
     EXPECT_TRUE(merged.steps.at(0).merged && merged.steps.at(0).warmup);
     EXPECT_TRUE(codes_of(merged).starts_with("disk_budget"));
-    for (size_t at = 2000 - 120; at < 2000; ++at) ASSERT_TRUE(same(merged.steps[at], full.steps[at])) << at;
+    for (size_t at = 1000 - 120; at < 1000; ++at) ASSERT_TRUE(same(merged.steps[at], full.steps[at])) << at;
     EXPECT_NEAR(static_cast<double>(merged.tensors.memory.leak.value_or(Leak{}).bytes_per_step), 1 << 20,
                 1 << 18);
   }

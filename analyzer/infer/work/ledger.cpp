@@ -30,7 +30,7 @@ bool Ledger::add(const GpuTime& time) {
 bool Ledger::first_is_ready() const {
   // CUPTI's buffers hold some tens of thousands of records each.
   const size_t most_launches = live_ ? 1 << 17 : 1 << 21;
-  const size_t most_accounts = live_ ? 1 << 10 : 1 << 14;
+  const size_t most_accounts = live_ ? 1 << 12 : 1 << 14;
   // A job that launches little takes minutes to fill one, and its times are worth the wait unless they are
   // lost.
   const int64_t live_patience_ns = any_times_ && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;

@@ -22,9 +22,10 @@ void prepend(std::vector<Item>&& before, std::vector<Item>& items) {
 
 }  // namespace
 
-void StepList::add(int64_t number, Step&& step, const StepTensors& tensors) {
+bool StepList::add(int64_t number, Step&& step, const StepTensors& tensors) {
   const int64_t missing = number - first_ - std::ssize(steps_);
-  if (steps_.empty() || number < first_ || bridged_ + missing > kMostMadeUpSteps) {
+  if (missing < 0) return false;
+  if (steps_.empty() || bridged_ + missing > kMostMadeUpSteps) {
     first_ = number;
     bridged_ = 0;
   } else if (missing > 0) {
@@ -34,6 +35,7 @@ void StepList::add(int64_t number, Step&& step, const StepTensors& tensors) {
   tensors_.resize(steps_.size());
   steps_.push_back(std::move(step));
   tensors_.push_back(tensors);
+  return true;
 }
 
 // Lost steps keep their numbers, and count in no average.

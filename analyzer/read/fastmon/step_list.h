@@ -9,8 +9,8 @@ namespace fastmon {
 
 class StepList {
  public:
-  // A step replaces those from its number on.
-  void add(int64_t number, Step&& step, const StepTensors& tensors);
+  // False if its number has been taken.
+  bool add(int64_t number, Step&& step, const StepTensors& tensors);
   void add(const trace::MergedLine& line);
   void add(trace::BetweenLine&& line);
   void start_over(bool keep_steps);

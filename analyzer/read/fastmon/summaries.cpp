@@ -67,8 +67,8 @@ std::optional<bool> ProcessSummaries::add_steps(std::string_view name, const Par
   if (trace::StepLine place; name == kRecord<trace::StepLine>.name) {
     Step step;
     StepTensors tensors;
-    if (!parse(place, step, tensors) || place.number < 0) return false;
-    rank->steps.add(place.number, std::move(step), tensors);
+    if (!parse(place, step, tensors) || !rank->steps.add(place.number, std::move(step), tensors))
+      return false;
   } else if (trace::BetweenLine between; name == kRecord<trace::BetweenLine>.name) {
     if (!parse(between) || between.end_ns < between.start_ns) return false;
     rank->steps.add(std::move(between));
