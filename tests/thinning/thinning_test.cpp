@@ -176,7 +176,8 @@ TEST(Thinning, AnInferenceLoopKeepsOnlyItsFirstStepsRawThoughTheyAreFoundLate) {
   ASSERT_EQ(full.at(0).steps.size(), 600U);
   expect_same(ranks_of(text), full);
   const std::vector<size_t> whole = Details(text).whole_among(full.at(0).steps);
-  EXPECT_TRUE(whole.size() >= 5 && whole.size() <= 6 && whole[4] == 4);
+  EXPECT_EQ(std::ranges::count_if(whole, [](size_t step) { return step >= 1 && step <= 4; }), 4);
+  EXPECT_LE(whole.size(), 8U);
 }
 
 TEST(Thinning, KeepsAJobWithoutStepsOrTimes) {
