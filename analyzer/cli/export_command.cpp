@@ -44,9 +44,10 @@ void say_warnings(const Report& report) {
 // Returns the notes for the user.
 std::vector<std::string> write_as(const std::string& format, const Report& report, std::FILE* out) {
   if (format == "perfetto") {
-    return write_perfetto(
-        report, [](const std::string& path, EventSink& sink) { read_trace(identify_trace(path), sink); },
-        out);
+    const auto read = [](const std::string& path, EventSink& sink) {
+      for (const TraceFile& file : find_traces({path}).traces) read_trace(file, sink);
+    };
+    return write_perfetto(report, read, out);
   }
   format == "csv" ? write_csv(report, out) : write_prometheus(report, out);
   std::vector<std::string> notes;

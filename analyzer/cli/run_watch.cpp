@@ -20,6 +20,8 @@ bool may_live(const TraceFile& file, const FileOutcome& outcome) {
 }  // namespace
 
 FileOutcome RunWatch::read(const TraceFile& file, std::map<std::string, Settled>& still_settled) {
+  // The traces in one log share its path.
+  if (file.logged) return read_file(file, options_.step_kernel, nullptr);
   const auto known = settled_.find(file.path);
   const bool unchanged = known != settled_.end() && known->second.bytes == file.bytes &&
                          known->second.modified_ns == file.modified_ns;

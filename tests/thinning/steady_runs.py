@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 
 from support.paths import FASTMON, ROOT
@@ -70,6 +71,8 @@ def thin(full_folder, folder):
     """Passes each full trace's events through the shim's thinner."""
     folder.mkdir(exist_ok=True)
     for trace in full_folder.glob("*.jsonl"):
-        with (folder / trace.name).open("w") as thinned:
-            subprocess.run([PROGRAMS / "thin_trace", trace], stdout=thinned, check=True)
+        thinned = subprocess.run([PROGRAMS / "thin_trace", trace], capture_output=True, check=True).stdout
+        # The shim adds these itself, so no event leads to them.
+        vitals = re.findall(rb'^{"e":"(?:vitals|beat)".*\n', trace.read_bytes(), re.MULTILINE)
+        (folder / trace.name).write_bytes(thinned + b"".join(vitals))
     return folder

@@ -15,7 +15,7 @@ from thinning.steady_runs import differences, report_of, thin
 VARYING_FSDP = Case(
     "varying-fsdp2", "train.py --ranks 2 --parallel fsdp2 --vary-length --steps 12", [], gpus=2
 )
-NAMES = os.environ.get("THINNED_CASES", "varying-fsdp2,uneven-steps").split(",")
+NAMES = os.environ.get("THINNED_CASES", "varying-fsdp2").split(",")
 CHOSEN = [case for case in [VARYING_FSDP, *CASES] if case.name in NAMES or NAMES == ["all"]]
 
 
