@@ -14,9 +14,12 @@ inline const char* name_of(Certainty certainty) { return kCertaintyNames[static_
 
 inline const char* timing_name(bool modelled) { return modelled ? "modelled" : "measured"; }
 
-// A profiler's trace names no run, so its file stands in.
+// A profiler's traces name no run, so their folder stands in, or the file where there is one.
 inline std::string run_name(const Report& report) {
-  return report.run.empty() ? report.ranks.front().result.process.path : report.run;
+  if (!report.run.empty()) return report.run;
+  const std::string& path = report.ranks.front().result.process.path;
+  const size_t slash = path.rfind('/');
+  return path == report.ranks.back().result.process.path || slash == path.npos ? path : path.substr(0, slash);
 }
 
 }  // namespace fastmon

@@ -77,9 +77,10 @@ def test_a_thousand_ranks_fit_and_the_slow_one_stands_out(browser, tmp_path):
     with report_page(browser, run, path) as page:
         assert path.stat().st_size < 5e6
         assert page.locator("#heat-map .named").all_text_contents() == ["rank 700"]
-        script = "canvas => [699, 700].map(y => canvas.getContext('2d').getImageData(20, y, 1, 1).data[1])"
+        script = "canvas => [174, 175].map(y => canvas.getContext('2d').getImageData(20, y, 1, 1).data[1])"
         usual, slow = page.locator("#heat-map canvas").evaluate(script)
         assert usual > 200 and slow < 100
+        assert hover_over_rank(page, 702, 1024).startswith("rank 700 on node87")
         assert len(column(page, "ranks", "Rank")) == 1024
 
 

@@ -9,8 +9,9 @@ namespace {
 constexpr size_t kMostRows = 1024, kMostCells = 1 << 16;
 
 // Four digits, and no more than three decimals.
-double shortened(double value) {
-  const double scale = std::abs(value) < 10 ? 1000 : std::abs(value) < 100 ? 100 : 10;
+Json shortened(double value) {
+  if (value >= 1000) return std::llround(value);
+  const double scale = value < 10 ? 1000 : value < 100 ? 100 : 10;
   return std::round(value * scale) / scale;
 }
 
@@ -61,7 +62,7 @@ struct HeatLayer {
 
   Json json() const {
     const auto number = [&](const auto& value) {
-      return value ? Json(shortened(*value * metric.scale)) : Json();
+      return value ? shortened(*value * metric.scale) : Json();
     };
     return {{"name", metric.name},
             {"unit", metric.unit},
@@ -123,10 +124,8 @@ Json heat_map_json(const Report& report) {
       metrics.push_back(layer.json());
   }
   return {{"timed", true},
-          {"note",
-           joined({"Darker is worse. The scale spans the settled steps.", averaging(columns, "cell"),
-                   ranks_in_row > 1 ? fmt::format("A row shows the worst of {} ranks.", ranks_in_row) : ""},
-                  " ")},
+          {"note", joined({"The scale spans the settled steps.", averaging(columns, "cell")}, " ")},
+{"ranks_in_row", ranks_in_row},
           {"rows", rows},
           {"columns", array_of(columns, column_json)},
           {"first", most_telling_metric(report)},

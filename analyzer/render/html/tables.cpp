@@ -10,7 +10,7 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kMostRows = 200, kMostRanks = 1024, kLongestName = 300;
+constexpr size_t kMostRows = 200, kMostRanks = 1024, kLongestName = 200;
 
 struct PageCell {
   std::string text;

@@ -22,7 +22,7 @@ function axisTitle(text) {
 function ceilingOf(series) {
   const tops = series.points.map((point) => point.high ?? point.value ?? 0);
   const settled = Math.max(0, ...tops.filter((_, i) => !report.columns[i].warmup));
-  return settled > 0 && Math.max(...tops) > 3 * settled ? 2 * settled : undefined;
+  return settled > 0 && Math.max(...tops) > 3 * settled ? Number((2 * settled).toPrecision(1)) : undefined;
 }
 
 function showSeries(id, series, ink) {
@@ -31,13 +31,15 @@ function showSeries(id, series, ink) {
   const { columns } = report;
   const line = (key) => series.points.map((point, i) => ({ x: columns[i].step, y: point[key] ?? null }));
   const ceiling = ceilingOf(series);
-  if (ceiling) add(section, "p", "note", `Warm-up goes off the scale: ${series.points[0].text} in ${columns[0].name}.`);
+  const highest = series.points.reduce((best, point, i, all) => (point.value > all[best].value ? i : best), 0);
+  if (ceiling) add(section, "p", "note", `Off the scale: ${series.points[highest].text} in ${columns[highest].name}.`);
   const unsettled = (i) => columns[i].warmup || columns[i].partial;
   const edge = { borderWidth: 0, pointRadius: 0, pointHoverRadius: 0, backgroundColor: `${ink}30` };
   const mean = {
     data: line("value"),
     borderColor: ink,
     borderWidth: 1.8,
+    clip: { left: 6, right: 6, top: 0, bottom: 6 },
     pointRadius: (at) => (columns.length <= 60 || unsettled(at.dataIndex ?? 0) ? 3 : 0),
     pointBackgroundColor: (at) => (unsettled(at.dataIndex ?? 0) ? colour("card") : ink),
     segment: { borderDash: (at) => (unsettled(at.p0DataIndex) || unsettled(at.p1DataIndex) ? [4, 4] : undefined) },
@@ -56,7 +58,7 @@ function showSeries(id, series, ink) {
           grid: { display: false },
           ticks: { precision: 0, maxRotation: 0, maxTicksLimit: 11 },
         },
-        y: { min: 0, max: ceiling, grace: "8%", ticks: { callback: formats[series.unit], includeBounds: false } },
+        y: { min: 0, max: ceiling, grace: ceiling ? 0 : "8%", ticks: { callback: formats[series.unit], maxTicksLimit: 7 } },
       },
       plugins: {
         tooltip: {
@@ -121,7 +123,7 @@ function showWaterfall({ waterfall }) {
 // Names the passes above the chart, with a rule where each begins.
 const phaseNames = {
   id: "phaseNames",
-  afterDatasetsDraw({ ctx, chartArea, scales }, _, { phases }) {
+  beforeDatasetsDraw({ ctx, chartArea, scales }, _, { phases }) {
     ctx.save();
     ctx.font = `12px ${Chart.defaults.font.family}`;
     ctx.fillStyle = colour("faint");
@@ -171,7 +173,7 @@ function showMemory({ memory }) {
     plugins: [phaseNames],
     options: {
       layout: { padding: { top: 18 } },
-      elements: { point: { radius: 0, hoverRadius: 0 } },
+      elements: { point: { radius: 0, hoverRadius: 0 }, line: { stepped: true } },
       interaction: { axis: "x" },
       scales: {
         x: {

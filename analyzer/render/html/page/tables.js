@@ -32,6 +32,7 @@ function showTable(part) {
   section.id = part.id;
   add(section, "h2", "", part.title);
   if (!describe(section, part)) return;
+  if (part.rows.length > 14) add(section.querySelector("h2"), "span", "count", `${part.rows.length} rows`);
   const table = add(add(section, "div", "scroll"), "table");
   const headings = add(add(table, "thead"), "tr");
   const body = add(table, "tbody");
