@@ -26,7 +26,8 @@ FileOutcome RunWatch::read(const TraceFile& file, std::map<std::string, Settled>
   const bool unchanged = known != settled_.end() && known->second.bytes == file.bytes &&
                          known->second.modified_ns == file.modified_ns;
   FileOutcome outcome = unchanged ? known->second.outcome : read_file(file, options_.step_kernel, nullptr);
-  if (!may_live(file, outcome)) still_settled[file.path] = {file.bytes, file.modified_ns, outcome};
+  if (!file.logged && !may_live(file, outcome))
+    still_settled[file.path] = {file.bytes, file.modified_ns, outcome};
   return outcome;
 }
 
@@ -36,7 +37,10 @@ Report RunWatch::refresh() {
   std::map<std::string, Settled> still_settled;
   std::vector<FileOutcome> outcomes;
   outcomes.reserve(files.traces.size());
-  for (const TraceFile& file : files.traces) outcomes.push_back(read(file, still_settled));
+  for (TraceFile& file : files.traces) {
+    file.latest_steps_only = reach_ == Reach::kLatestSteps;
+    outcomes.push_back(read(file, still_settled));
+  }
   settled_ = std::move(still_settled);
   Report report = merge_run(assemble_run(std::move(files), std::move(outcomes)), options_);
   last_cpu_s_ = cpu_seconds() - began_s;

@@ -11,8 +11,6 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kMostWithStarts = 64;
-
 // As Protocol Buffers spell a signed number: zigzag, then seven bits to a byte.
 void put(int64_t number, std::string& bytes) {
   uint64_t rest = static_cast<uint64_t>(number) << 1 ^ static_cast<uint64_t>(number >> 63);

@@ -11,6 +11,8 @@
 
 namespace fastmon {
 
+inline constexpr size_t kMostWithStarts = 64;
+
 // All is exact but the starts in a long list: reports compare durations, and starts would double its size.
 std::string pack_collectives(std::span<const CollectiveRun> runs);
 

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "analyzer/read/fastmon/latest_lines.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/fastmon/saved_logs.h"
 #include "analyzer/read/files/input_file.h"
@@ -92,6 +93,7 @@ TraceFile identify_trace(const std::string& path) {
 
 std::unique_ptr<ByteStream> open_shim_trace(const TraceFile& file, std::atomic<int64_t>* bytes_read) {
   if (file.logged) return file.logged->open();
+  if (auto latest = file.latest_steps_only ? open_latest_lines(file) : nullptr) return latest;
   return std::make_unique<InputFile>(file.path, bytes_read);
 }
 

@@ -19,6 +19,7 @@ struct TraceFile {
   int64_t modified_ns = 0;
   ProcessInfo header;                         // Only the source, except in the shim's traces.
   std::shared_ptr<const LoggedTrace> logged;  // Set if the file is a log, which may hold many traces.
+  bool latest_steps_only = false;             // Set by a caller that needs no more.
 };
 
 // Throws InputError, with a message that leaves out the path, for anything but a trace.

@@ -52,10 +52,10 @@ TableRow row_of(const RankReport& rank, const std::optional<StepGroup>& recent, 
                                        : Style::kWarning};
 }
 
-// A trace that is still being written is cut off by nature, and the table tells each rank's state.
+// A trace that is still being written is cut off by nature, and its old steps are not wanted here.
 void add_alerts(const Report& report, TopFrame& frame) {
   for (const Diagnosis& diagnosis : report.diagnoses) frame.alerts.emplace_back(diagnosis.title, Style::kBad);
-  std::set<std::string_view> codes = {"cut_off"};
+  std::set<std::string_view> codes = {"cut_off", "missing_steps", "disk_budget"};
   for (const Warning& warning : report.warnings) {
     if (!is_aside(warning) && codes.insert(warning.code).second)
       frame.alerts.emplace_back(warning_lead(warning, report.ranks.size()) + " " + warning.message,
