@@ -125,6 +125,19 @@ void add_rank(Metrics& metrics, const std::string& job_labels, const Report& rep
   }
 }
 
+void add_wall_time(Metrics& metrics, const std::string& labels, const WallTime& time) {
+  metrics.utilization({"whole_run_mfu_ratio", "MFU over the wall time of all attempts."}, labels, time.mfu);
+  const auto add = [&](const char* part, double time_s) {
+    metrics.figure<double>({"wall_time_seconds", "Where the run's wall time went."}, labels + label("part", part),
+                           {time_s, time.total_s.exact() ? Certainty::kExact : Certainty::kEstimate});
+  };
+  add("startup", time.split.startup_s);
+  add("steps", time.split.steps_s);
+  add("pauses", time.split.pauses_s);
+  add("hangs", time.split.hangs_s);
+  add("restarts", time.split.restarts_s);
+}
+
 // Two samples with equal labels would make the node exporter refuse the file.
 template <typename Item, typename Key>
 void add_counts(Metrics& metrics, const Metrics::Name& name, const std::string& labels,
@@ -142,6 +155,7 @@ void add_job(Metrics& metrics, const std::string& labels, const Report& report) 
                  report.model.size.trainable);
   metrics.figure({"tokens_per_second", "Tokens per second of the whole job."}, labels, report.tokens_per_s);
   add_performance(metrics, "", "over the run and all ranks.", labels, report.performance);
+  if (report.wall_time) add_wall_time(metrics, labels, *report.wall_time);
   add_counts(metrics, {"warnings", "The report's warnings."}, labels, report.warnings, &Warning::code);
   add_counts(metrics, {"findings", "The findings of the report's verdict."}, labels, report.findings,
              &Finding::code);

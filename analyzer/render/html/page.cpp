@@ -124,6 +124,27 @@ Json finding_json(const Finding& finding) {
           {"next_step", page_text(finding.next_step)}};
 }
 
+Json wall_time_json(const WallTime& time) {
+  const WallSplit& split = time.split;
+  Json parts = Json::array();
+  const auto add = [&](const char* name, double time_s) {
+    const double share = time_s / split.total_s();
+    if (time_s > 0)
+      parts.push_back({{"name", name}, {"share", share}, {"text", format_duration(time_s) + ", " + format_percent(share)}});
+  };
+  add("start-up", split.startup_s);
+  add("steps", split.steps_s);
+  add("pauses", split.pauses_s);
+  add("hangs", split.hangs_s);
+  add("restarts", split.restarts_s);
+  const std::string mfu = utilization_text(time.mfu);
+  return {{"timed", true},
+          {"note", fmt::format("{} of wall time{}.", marked(time.total_s, format_duration),
+                               mfu.empty() ? "" : ", with an MFU of " + mfu + " over all of it")},
+          {"caveats", page_text(Reasons().of(time.total_s).of(mfu.empty() ? time.total_s : time.mfu).text())},
+          {"parts", parts}};
+}
+
 // In a script element, only a "<" can end the data or start a comment.
 std::string script_safe(const std::string& json) {
   std::string safe;
@@ -146,6 +167,7 @@ void write_html(const Report& report, std::FILE* out) {
       {"findings", array_of(report.findings, finding_json)},
       {"verdict", verdict_without_findings(report)},
   };
+  if (report.wall_time) page["wall_time"] = wall_time_json(*report.wall_time);
   add_charts(report, page);
   page["heat"] = heat_map_json(report);
   page["tables"] = tables_json(report);

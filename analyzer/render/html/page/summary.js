@@ -1,4 +1,4 @@
-// What stands above the charts.
+// The parts that are mostly text.
 function showHeader() {
   document.title = `fastmon: ${report.run}`;
   document.getElementById("run").textContent = report.run;
@@ -48,7 +48,22 @@ function showVerdict() {
   }
 }
 
+function showWallTime({ wall_time }) {
+  if (!wall_time) return;
+  const section = document.getElementById("wall-time");
+  section.hidden = false;
+  describe(section, wall_time);
+  const [bar, legend] = [add(section, "div", "split"), add(section, "div", "legend")];
+  for (const part of wall_time.parts) {
+    add(bar, "i", part.name).style.flexGrow = 1000 * part.share;
+    const entry = add(legend, "span");
+    add(entry, "i", part.name);
+    entry.append(`${part.name} ${part.text}`);
+  }
+}
+
 showHeader();
 showAlerts();
 showHeadline();
 showVerdict();
+showWallTime(report);
