@@ -25,13 +25,14 @@ def fastmon(*arguments, **options):
     return subprocess.run([FASTMON, *map(str, arguments)], **options)
 
 
-def step_records(step, slower_ns, shapeless):
+def step_records(step, slower_ns, shapeless, gathers):
     """Three GEMMs, an all-reduce and the update, which ends with the step. The GPU idles at its start."""
     start, end = step * STEP_NS, (step + 1) * STEP_NS
     gemm = {"e": "gemm", "type": "bf16", "m": SIZE, "n": SIZE, "k": SIZE}
     reduce = {"e": "collective", "kind": "all_reduce", "type": "fp32", "comm": 1, "count": REDUCED_BYTES // 4}
     block = {"e": "tensor", "at": "7f1000000000", "held": RESERVED_BYTES}
     work = [
+        *((reduce | {"kind": "all_gather"}, 2, 100 * (1 + i % 7), {}) for i in range(gathers)),
         (gemm | {"ta": True}, 1, GEMM_NS + slower_ns, {}),
         (None if shapeless else gemm, 4 if shapeless else 1, GEMM_NS, {"ph": "bwd"}),
         (gemm | {"tb": True}, 1, GEMM_NS, {"ph": "bwd"}),
@@ -41,7 +42,7 @@ def step_records(step, slower_ns, shapeless):
     yield block | {"t": start + US, "n": PEAK_BYTES - LASTING_BYTES, "live": PEAK_BYTES}
     on_gpu = end - sum(length for _, _, length, _ in work)
     for i, (call, kernel, length, phase) in enumerate(work):
-        number, issued = 10 * step + i + 1, {"t": start + (i + 2) * US} | phase
+        number, issued = len(work) * step + i + 1, {"t": start + US + i + 1} | phase
         if call:
             yield call | issued | {"call": number}
         yield issued | {"e": "launch", "id": number, "k": kernel, "s": 7, "call": number if call else 0}
@@ -55,12 +56,22 @@ def lines(records):
 
 
 def write_run(
-    folder, ranks=2, steps=8, *, slow_rank=None, shapeless=False, kernel=GEMM, header=lambda rank: {}
+    folder,
+    ranks=2,
+    steps=8,
+    *,
+    slow_rank=None,
+    shapeless=False,
+    gathers=0,
+    kernel=GEMM,
+    header=lambda rank: {},
 ):
     folder.mkdir(exist_ok=True)
     bodies = {
         slow: lines(
-            record for step in range(steps) for record in step_records(step, slow * 300 * US, shapeless)
+            record
+            for step in range(steps)
+            for record in step_records(step, slow * 300 * US, shapeless, gathers)
         )
         for slow in {False, slow_rank is not None}
     }
