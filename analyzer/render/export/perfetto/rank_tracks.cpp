@@ -37,12 +37,16 @@ SliceArguments arguments_of(const StepGroup& step) {
   return arguments;
 }
 
-// A few kernels in a step's span may be a neighbour's.
-bool holds_kernels(const RawRank& raw, const StepGroup& step) {
+// A few kernels in a step's span may be a neighbour's. The raw lines of a thinned trace may stop within a
+// step, and then the work that ends it is missing.
+bool holds_kernels(const RawRank& raw, const StepGroup& step, bool may_be_thinned) {
   const auto at = [&](int64_t time_ns) {
     return std::ranges::lower_bound(raw.work, time_ns, {}, &GpuTime::start_ns);
   };
-  return 2 * static_cast<double>(at(step.end_ns) - at(step.start_ns)) > step.performance.launches;
+  const std::span<const GpuTime> work(at(step.start_ns), at(step.end_ns));
+  const auto ends_step = [&](const GpuTime& one) { return one.end_ns >= step.end_ns; };
+  return 2 * static_cast<double>(work.size()) > step.performance.launches &&
+         (!may_be_thinned || std::ranges::any_of(work, ends_step));
 }
 
 struct PlacedCollective {
@@ -124,11 +128,12 @@ class RankTracks {
                                            : step.partial ? " (cut)"
                                                           : "");
       TrackSlice slice{base_ns_ + step.start_ns, base_ns_ + step.end_ns, "step", name, arguments_of(step)};
-      if (!holds_kernels(raw_, step)) {
+      const bool may_be_thinned = report_.source == Source::kShim && step.performance.time;
+      if (!holds_kernels(raw_, step, may_be_thinned)) {
         ++missing_.steps;
-        missing_.thinned |= report_.source == Source::kShim && step.performance.time;
+        missing_.thinned |= may_be_thinned;
         whole_until_ns_ = std::min(whole_until_ns_, missing_.thinned ? step.start_ns : INT64_MAX);
-        slice.arguments.emplace_back("kernels", "not in the trace");
+        slice.arguments.emplace_back("kernels", "not all in the trace");
       }
       lanes.add(slice);
       if (step.peak_allocated_bytes.value)
