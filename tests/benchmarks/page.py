@@ -20,6 +20,5 @@ with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     for _ in range(ROUNDS):
         with report_page(browser, traces, path, "--force") as page:
             times.append(page.evaluate(DRAWN) / 1000)
-    print(
-        f"{path.stat().st_size / 1e6:.2f} MB, drawn in {statistics.median(times):.2f} s (at most {max(times):.2f})"
-    )
+    megabytes, median = path.stat().st_size / 1e6, statistics.median(times)
+    print(f"{megabytes:.2f} MB, drawn in {median:.2f} s (at most {max(times):.2f})")

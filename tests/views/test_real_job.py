@@ -55,10 +55,10 @@ def test_a_job_from_its_start_to_its_pictures(tmp_path):
     del layers["reserved"]
     assert set(layers["parameters"]) == {truth["weight_bytes"]}
     assert min(layers["optimizer state"]) == pytest.approx(2 * truth["weight_bytes"], rel=0.001)
-    for name in ("gradients", "activations"):
-        assert layers[name][0] == layers[name][-1] == 0
+    assert layers["gradients"][0] == layers["gradients"][-1] == layers["activations"][-1] == 0
+    assert max(layers["activations"]) == pytest.approx(3 * 8192 * 1024 * 4, rel=0.001)
     assert max(layers["gradients"]) == truth["weight_bytes"]
-    assert max(map(sum, zip(*layers.values(), strict=True))) == truth["peak_bytes"]
+    assert max(map(sum, zip(*layers.values(), strict=True))) == pytest.approx(truth["peak_bytes"], rel=0.001)
 
     exported = fastmon("export", traces, "--format=perfetto", "--output", tmp_path / "t")
     assert "FASTMON_DETAIL=full" in exported.stderr

@@ -128,7 +128,8 @@ void add_rank(Metrics& metrics, const std::string& job_labels, const Report& rep
 void add_wall_time(Metrics& metrics, const std::string& labels, const WallTime& time) {
   metrics.utilization({"whole_run_mfu_ratio", "MFU over the wall time of all attempts."}, labels, time.mfu);
   const auto add = [&](const char* part, double time_s) {
-    metrics.figure<double>({"wall_time_seconds", "Where the run's wall time went."}, labels + label("part", part),
+    metrics.figure<double>({"wall_time_seconds", "Where the run's wall time went."},
+                           labels + label("part", part),
                            {time_s, time.total_s.exact() ? Certainty::kExact : Certainty::kEstimate});
   };
   add("startup", time.split.startup_s);

@@ -61,9 +61,7 @@ struct HeatLayer {
   }
 
   Json json() const {
-    const auto number = [&](const auto& value) {
-      return value ? shortened(*value * metric.scale) : Json();
-    };
+    const auto number = [&](const auto& value) { return value ? shortened(*value * metric.scale) : Json(); };
     return {{"name", metric.name},
             {"unit", metric.unit},
             {"low_is_bad", metric.low_is_bad},
@@ -125,7 +123,7 @@ Json heat_map_json(const Report& report) {
   }
   return {{"timed", true},
           {"note", joined({"The scale spans the settled steps.", averaging(columns, "cell")}, " ")},
-{"ranks_in_row", ranks_in_row},
+          {"ranks_in_row", ranks_in_row},
           {"rows", rows},
           {"columns", array_of(columns, column_json)},
           {"first", most_telling_metric(report)},

@@ -130,7 +130,9 @@ Json wall_time_json(const WallTime& time) {
   const auto add = [&](const char* name, double time_s) {
     const double share = time_s / split.total_s();
     if (time_s > 0)
-      parts.push_back({{"name", name}, {"share", share}, {"text", format_duration(time_s) + ", " + format_percent(share)}});
+      parts.push_back({{"name", name},
+                       {"share", share},
+                       {"text", format_duration(time_s) + ", " + format_percent(share)}});
   };
   add("start-up", split.startup_s);
   add("steps", split.steps_s);
