@@ -1,6 +1,6 @@
 """The shim's resident memory and the trace's size over a long run of a small job whose length keeps changing.
 
-scripts/nullgpu "NVIDIA A100-SXM4-80GB" python tests/benchmarks/long_run.py [STEPS [BUDGET_MB]]
+python tests/benchmarks/long_run.py [STEPS [BUDGET_MB]]
 """
 
 import sys
