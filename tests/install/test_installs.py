@@ -12,7 +12,7 @@ import pytest
 from support.paths import A100, PYTHON, ROOT
 from support.shim_runs import environment
 
-pytestmark = pytest.mark.alone  # They build on every core, and share one release.
+pytestmark = pytest.mark.installs
 
 UV = ROOT / ".venv/bin/uv"
 GLIBC = ROOT / "build-package/glibc"
