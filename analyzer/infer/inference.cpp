@@ -77,7 +77,7 @@ class Rank final : SegmentSink, StepLogListener {
     LiveRank live{result_.device_index, result_.device, result_.communicators, steps_found_};
     live.new_steps = ledger_.log().take_steps();
     live.steps_finished = ledger_.log().steps_finished();
-    tensors_.forget_steps();
+    live.new_tensors = tensors_.take_steps();
     return live;
   }
 

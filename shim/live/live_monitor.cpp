@@ -15,18 +15,16 @@ constexpr int64_t kMostStepsToSettle = 3;
 constexpr int64_t kMostStepsWithoutModel = 20;
 constexpr int64_t kLookEveryNs = 20'000'000, kPatienceNs = 2'000'000'000;
 
-// The tokens fed to the rank in a step, and in the mean of all up to it. Negative where not known.
-std::pair<double, double> tokens_fed(const TensorResult& tensors, int64_t step) {
-  double sum = 0, count = 0, latest = -1;
-  for (int64_t i = 0; i < std::min(step, std::ssize(tensors.steps)); ++i) {
-    latest = static_cast<double>(tensors.steps[static_cast<size_t>(i)].tokens);
-    sum += std::max(latest, 0.0);
-    count += latest >= 0 ? 1 : 0;
-  }
-  return {latest, count > 0 ? sum / count : -1};
-}
-
 }  // namespace
+
+double LiveMonitor::TokensFed::take() {
+  if (waiting.empty()) return -1;
+  const auto tokens = static_cast<double>(waiting.front());
+  waiting.pop_front();
+  sum += std::max(tokens, 0.0);
+  steps += tokens >= 0 ? 1 : 0;
+  return tokens;
+}
 
 LiveMonitor::LiveMonitor(const RunPlace& place, const Settings& settings, StepObserver& observer)
     : process_(place.process),
@@ -93,6 +91,7 @@ void LiveMonitor::take_news() {
     Rank& rank = rank_on(news.device_index);
     std::vector<Step> waiting = std::move(rank.state.new_steps);
     std::ranges::move(news.new_steps, std::back_inserter(waiting));
+    for (const StepTensors& step : news.new_tensors) rank.fed.waiting.push_back(step.tokens);
     rank.state = std::move(news);
     rank.state.new_steps = std::move(waiting);
     rank.computes |= rank.state.steps_found > 0;
@@ -167,15 +166,15 @@ void LiveMonitor::announce_model() {
 
 void LiveMonitor::print_steps(Rank& rank) {
   const std::vector<Step> steps = std::exchange(rank.state.new_steps, {});
-  if (!inference_ || !prints_steps(rank) || settings_.log_level > LogLevel::kInfo) return;
+  const bool prints = inference_ && prints_steps(rank) && settings_.log_level <= LogLevel::kInfo;
   std::optional<TensorResult> tensors;
   for (const Step& step : steps) {
-    if (!rank.progress.add(step)) continue;
+    const double fed = rank.fed.take();
+    if (!prints || !rank.progress.add(step)) continue;
     if (!tensors) tensors = inference_->tensors(rank.state.device_index);
-    const auto [fed, mean_fed] = tokens_fed(*tensors, rank.progress.steps());
     Work work;
     work.add(step);
-    StepFacts facts = rank.progress.facts(job_tokens_for(rank, mean_fed).value);
+    StepFacts facts = rank.progress.facts(job_tokens_for(rank, rank.fed.mean()).value);
     facts.tokens = job_tokens_for(rank, fed);
     facts.throughput = throughput_of(work, peaks_of(rank.state.device));
     facts.memory = &tensors->memory;

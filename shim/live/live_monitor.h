@@ -1,6 +1,7 @@
 // Runs inference on the writer thread and prints the live lines. If it fails, the trace goes on without it.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -34,6 +35,15 @@ class LiveMonitor {
   int64_t steps_found() const;
 
  private:
+  // A step's tokens are known before its times, and wait for them. Negative: not known.
+  struct TokensFed {
+    std::deque<int64_t> waiting;
+    double sum = 0, steps = 0;
+
+    double take();
+    double mean() const { return steps > 0 ? sum / steps : -1; }
+  };
+
   struct Rank {
     explicit Rank(const Settings& settings) : progress(settings) {}
 
@@ -43,6 +53,7 @@ class LiveMonitor {
     int64_t steps_looked_at = -1;
     std::optional<int64_t> shared_at_step;
     Progress progress;
+    TokensFed fed;
   };
 
   template <typename Work>

@@ -107,6 +107,15 @@ def tokens(report, facts):
     yield Row("tokens per step", report["summary"]["tokens_per_step"], round(mean(fed)) if fed else None)
 
 
+def live_tokens(report, facts):
+    """For one rank that prints every step: a line's rate times its time is that step's tokens."""
+    lines = re.findall(r"step (\d+) \| ([\d.]+) (\w+).*? \| ([\d,]+) tokens/s", facts[0]["output"])
+    yield Row("live lines with tokens", len(lines), len(report["ranks"][0]["steps"]))
+    for number, time, unit, rate in lines:
+        fed = int(rate.replace(",", "")) * float(time) * {"us": 1e-6, "ms": 1e-3, "s": 1}[unit]
+        yield Row(f"live tokens of step {number}", fed, facts[0]["tokens"][int(number) - 1], 0.02)
+
+
 def performance(report, facts):
     rates = []
     for name, rank, own in each_rank(report, facts):

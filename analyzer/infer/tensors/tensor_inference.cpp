@@ -146,7 +146,7 @@ void TensorInference::add(const Segment& segment) { state_->add(segment); }
 
 bool TensorInference::wants_operands() const { return state_->weights.wants_operands(); }
 
-void TensorInference::forget_steps() { state_->steps.clear(); }
+std::vector<StepTensors> TensorInference::take_steps() { return std::exchange(state_->steps, {}); }
 
 const StepTensors& TensorInference::latest_step() const { return state_->steps.back(); }
 

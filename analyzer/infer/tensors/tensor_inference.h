@@ -22,8 +22,8 @@ class TensorInference {
   // False once the model is known, when Operands events are no longer worth their cost.
   bool wants_operands() const;
 
-  // Drops the figures of the steps so far, so that a live run needs no more memory as it goes on.
-  void forget_steps();
+  // Hands over the figures of the steps so far, so that a live run needs no more memory as it goes on.
+  std::vector<StepTensors> take_steps();
 
   // The live blocks, with what each is for if a step has shown that.
   void visit_blocks(const std::function<void(const Block&, std::optional<MemoryCategory>)>& visit) const;
