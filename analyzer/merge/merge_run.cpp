@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -178,6 +179,7 @@ void compare_ranks(Report& report) {
   report.stragglers = search.finish();
 }
 
+// As much as is told of an earlier attempt.
 Report merge_attempt(PackedRun run, const ReportOptions& options) {
   Report report{.options = options};
   add_notices(report, std::move(run.notices));
@@ -195,7 +197,10 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
   if (std::optional<Warning> warning = sampled_timing_warning(report))
     report.warnings.push_back(std::move(*warning));
   diagnose(report);
+  return report;
+}
 
+void add_tables(Report& report) {
   add_model(report);
   add_tokens(report);
   report.memory = memory_of(report.ranks);
@@ -208,7 +213,6 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
 
   compare_ranks(report);
   report.findings = findings_of(report);
-  return report;
 }
 
 }  // namespace
@@ -224,14 +228,18 @@ Report merge_run(PackedRun run, const ReportOptions& options) {
   for (std::vector<PackedRank>& ranks : std::exchange(run.earlier_attempts, {}))
     attempts.push_back(summarize_attempt(merge_attempt({std::move(ranks)}, options)));
   Report report = merge_attempt(std::move(run), options);
-  if (report.source == Source::kShim) {
-    attempts.push_back(summarize_attempt(report));
+  // Both go through every step, and neither reads what the other writes.
+  std::future<void> tables = std::async(std::launch::async, add_tables, std::ref(report));
+  if (report.source == Source::kShim) attempts.push_back(summarize_attempt(report));
+  std::optional<Diagnosis> slowdown = find_slowdown(report);
+  tables.get();
+
+  if (!attempts.empty()) {
     const WallTime& time = report.wall_time.emplace(wall_time_of(attempts));
     if (attempts.size() > 1) report.diagnoses.push_back(diagnose_restarts(attempts, time.split));
     report.attempts = std::move(attempts);
   }
-  if (std::optional<Diagnosis> slowdown = find_slowdown(report))
-    report.diagnoses.push_back(std::move(*slowdown));
+  if (slowdown) report.diagnoses.push_back(std::move(*slowdown));
   return report;
 }
 

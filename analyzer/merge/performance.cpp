@@ -10,6 +10,8 @@
 #include "analyzer/merge/profiled_steps.h"
 #include "analyzer/merge/sampled_timing.h"
 
+#include "analyzer/read/in_parallel.h"
+
 namespace fastmon {
 namespace {
 
@@ -353,7 +355,7 @@ std::vector<WaterfallPart> waterfall_of(const Performance& job) {
 }  // namespace
 
 void measure_performance(Report& report) {
-  for (RankReport& rank : report.ranks) measure_rank(rank, report);
+  in_parallel(report.ranks.size(), [&](size_t i) { measure_rank(report.ranks[i], report); });
   const std::vector<const RankReport*> measured = best_measured(report.ranks);
   report.performance = mean_rank(measured);
   if (std::cmp_less(measured.size(), report.world_size)) {

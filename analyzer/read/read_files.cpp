@@ -1,13 +1,11 @@
 #include "analyzer/read/read_files.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <thread>
 
 #include "analyzer/infer/inference.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/files/input_file.h"
+#include "analyzer/read/in_parallel.h"
 #include "analyzer/read/nsight/reader.h"
 #include "analyzer/read/progress.h"
 #include "analyzer/read/torch/reader.h"
@@ -15,14 +13,6 @@
 
 namespace fastmon {
 namespace {
-
-// A scheduler grants fewer cores than the machine has, and each reader holds a file's records.
-size_t count_readers(size_t files) {
-  constexpr size_t kMostReaders = 16;
-  cpu_set_t cores;
-  const int granted = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  return std::min({files, kMostReaders, static_cast<size_t>(granted)});
-}
 
 std::vector<RankResult> read_ranks(const TraceFile& file, const std::string& step_kernel,
                                    std::atomic<int64_t>* bytes_read) {
@@ -66,21 +56,13 @@ FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
 }
 
 std::vector<FileOutcome> read_files(const std::vector<TraceFile>& files, const std::string& step_kernel) {
-  if (files.empty()) return {};
   int64_t total_bytes = 0;
   for (const TraceFile& file : files) total_bytes += file.bytes;
   Progress progress(total_bytes);
 
   std::vector<FileOutcome> outcomes(files.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < files.size(); i = next++)
-      outcomes[i] = read_file(files[i], step_kernel, progress.bytes_read());
-  };
-  std::vector<std::jthread> helpers(count_readers(files.size()) - 1);
-  for (std::jthread& helper : helpers) helper = std::jthread(work);
-  work();
-  helpers.clear();
+  in_parallel(files.size(),
+              [&](size_t i) { outcomes[i] = read_file(files[i], step_kernel, progress.bytes_read()); });
   return outcomes;
 }
 

@@ -19,7 +19,7 @@ constexpr double kLeastRise = 0.05;
 // The job's settled steps, each as the mean of its ranks.
 struct JobSeries {
   std::vector<int64_t> numbers;
-  std::vector<double> time_s, work, tokens, launches;
+  std::vector<double> time_s, work, least_work, tokens, launches;
   int64_t end = 0;
 
   int64_t number_at(size_t index) const { return index < numbers.size() ? numbers[index] : end; }
@@ -37,6 +37,7 @@ double work_of(const Step& step, const StepTensors& tensors) {
 JobSeries series_of(const Report& report) {
   struct Sum {
     double time_s = 0, work = 0, tokens = 0, launches = 0, ranks = 0;
+    double least_work = std::numeric_limits<double>::max();
     bool merged = false;
   };
   // Ranks may have lost different numbers of old steps.
@@ -54,7 +55,9 @@ JobSeries series_of(const Report& report) {
       Sum& sum = sums[place];
       const StepTensors tensors = tensors_of_step(rank.result, step.index());
       sum.time_s += seconds(step->end_ns - step->start_ns);
-      sum.work += work_of(*step, tensors);
+      const double work = work_of(*step, tensors);
+      sum.work += work;
+      sum.least_work = std::min(sum.least_work, work);
       sum.tokens += static_cast<double>(std::max<int64_t>(tensors.tokens, 0));
       sum.launches += static_cast<double>(step->launches);
       sum.merged |= step->merged;
@@ -73,6 +76,7 @@ JobSeries series_of(const Report& report) {
     series.numbers.push_back(series.end - 1);
     series.time_s.push_back(sum.time_s / sum.ranks);
     series.work.push_back(sum.work / sum.ranks);
+    series.least_work.push_back(sum.least_work);
     series.tokens.push_back(sum.tokens / sum.ranks);
     series.launches.push_back(sum.launches / sum.ranks);
   }
@@ -204,20 +208,27 @@ Diagnosis describe(const Report& report, const SlowSteps& slow, const SlowdownCa
   return diagnosis;
 }
 
-}  // namespace
-
-std::optional<Diagnosis> find_slowdown(const Report& report) {
-  constexpr size_t kMostExamined = 4;
-  const JobSeries series = series_of(report);
-  if (series.numbers.empty()) return std::nullopt;
+void add_candidates(const JobSeries& series, std::vector<SlowSteps>& candidates) {
   const double run_s = level_of(series.time_s) * static_cast<double>(series.end - series.numbers.front());
-  std::vector<SlowSteps> candidates;
   const std::vector<double> times = at_usual_work(series);
   const bool adjusted = times != series.time_s;
   for (const LevelShift& shift : find_level_shifts(times, kLeastRise)) {
     if (const std::optional<SlowSteps> slow = slow_steps_of(series, shift, adjusted, run_s))
       candidates.push_back(*slow);
   }
+}
+
+}  // namespace
+
+std::optional<Diagnosis> find_slowdown(const Report& report) {
+  constexpr size_t kMostExamined = 4;
+  JobSeries series = series_of(report);
+  if (series.numbers.empty()) return std::nullopt;
+  std::vector<SlowSteps> candidates;
+  add_candidates(series, candidates);
+  // The mean follows batches of varying length best, but would excuse work that only some ranks took on.
+  std::swap(series.work, series.least_work);
+  if (series.work != series.least_work) add_candidates(series, candidates);
   std::ranges::stable_sort(candidates, std::greater{}, &SlowSteps::lost_s);
   std::vector<int64_t> examined;
   for (const SlowSteps& slow : candidates) {

@@ -149,7 +149,10 @@ SlowdownCause find_slowdown_cause(const std::vector<RankReport>& ranks, const Sl
   std::vector<RankChange> changes = changes_of(ranks, slow);
   if (changes.empty()) return {.code = "unknown"};
   SlowdownCause cause{work_that_grew(changes, slow)};
-  const auto growth = [&](const RankChange& change) { return change.growth(cause.work); };
+  const auto growth = [&](const RankChange& change) {
+    const double excused = cause.work == SlowWork::kKernels ? slow.work_ratio - 1 : 0;
+    return change.growth(cause.work) - excused * change.before[static_cast<size_t>(cause.work)];
+  };
   std::ranges::stable_sort(changes, std::greater{}, growth);
   const RankChange& worst = changes.front();
   for (const RankChange& change : changes) {

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "analyzer/read/in_parallel.h"
 #include "analyzer/render/json/diagnoses.h"
 #include "analyzer/render/json/history.h"
 #include "analyzer/render/json/json.h"
@@ -282,21 +283,39 @@ std::string left_open(const Json& object, std::string_view margin) {
   return indented;
 }
 
+std::string rank_text(const RankReport& rank, const Report& report) {
+  constexpr size_t kStepBytes = 1024;
+  std::string text = &rank == report.ranks.data() ? "\n" : ",\n";
+  text += left_open(rank_json(rank, report), "    ") + ",\n      \"whole_trace\": ";
+  text.reserve(text.size() + kStepBytes * (rank.result.steps.size() + 1));
+  append_whole_trace(report, rank, text);
+  text += ",\n      \"steps\": [";
+  append_steps(report, rank, text);
+  text += "\n      ]\n    }";
+  return text;
+}
+
+size_t ranks_in_batch(std::span<const RankReport> ranks) {
+  constexpr size_t kMostSteps = 32'000, kMostRanks = 256;
+  size_t count = 0;
+  for (size_t steps = 0; count < std::min(ranks.size(), kMostRanks) && steps < kMostSteps; ++count)
+    steps += ranks[count].result.steps.size();
+  return count;
+}
+
 }  // namespace
 
-// Ranks are written one at a time, as a tree of all of them would dwarf the report itself.
+// Ranks are written a few at a time, as a tree of all of them would dwarf the report itself.
 void write_json(const Report& report, std::FILE* out) {
   fmt::print(out, "{},\n  \"ranks\": [", left_open(job_json(report), ""));
-  std::string text;
-  for (const RankReport& rank : report.ranks) {
-    text = &rank == report.ranks.data() ? "\n" : ",\n";
-    text += left_open(rank_json(rank, report), "    ") + ",\n      \"whole_trace\": ";
-    append_whole_trace(report, rank, text);
-    text += ",\n      \"steps\": [";
-    append_steps(report, rank, text);
-    text += "\n      ]\n    }";
-    if (std::fwrite(text.data(), 1, text.size(), out) != text.size())
-      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  for (std::span<const RankReport> rest = report.ranks; !rest.empty();) {
+    std::vector<std::string> texts(ranks_in_batch(rest));
+    in_parallel(texts.size(), [&](size_t i) { texts[i] = rank_text(rest[i], report); });
+    for (const std::string& text : texts) {
+      if (std::fwrite(text.data(), 1, text.size(), out) != text.size())
+        throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    }
+    rest = rest.subspan(texts.size());
   }
   fmt::print(out, "\n  ]\n}}\n");
 }
