@@ -1,7 +1,6 @@
 // `calls_benchmark turns`: each line of input starts a round, which makes that many calls of each kind and
 // answers with their nanoseconds apiece. A round ends with a wait, which marks it in the trace.
 #include <cublasLt.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -16,6 +15,13 @@ namespace {
 
 constexpr int kBurst = 200, kSide = 256;
 
+// It spins, since a core that has idled slows whatever runs next.
+void rest(int microseconds) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(microseconds);
+  while (std::chrono::steady_clock::now() < end) {
+  }
+}
+
 // The median burst, which leaves out those that the system interrupted.
 template <typename Call>
 double time_ns(int calls, const Call& call) {
@@ -25,7 +31,7 @@ double time_ns(int calls, const Call& call) {
     for (int number = 0; number < kBurst; ++number) call(number);
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
     bursts.push_back(taken.count() / kBurst);
-    usleep(500);  // Lets the writer keep up, since a dropped record costs less.
+    rest(500);  // Lets the writer keep up, since a dropped record costs less.
   }
   std::ranges::sort(bursts);
   return bursts[bursts.size() / 2];
@@ -60,7 +66,7 @@ SCENARIO(turns) {
     std::printf(R"("cublasSgemm": %f, )", time_ns(calls, classic_gemm));
     std::printf(R"("cublasLtMatmul": %f})", time_ns(calls, light_gemm));
     CHECK(cuStreamSynchronize(nullptr));
-    usleep(30'000);  // The writer's work on this round must not fall into another process's.
+    rest(30'000);  // The writer's work on this round must not fall into another process's.
     std::puts("");
   }
 }

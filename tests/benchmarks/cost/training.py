@@ -29,7 +29,7 @@ WARMUP_STEPS = {
     "fastmon_sampled": 22,
     "torch_profiler": 2,
 }
-PROFILER_STEPS = 3  # Its cost is plain at once, and it takes seconds to digest a long round.
+PROFILER_STEPS = 2  # Its cost is plain at once, and it takes seconds to digest a long round.
 SMALLEST_ACTIVITY_RECORD = 80
 EXPECTED_WARNINGS = {"sampled_timing", "above_peak"}  # Instantaneous kernels can beat the card's peak.
 COMPARISONS = [*((mode, "without") for mode in MODES[1:]), ("fastmon", "empty_subscriber")]
@@ -48,7 +48,7 @@ class Job:
 
 
 JOBS_MEASURED = {
-    "gpt2": Job("gpt2", 2, 1024, True, 5, 8, 8, {"empty_subscriber": 3, "without": 5}),
+    "gpt2": Job("gpt2", 2, 1024, True, 4, 14, 7, {"empty_subscriber": 3, "without": 5}),
     "llama": Job("llama-1b", 4, 1024, False, 3, 4, 4, {"without": 0.5}),
 }
 
