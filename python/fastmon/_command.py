@@ -32,16 +32,12 @@ def report(*paths: str | os.PathLike[str], **options: str | float) -> dict[str, 
     Options are the command's, as in `peak_tflops=312` or `attention="full"`.
     """
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    # A rank that reports on its own job is not a task of a report that the launcher spread over nodes.
-    launcher = ("SLURM_", "OMPI_", "PMI_", "PMIX_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(launcher)}
     done = subprocess.run(
-        [_executable(), "report", "--json", *flags, "--", *paths],
+        [_executable(), "report", "--json", "--alone", *flags, "--", *paths],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        env=environment,
     )
     if done.returncode != 0:
         raise ReportError(done.stderr.strip() or f"fastmon ended with status {done.returncode}")
