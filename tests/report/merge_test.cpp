@@ -50,7 +50,7 @@ TEST(Ranks, OfOneProcessGetABlockOfNumbers) {
 TEST(Ranks, LeaveOutAStrayTensorOnAnotherGpu) {
   LoadedRun run = MadeUpJob{.ranks = 2}.run();
   run.ranks[1].device_index = 1;
-  run.ranks.push_back({.process = run.ranks[1].process, .whole = {.launches = 2}});
+  run.ranks.push_back({{.process = run.ranks[1].process, .whole = {.launches = 2}}});
   const Report report = merge_run(run);
   EXPECT_THAT(numbering_of(report), ElementsAre(Pair(0, "trace0"), Pair(1, "trace1")));
   EXPECT_THAT(codes_of(report.warnings), ElementsAre("idle_device"));
