@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -180,7 +181,10 @@ def test_the_ranks_on_a_failed_tasks_own_disk_are_missing(traces, step, tmp_path
 
 def test_without_task_0_one_of_the_others_prints(traces, step):
     tasks = [step.start(task, traces, FASTMON_GATHER_WAIT=2) for task in (1, 2)]
-    assert sorted(task.communicate(timeout=100)[0] for task in tasks) == ["", alone(traces, "--json")]
+    # Either may print, and the other waits for it, so both pipes are read at once.
+    with ThreadPoolExecutor() as readers:
+        outputs = sorted(readers.map(lambda task: task.communicate(timeout=100)[0], tasks))
+    assert outputs == ["", alone(traces, "--json")]
 
 
 def test_the_binary_needs_no_mpi():
