@@ -96,7 +96,7 @@ Settings parse_settings() {
     for (char& letter : text)
       letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter | 0x20) : letter;
     if (const auto value = parse(text)) {
-      setting = *value;
+      setting = *value;  // NOLINT(bugprone-optional-value-conversion): only some settings are optional.
     } else {
       settings.complaints.push_back(std::string(name) + "=" + std::string(environment(name).substr(0, 80)) +
                                     " is not " + std::string(expected) + "; using the default");

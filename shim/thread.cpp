@@ -52,7 +52,7 @@ void start_thread(const char* name, std::function<void()> work) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   pthread_attr_destroy(&attributes);
   if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
-  static_cast<void>(task.release());
+  [[maybe_unused]] const auto* now_the_threads = task.release();
 }
 
 }  // namespace fastmon::shim

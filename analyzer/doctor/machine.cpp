@@ -184,7 +184,7 @@ DoctorVerdict check_folder(size_t cards) {
             fmt::format("{} cannot be written: {}", folder.string(), strerror(cause)),
             "Set FASTMON_DIR to a writable folder."};
   }
-  const double budget_mb = std::atof(variable("FASTMON_DISK_BUDGET_MB").c_str());
+  const double budget_mb = std::strtod(variable("FASTMON_DISK_BUDGET_MB").c_str(), nullptr);
   const double budget = budget_mb > 0 ? budget_mb * (1 << 20) : static_cast<double>(kDefaultBudgetBytes);
   const auto free = static_cast<int64_t>(fs::space(existing, error).available);
   const std::string found = fmt::format("{}, with {} free", folder.string(), format_bytes(free));

@@ -116,7 +116,7 @@ void add_paths(const seccomp_notif& request, FileCall& call) {
   const CallLayout& layout = layout_of(request);
   const JobThread thread(call.thread);
   const auto path_at = [&](int folder, int path) {
-    const std::string given = thread.read_path(request.data.args[path]);
+    std::string given = thread.read_path(request.data.args[path]);
     if (given.starts_with(kGuardMessages)) return given;
     const int descriptor = folder == kNone ? AT_FDCWD : static_cast<int>(request.data.args[folder]);
     return thread.resolve(descriptor, given, follows_last_link(call));

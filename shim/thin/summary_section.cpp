@@ -41,8 +41,12 @@ void SummarySection::write(std::string_view lines) {
 
 void SummarySection::write_steps(std::string_view lines, std::optional<trace::SnapshotLine> snapshot) {
   if (snapshot || (snapshot_ && !snapshot_->stale)) {
-    if (!snapshot) snapshot_->stale = true;
-    last_line_ = spell(snapshot ? snapshot_.emplace(std::move(*snapshot)) : *snapshot_);
+    if (snapshot) {
+      snapshot_ = std::move(snapshot);
+    } else {
+      snapshot_->stale = true;
+    }
+    last_line_ = spell(*snapshot_);
   }
   write(lines);
   merger_.written_until(store_->size(), budget_bytes());

@@ -41,7 +41,7 @@ TEST(Slowdown, NamesTheStepTheRankAndTheWork) {
   const auto from_30 = [](int culprit, int64_t usual_ms, int64_t slow_ms) {
     return [=](int rank, int step) {
       const bool slow = step >= 30 && (rank == culprit || culprit < 0);
-      return (slow ? slow_ms : usual_ms) * kMs + milliseconds(luck(usual_ms, rank, step));
+      return (slow ? slow_ms : usual_ms) * kMs + milliseconds(luck(static_cast<int>(usual_ms), rank, step));
     };
   };
   const auto told_of = [](MadeUpJob job) {

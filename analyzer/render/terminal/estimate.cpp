@@ -28,6 +28,7 @@ void show_job(const Estimate& estimate, Screen& screen) {
       " " + joined({fmt::format("{} × {}", report.world_size, report.ranks.front().result.device.name),
                     report.model.parallelism.name}));
   std::vector<int> ranks;
+  ranks.reserve(report.ranks.size());
   for (const RankReport& rank : report.ranks) ranks.push_back(rank.rank);
   const RankEstimate& worst = estimate.ranks[estimate.worst];
   const std::string steps = worst.steps > 0 ? " for " + format_plural(worst.steps, "step") : "";
@@ -173,6 +174,7 @@ void show_sum(const Estimate& estimate, Screen& screen) {
 void show_search(const SearchResult& search, Screen& screen) {
   constexpr std::array kWords = {"yes", "no", "undecided"};
   std::vector<TableRow> rows;
+  rows.reserve(search.trials.size());
   for (const SearchTrial& trial : search.trials) {
     rows.push_back({{std::to_string(trial.value), format_bytes(trial.needed_bytes),
                      kWords[static_cast<size_t>(trial.fit)]}});
