@@ -11,6 +11,12 @@ import ranks
 import torch
 import torch.distributed as dist
 
+
+def tell(facts):
+    """In one write, since the ranks share a pipe."""
+    os.write(1, (json.dumps(facts) + "\n").encode())
+
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--ranks", type=int, default=1, help="fork this many; leave it out under torchrun")
 parser.add_argument("--steps", type=int, default=24)
@@ -35,7 +41,7 @@ for step in range(args.steps):
     marks["starts"].append(time.time())
     slow = dist.get_rank() == 1 and args.slow_from is not None and step >= args.slow_from
     if dist.get_rank() == 1 and attempt == 0 and step == args.kill_at:
-        print(json.dumps(marks), flush=True)
+        tell(marks)
         os.kill(os.getpid(), signal.SIGKILL)
     if slow and args.slow == "input":
         time.sleep(0.15)
@@ -47,5 +53,5 @@ for step in range(args.steps):
     optimizer.step()
     optimizer.zero_grad()
     loss.item()
-print(json.dumps(marks | {"end": time.time()}), flush=True)
+tell(marks | {"end": time.time()})
 ranks.leave()
