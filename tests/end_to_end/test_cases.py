@@ -4,9 +4,13 @@ from end_to_end.estimates import ESTIMATED, assert_estimate_agrees
 from end_to_end.running import CARDS, compare, is_installed, run_job
 from support.paths import NULLGPU
 
+# Each has a cheaper neighbour that takes most of the same paths.
+SLOW = {"megatron", "zero-2", "compiled-graphs", "cp-ring-fsdp"}
+
 
 def marked(case):
-    return pytest.param(case, id=case.name, marks=[pytest.mark.alone] if case in MAIN else [])
+    marks = [pytest.mark.alone] if case in MAIN else [pytest.mark.slow] if case.name in SLOW else []
+    return pytest.param(case, id=case.name, marks=marks)
 
 
 @pytest.mark.parametrize("case", [marked(case) for case in CASES])
