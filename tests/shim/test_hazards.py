@@ -19,12 +19,14 @@ def test_a_process_that_does_not_use_cuda_leaves_nothing(tmp_path, command):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.unsanitized
 def test_children_forked_after_cuda_stay_silent(tmp_path):
     result = run_unharmed(tmp_path, "forks")
     assert len(result.trace.launches("touch")) == 20
     assert len(result.trace.all("end")) == 1
 
 
+@pytest.mark.unsanitized
 def test_children_forked_while_other_threads_work(tmp_path):
     assert len(run_unharmed(tmp_path, "forks_while_busy").trace.all("end")) == 1
 

@@ -216,7 +216,13 @@ SCENARIO(forks_while_busy) {
   const Gpu gpu;
   const std::jthread busy([&](const std::stop_token& stop) {
     gpu.use();
-    while (!stop.stop_requested()) Gpu().launch(), usleep(3000);
+    while (!stop.stop_requested()) {
+      const Gpu another;
+      another.launch();
+      CHECK(cuMemFree(another.first));
+      CHECK(cuMemFree(another.second));
+      usleep(3000);
+    }
   });
   for (int i = 0; i < 30; ++i) {
     const pid_t child = fork();

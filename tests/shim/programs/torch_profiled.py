@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -13,7 +14,8 @@ facts = {"sessions": [], "profiled": [], "data": []}
 model = torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, 64)).cuda()
 optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
 # The workers are forked after CUDA has started, and anew for each epoch.
-loader = torch.utils.data.DataLoader(range(12), num_workers=2, multiprocessing_context="fork")
+workers = {"num_workers": 2, "multiprocessing_context": "fork"} if "--workers" in sys.argv else {}
+loader = torch.utils.data.DataLoader(range(12), **workers)
 batches = (int(number) for _ in range(3) for number in loader)
 
 
@@ -35,15 +37,18 @@ def count(profiler):
     facts["sessions"].append(sum(event.device_type.name == "CUDA" for event in profiler.events()))
 
 
-def wait_for_shim():
-    """A slow machine must not leave the last steps to a shim that has yet to resume."""
-    for path in Path().rglob("*.jsonl"):
-        deadline = time.monotonic() + 60
-        while time.monotonic() < deadline:
-            gaps = [line for line in path.read_bytes().splitlines() if line.startswith(b'{"e":"gap"')]
-            if gaps and b"ends" in gaps[-1]:
-                break
-            time.sleep(0.02)
+def has_resumed(trace, after_unix_s):
+    header, *records = map(json.loads, trace.read_text().split("\n")[:-1])
+    ends = (record["t"] for record in records if record["e"] == "gap" and record.get("ends"))
+    return any(header["base_unix_s"] + time_ns / 1e9 > after_unix_s for time_ns in ends)
+
+
+def wait_for_shim(after_unix_s):
+    """The last steps need a shim that has resumed. The trace lags, and may end with an earlier gap."""
+    deadline = time.monotonic() + 60
+    for trace in Path().rglob("*.jsonl"):
+        while not has_resumed(trace, after_unix_s) and time.monotonic() < deadline:
+            time.sleep(0.05)
 
 
 train(6)
@@ -52,11 +57,12 @@ with profile(schedule=schedule(wait=2, warmup=1, active=2, repeat=2), on_trace_r
 train(3)
 with profile(profile_memory=True) as last:
     train(2, last)
+    in_last_session = time.time()
     # Set any earlier, it makes Kineto tear this very session down.
     os.environ["TEARDOWN_CUPTI"] = "1"
 count(last)
 train(1)
-wait_for_shim()
+wait_for_shim(in_last_session)
 train(6)
 torch.cuda.synchronize()
 facts["peak"] = torch.cuda.max_memory_allocated()
