@@ -103,30 +103,37 @@ void take_rows(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
   for (CollectiveRun& run : runs) run.end_ns += numbers.take(0);
 }
 
-void put_starts(std::span<const CollectiveRun> runs, std::string& bytes) {
-  if (runs.size() <= kMostWithStarts) {
-    int64_t previous_ns = 0;
-    for (const CollectiveRun& run : runs) put(run.start_ns - std::exchange(previous_ns, run.start_ns), bytes);
-    return;
-  }
+// Ends and not starts, since all members finish together, and that is what aligns their hosts' clocks.
+void put_ends(std::span<const CollectiveRun> runs, std::string& bytes) {
   const auto timed = [](const CollectiveRun& run) { return run.end_ns > run.start_ns; };
   const auto first = std::ranges::find_if(runs, timed);
-  put(first == runs.end() ? 0 : first->start_ns, bytes);
-  put(first == runs.end() ? 0 : std::find_if(runs.rbegin(), runs.rend(), timed)->start_ns, bytes);
+  put(first == runs.end() ? 0 : first->end_ns, bytes);
+  put(first == runs.end() ? 0 : std::find_if(runs.rbegin(), runs.rend(), timed)->end_ns, bytes);
+}
+
+void take_ends(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
+  const int64_t first_ns = numbers.take(), last_ns = numbers.take();
+  const int64_t spacing_ns = (last_ns - first_ns) / (std::ssize(runs) - 1);
+  std::optional<int64_t> earliest_ns;  // A long one must not reach back into the step before.
+  for (CollectiveRun& run : runs) {
+    if (run.end_ns == 0) continue;
+    if (!earliest_ns) earliest_ns = first_ns - run.end_ns;
+    run.start_ns = std::max(*earliest_ns, first_ns + spacing_ns * (&run - runs.data()) - run.end_ns);
+    run.end_ns += run.start_ns;
+  }
+}
+
+void put_starts(std::span<const CollectiveRun> runs, std::string& bytes) {
+  int64_t previous_ns = 0;
+  for (const CollectiveRun& run : runs) put(run.start_ns - std::exchange(previous_ns, run.start_ns), bytes);
 }
 
 void take_starts(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
-  if (runs.size() <= kMostWithStarts) {
-    int64_t previous_ns = 0;
-    for (CollectiveRun& run : runs)
-      run.start_ns = previous_ns = numbers.checked(previous_ns + numbers.take());
-  } else {
-    const int64_t first_ns = numbers.take(), last_ns = numbers.take();
-    const int64_t spacing_ns = (last_ns - first_ns) / (std::ssize(runs) - 1);
-    for (CollectiveRun& run : runs)
-      run.start_ns = run.end_ns > 0 ? first_ns + spacing_ns * (&run - runs.data()) : 0;
+  int64_t previous_ns = 0;
+  for (CollectiveRun& run : runs) {
+    run.start_ns = previous_ns = numbers.checked(previous_ns + numbers.take());
+    run.end_ns += run.start_ns;
   }
-  for (CollectiveRun& run : runs) run.end_ns += run.start_ns;
 }
 
 }  // namespace
@@ -135,7 +142,7 @@ std::string pack_collectives(std::span<const CollectiveRun> runs) {
   std::string bytes;
   put(std::ssize(runs), bytes);
   put_rows(runs, bytes);
-  put_starts(runs, bytes);
+  runs.size() <= kMostWithStarts ? put_starts(runs, bytes) : put_ends(runs, bytes);
   return pack_text(bytes);
 }
 
@@ -146,7 +153,7 @@ std::optional<std::vector<CollectiveRun>> unpack_collectives(std::string_view pa
   NumberReader numbers(*bytes);
   std::vector<CollectiveRun> runs(static_cast<size_t>(numbers.take(0, std::ssize(*bytes) / kLeastBytesEach)));
   take_rows(numbers, runs);
-  take_starts(numbers, runs);
+  runs.size() <= kMostWithStarts ? take_starts(numbers, runs) : take_ends(numbers, runs);
   if (!numbers.good()) return std::nullopt;
   return runs;
 }

@@ -376,6 +376,22 @@ TEST(Damage, AChangedByteCostsAtMostTwoSteps) {
   }
 }
 
+TEST(Collectives, ManyThatEndTogetherOnTwoRanksStillDo) {
+  const auto ends_after_waiting = [](int64_t wait_ns) {
+    std::vector<CollectiveRun> runs;
+    for (int64_t i = 1; i <= 200; ++i) {
+      const int64_t end_ns = i * i * kMs;
+      runs.push_back({.sequence = i, .start_ns = end_ns - 1000 - wait_ns * (i % 3), .end_ns = end_ns});
+    }
+    std::vector<int64_t> ends;
+    for (const CollectiveRun& run : unpack_collectives(pack_collectives(runs)).value_or(decltype(runs){}))
+      ends.push_back(run.end_ns);
+    return ends;
+  };
+  EXPECT_EQ(ends_after_waiting(0).at(0), kMs);
+  EXPECT_EQ(ends_after_waiting(0), ends_after_waiting(kMs / 4));
+}
+
 TEST(Collectives, PackedOnesComeBackWithEveryField) {
   const std::vector<CollectiveRun> runs = {
       {CollectiveKind::kSend, DataType::kF32, 4'000'000'000, 3, 77, 1024, 500, 900},
