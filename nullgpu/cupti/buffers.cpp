@@ -21,6 +21,7 @@ constexpr int64_t kDefaultPeriodNs = 100'000'000;
 // What a later CUPTI might add.
 constexpr auto kUnknownKind = static_cast<CUpti_ActivityKind>(CUPTI_ACTIVITY_KIND_COUNT + 100);
 constexpr size_t kUnknownRecordBytes = 72;
+constexpr size_t kCacheLineBytes = 64;
 
 struct Buffer {
   pid_t thread;
@@ -240,10 +241,10 @@ void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Sp
   std::unique_lock lock(all.mutex);
   all.timed_kernel |= kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   const auto is_due = [number = ++all.appended](uint64_t every) { return every != 0 && number % every == 0; };
-  const size_t unknown_bytes = is_due(settings().quirks.unknown_record_every) ? kUnknownRecordBytes : 0;
-  Buffer* buffer = is_due(settings().quirks.drop_record_every)
-                       ? nullptr
-                       : buffer_with_room(slot_bytes + unknown_bytes, lock);
+  const Quirks& quirks = settings().quirks;
+  const size_t unknown_bytes = is_due(quirks.unknown_record_every) ? kUnknownRecordBytes : 0;
+  Buffer* buffer =
+      is_due(quirks.drop_record_every) ? nullptr : buffer_with_room(slot_bytes + unknown_bytes, lock);
   if (buffer == nullptr) {
     ++all.dropped;
     return;
@@ -256,6 +257,10 @@ void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Sp
   if (pending) buffer->pending.emplace_back(buffer->used, std::move(pending));
   buffer->used += slot_bytes + unknown_bytes;
   buffer->last_end_ns = std::max(buffer->last_end_ns, end_ns);
+  // Another core read this buffer last, and the next record would wait for its lines.
+  const size_t next_end = std::min(buffer->used + slot_bytes + kCacheLineBytes, buffer->capacity);
+  for (size_t at = buffer->used; at < next_end; at += kCacheLineBytes)
+    __builtin_prefetch(buffer->data + at, 1);
 }
 
 void flush(bool forced) {

@@ -48,7 +48,7 @@ class Job:
 
 
 JOBS_MEASURED = {
-    "gpt2": Job("gpt2", 2, 1024, True, 4, 14, 7, {"empty_subscriber": 3, "without": 5}),
+    "gpt2": Job("gpt2", 2, 1024, True, 6, 40, 4, {"empty_subscriber": 3, "without": 5}),
     "llama": Job("llama-1b", 4, 1024, False, 3, 4, 4, {"without": 0.5}),
 }
 
@@ -110,6 +110,11 @@ def mean_of(rounds, mode, figure="step_s"):
     return statistics.fmean(turn[mode][figure] for turn in rounds)
 
 
+def percent_added(rounds, mode, over):
+    """A shared machine's speed can halve between two turns, which a mean would take for a watcher's cost."""
+    return 100 * (statistics.median(turn[mode]["step_s"] / turn[over]["step_s"] for turn in rounds) - 1)
+
+
 def measure(name, job, shim):
     sets = []
     for _ in range(job.sets):
@@ -118,7 +123,7 @@ def measure(name, job, shim):
         sets.append(rounds)
     rows = []
     for mode, over in COMPARISONS:
-        added = [100 * (mean_of(rounds, mode) / mean_of(rounds, over) - 1) for rounds in samples_of(sets)]
+        added = [percent_added(rounds, mode, over) for rounds in samples_of(sets)]
         rows.append(
             row_of(name, mode, over, "%", added, job.targets.get(over) if mode == "fastmon" else None)
         )

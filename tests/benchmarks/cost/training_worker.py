@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import formulas
 import models
@@ -16,6 +17,15 @@ from transformer import SHAPES
 
 # Long enough for the shim's writer to finish a round's records, so that they burden no other process.
 SETTLE_S = 0.04
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def place_threads():
+    """Forward and backward take turns. Left to the scheduler, they share a core and its cache by luck."""
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            trains = int(task.name) == os.getpid() or "autograd" in (task / "comm").read_text()
+            os.sched_setaffinity(int(task.name), CORES[-1:] if trains else CORES[:-1] or CORES)
 
 
 def settle():
@@ -67,6 +77,7 @@ def main():
     flops = formulas.transformer(shape, batch, length)["model"]
     gc.freeze()  # A full collection takes longer than a step, in whichever round it falls.
     for line in sys.stdin:
+        place_threads()
         answer = run_round(step, int(line), os.environ["BENCHMARK_MODE"])
         print(json.dumps(answer | {"model_flops": flops}), flush=True)
 
