@@ -20,7 +20,8 @@ def test_demo_prints_a_report_that_fits_one_screen(tmp_path):
     report = run(ROOT / "build/bin/fastmon", "report", cwd=tmp_path).stdout
     assert report in done.stdout
     lines = report.splitlines()
-    assert lines[0].startswith("Model size: 124M (124439808 params)")
+    # A busy machine can slow the job down, and then the report leads with that.
+    assert re.match(r"(Slowed down(.+\n)+\n)?Model size: 124M \(124439808 params\)", report), report
     assert len(lines) <= 50
     assert max(map(len, lines)) <= 80
 

@@ -56,8 +56,10 @@ def launch(count):
         children.add(child)
     failed = False
     while children:
-        time.sleep(0.1)
-        child, status = os.waitpid(-1, os.WNOHANG)
+        # A launcher that happens to look at once leaves a busy machine's ranks no time to see a death.
+        if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT).si_status and not failed:
+            time.sleep(0.25)
+        child, status = os.wait()
         children.discard(child)
         if status and not failed:
             failed = True
@@ -71,11 +73,7 @@ def tell(**facts):
 
 
 def exhaust(model, request):
-    tell(
-        time=time.time(),
-        request=request,
-        parameters=sum(p.numel() * p.element_size() for p in model.parameters()),
-    )
+    tell(request=request, parameters=sum(p.numel() * p.element_size() for p in model.parameters()))
     try:
         torch.empty(request, dtype=torch.uint8, device="cuda")
     finally:
@@ -107,7 +105,6 @@ def meet_fate(model, hidden):
         except torch.OutOfMemoryError:
             return None
     if fate() == "cuda-error":
-        tell(time=time.time())
         return hidden.detach().erfinv().tanh().sum().item()
     hidden.detach()[:, :77] @ hidden.detach()[:, :77].T
     if fate() in ("sigkill", "segfault"):
@@ -151,6 +148,8 @@ def main():
     optimizer = torch.optim.AdamW(model.parameters())
     fatal_step = int(os.environ.get("FATAL_STEP", FATAL_STEP))
     for step in range(FATAL_STEP + 4):
+        if rank == VICTIM and step == max(fatal_step - 1, 0):
+            tell(earliest=time.time())  # No rank can be in the fatal step yet.
         if step == 2 and "WATCHDOG_S" in os.environ:
             dist.distributed_c10d._set_pg_timeout(timedelta(seconds=int(os.environ["WATCHDOG_S"])))
         loss = model(torch.randn(48, WIDTH, device=device), rank == VICTIM and step == fatal_step).sum()
@@ -158,7 +157,6 @@ def main():
         optimizer.step()
         optimizer.zero_grad()
         if step == fatal_step and fate() in ("mismatch", "network"):
-            tell(time=time.time())
             dist.all_reduce(
                 torch.ones(999 if rank == VICTIM and fate() == "mismatch" else 777, device=device)
             )

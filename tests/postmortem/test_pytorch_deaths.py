@@ -1,5 +1,6 @@
 """Real PyTorch jobs that die. What the report says is checked against what each job said of itself."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -59,7 +60,7 @@ class Job:
         cause = cause_of(self.traces)
         assert (cause["kind"], cause["ranks"], cause["step"]) == (kind, [VICTIM], step), cause
         assert (cause["host"], cause["gpu_uuid"]) == (socket.gethostname(), self.uuids[VICTIM])
-        assert self.told["time"] - 1 < unix_time(cause) < time.time()
+        assert self.told["earliest"] < unix_time(cause) < time.time()
         text = text_of(self.traces)
         assert text.startswith(lead) and len(text.splitlines()) <= 40
         top = " ".join(text.split("\n\n")[0].split())
@@ -166,7 +167,8 @@ def test_ranks_disagree_and_are_then_killed_together(server, tmp_path):
             job.traces, lambda report: any("mismatch" in d["facts"] for d in report["diagnoses"])
         )
         for rank in report["ranks"]:
-            os.kill(rank["pid"], signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # The launcher may be quicker.
+                os.kill(rank["pid"], signal.SIGKILL)
     finally:
         job.end()
     cause = job.expect("hung", "Hung: rank 1 disagrees with the others on a collective's size")

@@ -11,8 +11,8 @@ import time
 
 import pytest
 from support.paths import ROOT
-from support.post_mortems import await_report, cause_of, report_of, states_of, text_of
-from support.shim_runs import start, wait_until
+from support.post_mortems import await_report, cause_of, faults_of, report_of, states_of, text_of
+from support.shim_runs import once_recorded, start, stopped, wait_until
 
 RANK = ROOT / "build/tests/postmortem/scripted_rank"
 WARM = "join gemm:64 all_reduce:10 sync "
@@ -20,12 +20,17 @@ WARM = "join gemm:64 all_reduce:10 sync "
 
 @contextlib.contextmanager
 def job(folder, *scripts, **variables):
-    """One rank for each script. Whatever still runs at the end is killed."""
+    """One rank for each script, all in one process group. Whatever still runs at the end is killed."""
     variables |= {"WORLD_SIZE": len(scripts), "FASTMON_DIR": folder / "traces", "FASTMON_RUN_ID": "test"}
-    ranks = [
-        start(folder, [RANK, *script.split()], RANK=rank, **variables) for rank, script in enumerate(scripts)
-    ]
+    # A rank watches only those that exist when it starts CUDA, which these would do within a millisecond.
+    held = ["sh", "-c", 'read -r _; exec "$@"', "sh", RANK]
+    ranks = []
     try:
+        for rank, script in enumerate(scripts):
+            group = ranks[0].pid if ranks else 0
+            ranks.append(start(folder, [*held, *script.split()], process_group=group, RANK=rank, **variables))
+        for rank in ranks:
+            print(file=rank.stdin, flush=True)
         yield ranks
     finally:
         for rank in ranks:
@@ -56,22 +61,22 @@ def has_worked(ranks):
 
 def test_a_healthy_job_is_not_called_dead_and_its_tail_keeps_its_size(tmp_path):
     script = "join forever gemm:64 gemm:128 all_reduce:10 sync sleep_ms:5"
-    with job(tmp_path, script, script):
+    with job(tmp_path, script, script) as ranks:
         await_report(tmp_path / "traces", has_worked(2))
         tails = list(tmp_path.rglob("*.tail"))
         sizes, contents = set(), set()
         deadline = time.monotonic() + 2.5
         while time.monotonic() < deadline or len(contents) < 3:
             report = report_of(tmp_path / "traces")
-            assert (report["diagnoses"], states_of(report)) == ([], ["running"] * 2)
+            assert (faults_of(report), states_of(report)) == ([], ["running"] * 2)
             sizes |= {tail.stat().st_size for tail in tails}
             contents.add(tails[0].read_bytes()[4096:])
             time.sleep(0.25)
+        with stopped(ranks[0]), stopped(ranks[1]):
+            lines = tails[0].read_text().splitlines()
     assert len(tails) == 2 and len(sizes) == 1
     assert all(tail.stat().st_mode & 0o022 == 0 for tail in tails)
-    kinds = {
-        json.loads(line)["e"] for line in tails[0].read_text().splitlines() if line.rstrip().endswith("}")
-    }
+    kinds = {json.loads(line)["e"] for line in lines if line.rstrip().endswith("}")}
     assert kinds >= {"beat", "vitals", "launch", "gemm", "collective", "sync"}
 
 
@@ -80,8 +85,8 @@ def test_a_healthy_job_is_not_called_dead_and_its_tail_keeps_its_size(tmp_path):
 def test_none_is_blamed_when_all_stop_together(tmp_path, stop):
     with job(tmp_path, *["join forever gemm:64 all_reduce:10 sync sleep_ms:5"] * 4) as ranks:
         await_report(tmp_path / "traces", has_worked(4))
-        for rank in ranks:
-            os.kill(rank.pid, stop)
+        os.killpg(ranks[0].pid, stop)
+        assert [rank.wait(60) for rank in ranks] == [-stop] * 4
     cause = cause_of(tmp_path / "traces")
     assert (cause["kind"], cause["ranks"], cause["gpu_uuid"]) == ("killed", [], None)
     assert "all 4 ranks stopped together" in cause["title"]
@@ -110,6 +115,7 @@ def killed(tmp_path_factory):
         # So that both slots hold it.
         (tail,) = folder.rglob("*.tail")
         wait_until(lambda: tail.read_text().count("gemm 99") == 2)
+        once_recorded(folder / "traces", "gemm", 2)()
     return folder / "traces"
 
 
@@ -240,5 +246,5 @@ def test_a_stopped_rank(tmp_path):
     with job(tmp_path, *["join forever gemm:64 all_reduce:10 sync sleep_ms:5"] * 2) as ranks:
         await_report(tmp_path / "traces", has_worked(2))
         os.kill(ranks[1].pid, signal.SIGSTOP)
-        cause = await_report(tmp_path / "traces", lambda report: report["diagnoses"])["diagnoses"][0]
+        cause = await_report(tmp_path / "traces", faults_of)["diagnoses"][0]
     assert (cause["kind"], cause["ranks"]) == ("hung", [1]) and "SIGSTOP" in " ".join(cause["evidence"])

@@ -5,13 +5,14 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from closed_source.trainer_runs import NULL_LIBRARIES, train
 from support.paths import FASTMON, PYTHON
-from support.shim_runs import environment, wait_until
+from support.shim_runs import environment, open_files, wait_until
 
 RANKS = 4
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
@@ -36,7 +37,9 @@ def alone(*arguments):
 
 def mpirun(tasks, *command, folder=None, **variables):
     launcher = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo"]
-    return run([*launcher, "-n", str(tasks), *command], folder, **variables)
+    # An mpirun that ends removes the session folder that another, just starting, shares with it.
+    with tempfile.TemporaryDirectory() as sessions:
+        return run([*launcher, "-n", str(tasks), *command], folder, TMPDIR=sessions, **variables)
 
 
 def script(tasks, text, folder=None, **variables):
@@ -146,9 +149,8 @@ def wait_until_joined(leader):
     """It then has a socket beside the one that listens, and waits for the next task."""
 
     def joined():
-        links = [os.path.realpath(link) for link in Path(f"/proc/{leader.pid}/fd").iterdir()]
         return (
-            sum("socket:" in link for link in links) == 2
+            sum("socket:" in link for link in open_files(leader)) == 2
             and "poll" in Path(f"/proc/{leader.pid}/wchan").read_text()
         )
 

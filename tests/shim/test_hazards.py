@@ -129,8 +129,8 @@ def test_the_jobs_thread_allocates_nothing_for_its_events(tmp_path):
     plain, watched = (
         int(run(tmp_path, command, shim, **options).output.split()[0]) for shim in (False, True)
     )
-    cupti_buffers = 10
-    assert watched <= plain + cupti_buffers
+    for_cupti_buffers = 50  # Two for each, and each flush starts another. The events are 20,000.
+    assert watched <= plain + for_cupti_buffers
 
 
 @pytest.mark.unsanitized

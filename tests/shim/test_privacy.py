@@ -5,11 +5,10 @@ import os
 import re
 import stat
 import subprocess
-from pathlib import Path
 
 import pytest
 from support.paths import ROOT, SHIM
-from support.shim_runs import SCENARIO, finish, once_recorded, run, start
+from support.shim_runs import SCENARIO, finish, once_recorded, open_files, run, start
 
 # Rank 0 of two nodes, which leaves marks and its share of the model beside its trace.
 NODE = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "head", "MASTER_PORT": 1, "FASTMON_DIR": "shared"}
@@ -64,7 +63,7 @@ def secretive(request, tmp_path_factory):
     process = start(folder, command, **NODE, **variables)
     assert process.stdout.readline() == "waiting\n"
     once_recorded(folder, "launch")()
-    targets = [os.path.realpath(entry) for entry in Path(f"/proc/{process.pid}/fd").iterdir()]
+    targets = open_files(process)
     result = finish(folder, process)
     assert result.code == 0
     return targets, result

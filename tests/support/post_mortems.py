@@ -31,8 +31,18 @@ def await_report(folder, condition):
         reports[:] = [report_of(folder)]
         return reports[0]["diagnoses"] is not None and condition(reports[0])
 
-    wait_until(holds, period_s=0.25)
+    try:
+        wait_until(holds, period_s=0.25)
+    except AssertionError:
+        raise AssertionError(
+            f"the report still says {reports[0].get('error', reports[0]['diagnoses'])}"
+        ) from None
     return reports[0]
+
+
+def faults_of(report):
+    """Its diagnoses but for slowdowns, which a busy machine can cause in any job."""
+    return [diagnosis for diagnosis in report["diagnoses"] if diagnosis["kind"] != "slowed_down"]
 
 
 def states_of(report):

@@ -1,8 +1,10 @@
 """Runs programs under the shim and reads the traces that they leave."""
 
+import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -46,6 +48,14 @@ def traces_in(folder):
     return [Trace(path) for path in sorted(folder.rglob("*.jsonl"))]
 
 
+def live_traces_in(folder):
+    """None yet, where the read met the writer as it replaced a last line."""
+    try:
+        return traces_in(folder)
+    except json.JSONDecodeError:
+        return []
+
+
 @dataclass
 class Run:
     folder: Path
@@ -77,11 +87,31 @@ class Run:
         return [text for _, text in self.logged("warning")]
 
 
-def start(folder, command, shim=True, **variables):
+def start(folder, command, shim=True, process_group=None, **variables):
     folder.mkdir(exist_ok=True)
-    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    options = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    options |= {} if process_group is None else {"process_group": process_group}  # From Python 3.11 on.
     words = [str(word) for word in command]
-    return subprocess.Popen(words, cwd=folder, env=environment(shim, **variables), text=True, **pipes)
+    return subprocess.Popen(words, cwd=folder, env=environment(shim, **variables), text=True, **options)
+
+
+@contextlib.contextmanager
+def stopped(process):
+    """Holds it still between two writes."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def open_files(process):
+    targets = []
+    for entry in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(entry))
+    return targets
 
 
 def finish(folder, process):
@@ -135,14 +165,14 @@ def once_recorded(folder, kind, count=1, then=lambda: None):
     """A pause that lasts until the trace holds so many records of a kind."""
 
     def pause():
-        wait_until(lambda: any(len(trace.all(kind)) >= count for trace in traces_in(folder)))
+        wait_until(lambda: any(len(trace.all(kind)) >= count for trace in live_traces_in(folder)))
         then()
 
     return pause
 
 
 def wait_until(condition, period_s=0.02):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(period_s)

@@ -46,6 +46,18 @@ def gemm_flops(step):
     return 4 * 3 * 2 * 256 * 256 * (64 + step * 37 % 1009)
 
 
+def total_flops(steps):
+    return sum(map(gemm_flops, range(steps)))
+
+
+def flops_in(path):
+    """Of the whole trace or log, or None before it holds any work."""
+    printed = subprocess.run([FASTMON, "report", path, "--json"], capture_output=True, text=True)
+    return (
+        None if printed.returncode else json.loads(printed.stdout)["ranks"][0]["whole_trace"]["flops"]["gemm"]
+    )
+
+
 def report_of(*paths):
     printed = subprocess.run([FASTMON, "report", *paths, "--json"], capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.paths import FASTMON
 from support.shim_runs import wait_until
-from thinning.steady_runs import differences, gemm_flops, report_of, steady_job
+from thinning.steady_runs import differences, flops_in, gemm_flops, report_of, steady_job, total_flops
 
 STEPS = 90
 
@@ -17,10 +17,10 @@ def run_rank(folder, rank):
     variables = {"RANK": rank, "WORLD_SIZE": 2, "FASTMON_RUN_ID": "logged", "FASTMON_STDERR_SUMMARIES": 1}
     log = folder / f"{rank}.log"
     with log.open("w") as errors, steady_job(folder / "traces", stderr=errors, **variables) as job:
-        for _ in range(3):
+        # In three messages at least, so that either part of a cut log holds steps.
+        for third in (1, 2, 3):
             job.order("steps", STEPS // 3)
-            size = log.stat().st_size
-            wait_until(lambda size=size: log.stat().st_size > size)
+            wait_until(lambda third=third: flops_in(log) == total_flops(third * STEPS // 3), 0.1)
         job.end()
     return log.read_text().splitlines()
 

@@ -7,25 +7,12 @@ import struct
 import subprocess
 import termios
 
-from support.paths import FASTMON
-from support.shim_runs import wait_until
-from thinning.steady_runs import gemm_flops, report_of, steady_job
+from support.shim_runs import stopped, wait_until
+from thinning.steady_runs import flops_in, gemm_flops, report_of, steady_job, total_flops
 
 
 def steps_in(path):
     return report_of(path)["ranks"][0]["steps"]
-
-
-def flops_in(path):
-    """Of the whole trace, or None before it holds any work."""
-    printed = subprocess.run([FASTMON, "report", path, "--json"], capture_output=True, text=True)
-    return (
-        None if printed.returncode else json.loads(printed.stdout)["ranks"][0]["whole_trace"]["flops"]["gemm"]
-    )
-
-
-def total_flops(steps):
-    return sum(map(gemm_flops, range(steps)))
 
 
 def test_a_killed_job_has_every_step_and_the_one_in_progress_at_two_kilobytes_each(tmp_path):
@@ -66,7 +53,8 @@ def test_at_its_budget_the_trace_is_whole_at_every_moment(tmp_path):
         wait_until(lambda: flops_in(job.folder))
         for _ in range(8):
             job.order("steps", 400)
-            copy.write_bytes(job.trace.read_bytes())
+            with stopped(job.process):
+                copy.write_bytes(job.trace.read_bytes())
             assert copy.stat().st_size <= 0.3 * 2**20
             seen.append(len(steps_in(copy)))
         job.end()

@@ -29,10 +29,8 @@ while not over:
     optimizer.zero_grad()
     steps += 1
 
-if dist.get_rank() == 0:
-    weights = sum(weight.nbytes for weight in model.parameters())
-    print(
-        json.dumps({"steps": steps, "weight_bytes": weights, "peak_bytes": torch.cuda.max_memory_allocated()})
-    )
+weights = sum(weight.nbytes for weight in model.parameters())
+truth = {"steps": steps, "weight_bytes": weights, "peak_bytes": torch.cuda.max_memory_allocated()}
+Path(f"rank{dist.get_rank()}.json").write_text(json.dumps(truth))
 torch.cuda.synchronize()
 ranks.leave()

@@ -21,9 +21,9 @@ def promtool(*words, **options):
     )
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+def two_free_addresses():
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        return [f"127.0.0.1:{probe.getsockname()[1]}" for probe in (one, other)]
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def test_promtool_accepts_profilers_traces(shared_traces, name):
 
 
 def test_prometheus_follows_a_run_through_a_node_exporter(tmp_path):
-    exporter, server, run, texts = free_address(), free_address(), tmp_path / "run", tmp_path / "texts"
+    (exporter, server), run, texts = two_free_addresses(), tmp_path / "run", tmp_path / "texts"
     texts.mkdir()
     scrape = {"job_name": "node", "scrape_interval": "300ms", "static_configs": [{"targets": [exporter]}]}
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
@@ -72,6 +72,12 @@ def test_prometheus_follows_a_run_through_a_node_exporter(tmp_path):
         answer = promtool("query", "instant", "-o", "json", f"http://{server}", expression).stdout
         return [(sample["metric"], float(sample["value"][1])) for sample in json.loads(answer or "[]")]
 
+    def await_answer(expression, samples):
+        """A scrape that takes too long leaves none until the next."""
+        answers = []
+        wait_until(lambda: answers.append(query(expression)) or len(answers[-1]) == samples, 0.5)
+        return answers[-1]
+
     with (
         running(PROGRAMS / "prometheus-node-exporter", f"--web.listen-address={exporter}", *collect),
         running(
@@ -85,9 +91,9 @@ def test_prometheus_follows_a_run_through_a_node_exporter(tmp_path):
         assert "Waiting for traces" in following.stderr.readline()
         for steps in (8, 12):
             made.write_run(run, steps=steps, header=lambda _: {"host": HOSTILE})
-            wait_until(lambda steps=steps: len(query(f"fastmon_rank_steps_total == {steps}")) == 2, 0.5)
-        assert [value for _, value in query("node_textfile_scrape_error")] == [0]
-        ((labels, mfu),) = query('fastmon_rank_recent_mfu_ratio{rank="1"}')
+            await_answer(f"fastmon_rank_steps_total == {steps}", 2)
+        assert [value for _, value in await_answer("node_textfile_scrape_error", 1)] == [0]
+        ((labels, mfu),) = await_answer('fastmon_rank_recent_mfu_ratio{rank="1"}', 1)
         assert mfu == pytest.approx(made.MFU)
         assert (labels["host"], labels["certainty"]) == (HOSTILE.replace("\n", " "), "exact")
         following.send_signal(signal.SIGTERM)

@@ -47,6 +47,7 @@ SCENARIO(starts_on_many_threads) {
       CHECK(cuInit(0));
       pthread_barrier_wait(&started);
       Gpu(device).launch();
+      CHECK(cuCtxSynchronize());
     });
   }
 }

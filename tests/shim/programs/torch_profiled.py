@@ -38,7 +38,10 @@ def count(profiler):
 
 
 def has_resumed(trace, after_unix_s):
-    header, *records = map(json.loads, trace.read_text().split("\n")[:-1])
+    try:
+        header, *records = map(json.loads, trace.read_text().split("\n")[:-1])
+    except json.JSONDecodeError:  # The writer was replacing the last line.
+        return False
     ends = (record["t"] for record in records if record["e"] == "gap" and record.get("ends"))
     return any(header["base_unix_s"] + time_ns / 1e9 > after_unix_s for time_ns in ends)
 
