@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
+
+#include "fastmon/environment.h"
 
 namespace fastmon::shim {
 namespace {
@@ -91,15 +92,15 @@ std::optional<RankChoice> parse_ranks(std::string_view text) {
 Settings parse_settings() {
   Settings settings;
   const auto read = [&](const char* name, auto& setting, auto parse, std::string_view expected) {
-    std::string text(environment(name));
+    std::string text = environment(name);
     if (text.empty()) return;
     for (char& letter : text)
       letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter | 0x20) : letter;
     if (const auto value = parse(text)) {
       setting = *value;  // NOLINT(bugprone-optional-value-conversion): only some settings are optional.
     } else {
-      settings.complaints.push_back(std::string(name) + "=" + std::string(environment(name).substr(0, 80)) +
-                                    " is not " + std::string(expected) + "; using the default");
+      settings.complaints.push_back(std::string(name) + "=" + environment(name).substr(0, 80) + " is not " +
+                                    std::string(expected) + "; using the default");
     }
   };
   constexpr std::string_view kFromZero = "a whole number from 0", kFromOne = "a whole number from 1";
@@ -136,11 +137,6 @@ bool RankChoice::includes(int rank, int world_size) const {
 const Settings& read_settings() {
   static const Settings settings = parse_settings();
   return settings;
-}
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {

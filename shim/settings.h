@@ -44,9 +44,6 @@ struct Settings {
 // Reads the environment once; later calls give the same.
 const Settings& read_settings();
 
-// Empty if it is not set.
-std::string_view environment(const char* name);
-
 std::optional<int64_t> parse_integer(std::string_view text);
 
 }  // namespace fastmon::shim

@@ -17,6 +17,7 @@
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/terminal/screen.h"
 #include "analyzer/render/terminal/terminal.h"
+#include "fastmon/environment.h"
 
 namespace fastmon {
 namespace {
@@ -100,13 +101,9 @@ RunFigures load_figures(const std::string& path, const ReportOptions& options) {
 }  // namespace
 
 bool wants_colour(std::FILE* out) {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string_view(value ? value : "");
-  };
   // mpirun gives its tasks a terminal, wherever its own output goes.
-  return isatty(fileno(out)) != 0 && variable("OMPI_COMM_WORLD_RANK").empty() &&
-         variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return isatty(fileno(out)) != 0 && environment("OMPI_COMM_WORLD_RANK").empty() &&
+         environment("NO_COLOR").empty() && environment("TERM") != "dumb";
 }
 
 void print_report(const ReportRequest& request, std::FILE* out) {

@@ -14,6 +14,7 @@
 #include "analyzer/merge/figures/units.h"
 #include "analyzer/merge/figures/utilization.h"
 #include "fastmon/cupti_search.h"
+#include "fastmon/environment.h"
 #include "fastmon/modelled_marker.h"
 
 // NVIDIA's headers turn some names into macros for a newer version, which is the one to look up.
@@ -28,11 +29,6 @@ namespace fs = std::filesystem;
 constexpr const char* kInjection = "CUDA_INJECTION64_PATH";
 constexpr int kOldestDriver = 12040;
 constexpr uintmax_t kDefaultBudgetBytes = uintmax_t{256} << 20;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 const char* remedy_for(CUresult error) {
   switch (error) {
@@ -102,7 +98,7 @@ DoctorVerdict check_peak(const Device& card, int count) {
 
 // Without the job's own libraries at hand, those of the first Python on PATH stand for them.
 std::vector<std::string> cupti_of_python() {
-  std::istringstream folders(variable("PATH"));
+  std::istringstream folders(environment("PATH"));
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (access((folder + "/python3").c_str(), X_OK) != 0) continue;
     std::vector<std::string> paths;
@@ -115,7 +111,7 @@ std::vector<std::string> cupti_of_python() {
 
 // Subscribes as the shim would, which also shows whether another tool holds CUPTI.
 DoctorVerdict check_cupti(std::vector<std::string> candidates, bool has_driver, std::string& rival) {
-  const std::string chosen = variable("FASTMON_CUPTI");
+  const std::string chosen = environment("FASTMON_CUPTI");
   const size_t searched = candidates.size();
   // A single candidate is one that was chosen or is loaded, and the shim would try no other.
   if (searched > 1) std::ranges::copy(cupti_of_python(), std::back_inserter(candidates));
@@ -156,7 +152,7 @@ DoctorVerdict check_profilers(const std::string& injected, const std::string& ri
     return {"Profilers", Health::kFault, rival + " holds CUPTI, which serves one client",
             "Run outside Nsight, cuda-gdb and compute-sanitizer, and check LD_PRELOAD."};
   }
-  if (!variable("KINETO_USE_DAEMON").empty()) {
+  if (!environment("KINETO_USE_DAEMON").empty()) {
     return {"Profilers", Health::kLimited,
             "with KINETO_USE_DAEMON, PyTorch's profiler may take CUPTI at start",
             "Unset it for the jobs that fastmon should cover."};
@@ -165,7 +161,7 @@ DoctorVerdict check_profilers(const std::string& injected, const std::string& ri
 }
 
 DoctorVerdict check_folder(size_t cards) {
-  const std::string chosen = variable("FASTMON_DIR");
+  const std::string chosen = environment("FASTMON_DIR");
   std::error_code error;
   const fs::path folder = fs::absolute(chosen.empty() ? "fastmon-traces" : chosen, error);
   fs::path existing = folder;
@@ -184,7 +180,7 @@ DoctorVerdict check_folder(size_t cards) {
             fmt::format("{} cannot be written: {}", folder.string(), strerror(cause)),
             "Set FASTMON_DIR to a writable folder."};
   }
-  const double budget_mb = std::strtod(variable("FASTMON_DISK_BUDGET_MB").c_str(), nullptr);
+  const double budget_mb = std::strtod(environment("FASTMON_DISK_BUDGET_MB").c_str(), nullptr);
   const double budget = budget_mb > 0 ? budget_mb * (1 << 20) : static_cast<double>(kDefaultBudgetBytes);
   const auto free = static_cast<int64_t>(fs::space(existing, error).available);
   const std::string found = fmt::format("{}, with {} free", folder.string(), format_bytes(free));
@@ -198,7 +194,7 @@ DoctorVerdict check_folder(size_t cards) {
 
 std::vector<DoctorVerdict> check_machine(const std::vector<std::string>& libraries) {
   // Where the shim is preloaded into this very process, it would pass for a rival.
-  std::string injected = variable(kInjection), rival;
+  std::string injected = environment(kInjection), rival;
   if (fs::path(injected).filename().string().starts_with("libfastmon")) injected.clear();
   unsetenv(kInjection);
 

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "analyzer/cli/own_files.h"
+#include "fastmon/environment.h"
 
 namespace fastmon {
 namespace {
@@ -14,13 +14,8 @@ namespace fs = std::filesystem;
 
 constexpr int kCardsInMachine = 8;
 
-std::string inherited(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 Variables for_shim(const RunSetup& setup) {
-  const std::string others = inherited("LD_PRELOAD");
+  const std::string others = environment("LD_PRELOAD");
   return {
       {"LD_PRELOAD",
        shim_path() + ":" + own_preload("fastmon/libstartup.so") + (others.empty() ? "" : ":" + others)},
@@ -47,7 +42,7 @@ Variables for_null_gpu(const EstimateOptions& options, const RunSetup& setup) {
       {"NULLGPU_PACKAGES", setup.folders.own},  // None, until a Python of the job names its own.
   };
   // It chose among this machine's cards, and may hide the one that the rank needs.
-  const std::string visible = inherited("CUDA_VISIBLE_DEVICES");
+  const std::string visible = environment("CUDA_VISIBLE_DEVICES");
   if (options.world_size || visible.empty() || visible.starts_with('-'))
     variables["CUDA_VISIBLE_DEVICES"] = {};
   return variables;

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "fastmon/environment.h"
+
 namespace fastmon {
 
 // The folders in which pip puts NVIDIA's CUPTI, in the environment with this root.
@@ -28,13 +30,9 @@ inline std::vector<std::string> cupti_folders_from_pip(const std::string& prefix
 // Paths to try, best first: a copy of CUPTI must match the CUDA that the job was built for. `libraries` are
 // the paths of those that the job has loaded, the shim among them.
 inline std::vector<std::string> cupti_candidates(const std::vector<std::string>& libraries) {
-  const auto variable = [](const char* name, const char* otherwise) -> std::string {
-    const char* value = std::getenv(name);
-    return value != nullptr && *value != '\0' ? value : otherwise;
-  };
-  if (std::string chosen = variable("FASTMON_CUPTI", ""); !chosen.empty()) return {std::move(chosen)};
+  if (std::string chosen = environment("FASTMON_CUPTI"); !chosen.empty()) return {std::move(chosen)};
 
-  const std::string toolkit = variable("CUDA_HOME", "/usr/local/cuda");
+  const std::string toolkit = environment("CUDA_HOME", "/usr/local/cuda");
   std::vector<std::string> folders = {"", toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"};
   std::vector<std::string> sonames = {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8"};
   std::vector<std::string> candidates;

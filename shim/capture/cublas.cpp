@@ -2,10 +2,10 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 
+#include "fastmon/environment.h"
 #include "shim/capture/hook.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
-#include "shim/settings.h"
 
 namespace fastmon::shim {
 namespace {

@@ -12,10 +12,10 @@
 #include <string>
 #include <vector>
 
+#include "fastmon/environment.h"
 #include "shim/decode/cublas_log_line.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
-#include "shim/settings.h"
 
 namespace fastmon::shim {
 
@@ -101,9 +101,9 @@ void request_cublas_log() {
   const char* choice = std::getenv("FASTMON_CUBLAS_LOG");
   if (choice == nullptr || std::string_view(choice) != "1") return;
   contained([] {
-    const std::string_view temporary = environment("TMPDIR");
-    const std::string folder = std::string(temporary.starts_with('/') ? temporary : "/tmp") + "/fastmon-" +
-                               std::to_string(geteuid());
+    const std::string temporary = environment("TMPDIR");
+    const std::string folder =
+        (temporary.starts_with('/') ? temporary : "/tmp") + "/fastmon-" + std::to_string(geteuid());
     log().stem = folder + "/cublas-";
     const std::string pattern = log().stem + "%i";
     const auto refuse = [](const std::string& cause) {

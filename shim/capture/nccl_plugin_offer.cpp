@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "fastmon/environment.h"
 #include "shim/capture/handle_lookups.h"
 #include "shim/capture/hook.h"
 #include "shim/capture/nccl_plugin.h"
-#include "shim/settings.h"
 #include "shim/write/files.h"
 
 namespace fastmon::shim {
@@ -50,10 +50,9 @@ Survey survey_objects() {
 
 // The variable's value as NCCL reads it: from the environment, or else from its configuration files.
 std::string nccl_setting(const std::string& name) {
-  if (const std::string_view value = environment(name.c_str()); !value.empty()) return std::string(value);
+  if (std::string value = environment(name.c_str()); !value.empty()) return value;
   for (const std::string& path :
-       {std::string(environment("NCCL_CONF_FILE")), std::string(environment("HOME")) + "/.nccl.conf",
-        std::string("/etc/nccl.conf")}) {
+       {environment("NCCL_CONF_FILE"), environment("HOME") + "/.nccl.conf", std::string("/etc/nccl.conf")}) {
     const std::string text = "\n" + read_file(path), key = "\n" + name + "=";
     const size_t at = text.find(key);
     if (at == std::string::npos) continue;
