@@ -131,6 +131,7 @@ constexpr Wrapped kWrapped[] = {
     FASTMON_ONE(cuptiActivitySetAttribute) FASTMON_ONE(cuptiActivityEnable) FASTMON_ONE(cuptiActivityDisable)
     FASTMON_ONE(cuptiActivityEnableAndDump) FASTMON_ONE(cuptiActivityEnableContext)
     FASTMON_ONE(cuptiActivityEnableDriverApi) FASTMON_ONE(cuptiActivityEnableRuntimeApi)
+    FASTMON_ONE(cuptiActivityFlushAll)
 
     FASTMON_CONFIGURABLE(FASTMON_COLLECTIVE)
     FASTMON_ONE(ncclBcast) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)

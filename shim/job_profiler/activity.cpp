@@ -22,8 +22,11 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kQuiet(20);
 // A call on another thread can start a buffer after the profiler's last flush, which nobody then asks for.
 constexpr std::chrono::seconds kAbandoned(1);
+// Kineto sorts its CPU events before it flushes. Older releases report no GPU work if no buffer is out by
+// then.
+constexpr std::chrono::seconds kNeverCollected(300);
 
-std::atomic<bool> lent{false};
+std::atomic<bool> lent{false}, collected{false};
 std::bitset<256> kinds;
 Clock::time_point last_call;
 bool clock_handed_over = false;
@@ -44,13 +47,15 @@ bool job_has_rested(Clock::duration time) {
 
 bool job_has_activity() { return lent; }
 
+void note_job_flush() { collected = true; }
+
 void mark_open_gap() {
   if (lent) mark({});
 }
 
 void resume_if_job_is_done() {
   if (!lent) return;
-  if (!job_has_rested(job_has_buffers_out() ? kAbandoned : kQuiet)) return;
+  if (!job_has_rested(!job_has_buffers_out() ? kQuiet : collected ? kAbandoned : kNeverCollected)) return;
   // Records that are still on the device are the job's too. Its callbacks may call the shim.
   cupti_library.cuptiActivityFlushAll(0);
   const std::lock_guard lock(cupti_control);
@@ -87,6 +92,7 @@ bool enable(CUpti_ActivityKind kind) {
 
 void disable(CUpti_ActivityKind kind) {
   last_call = Clock::now();
+  if (kinds[index_of(kind)]) collected = false;
   kinds.reset(index_of(kind));
 }
 
@@ -95,6 +101,7 @@ void finalize() {
     if (kinds[kind]) cupti_library.cuptiActivityDisable(static_cast<CUpti_ActivityKind>(kind));
   }
   kinds.reset();
+  collected = true;
   if (job_has_buffers_out() && !in_resource_callback())
     cupti_library.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   job_clock::set(nullptr);

@@ -8,6 +8,9 @@ namespace fastmon::shim {
 
 bool job_has_activity();
 
+// The job has asked CUPTI for its records.
+void note_job_flush();
+
 // For a trace that begins while it has.
 void mark_open_gap();
 

@@ -198,6 +198,16 @@ FASTMON_EXPORT CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   return disable_kind(FASTMON_CUPTI(cuptiActivityDisable), kind);
 }
 
+FASTMON_EXPORT CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  const auto real = FASTMON_CUPTI(cuptiActivityFlushAll);
+  const auto share = [&] {
+    const CUptiResult result = real(flags);
+    note_job_flush();
+    return result;
+  };
+  return route(real, share, flags);
+}
+
 // Samples of hardware counters are stamped with the same clock, and come in no buffer.
 FASTMON_EXPORT CUptiResult cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params* parameters) {
   const auto real = FASTMON_CUPTI(cuptiPmSamplingEnable);

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.paths import A100, NULLGPU, PYTHON, SANITIZER
-from support.shim_runs import run_both_ways, run_unharmed, traces_in, wait_until
+from support.shim_runs import SCENARIO, run, run_both_ways, run_unharmed, traces_in, wait_until
 
 STICKY_CLOCK = {"NULLGPU_QUIRKS": "device_clock_sticks=1"}
 
@@ -54,6 +54,10 @@ def test_a_profiler_that_needs_cupti_on_its_own_clock_keeps_it(tmp_path):
     assert "had 41 kernels" in result.output
     assert timed_launches(result.trace) == {count: [count == 3] * count for count in (3, 40, 4, 41, 5)}
     assert gap_edges(result.trace)[-1] == "begins"
+
+
+def test_a_profiler_that_is_slow_to_collect_finds_its_buffers_where_it_left_them(tmp_path):
+    assert "had 2 kernels" in run(tmp_path, [SCENARIO, "collects_late"]).output
 
 
 def test_sessions_come_and_go_while_another_thread_launches(tmp_path):

@@ -38,6 +38,11 @@ class Recorder {
     for (const CUpti_ActivityKind kind : kKinds) CHECK(cuptiActivityDisable(kind));
   }
 
+  static bool has_buffers_out() {
+    const std::lock_guard lock(mutex_);
+    return !lent_.empty();
+  }
+
   static int collect() {
     CHECK(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
     const std::lock_guard lock(mutex_);
@@ -115,6 +120,18 @@ SCENARIO(records_activity) {
     launch(gpu, 4 + session);
     CHECK(cuCtxSynchronize());
   }
+}
+
+// Older releases of Kineto give up on the GPU's records if they find no buffer out.
+SCENARIO(collects_late) {
+  const Gpu gpu;
+  launch(gpu, 1);
+  Recorder::set_up();
+  Recorder::start();
+  launch(gpu, 2);
+  Recorder::stop();
+  usleep(1'300'000);
+  std::printf("the session had %d kernels\n", Recorder::has_buffers_out() ? Recorder::collect() : 0);
 }
 
 SCENARIO(profiles_while_busy) {
