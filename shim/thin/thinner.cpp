@@ -240,13 +240,11 @@ void Thinner::warn_of_budget() {
   if (section_.ended_at_budget() && !std::exchange(stopped_, true)) {
     options_.warn(
         "the trace reached its disk budget and cannot be rewritten in its folder, so it ends here; set "
-        "FASTMON_DIR to "
-        "a folder with room for a second copy, or FASTMON_DISK_BUDGET_MB higher");
+        "FASTMON_DIR to a folder with room for a second copy, or FASTMON_DISK_BUDGET_MB higher");
   } else if (section_.met_budget() && !stopped_ && !std::exchange(warned_, true)) {
     options_.warn(
         "the trace reached its disk budget, so its old steps are merged from now on; set "
-        "FASTMON_DISK_BUDGET_MB "
-        "to keep more");
+        "FASTMON_DISK_BUDGET_MB to keep more");
   }
 }
 

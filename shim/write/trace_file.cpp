@@ -11,6 +11,7 @@
 
 #include "fastmon/trace_format.h"
 #include "shim/log.h"
+#include "shim/session.h"
 
 namespace fastmon::shim {
 namespace {
@@ -65,16 +66,26 @@ void TraceFile::append(std::string_view lines, std::string_view last_line) {
   const int64_t offset = std::exchange(size_, size_ + std::ssize(lines));
   if (!file_->is_open() || lines.size() + last_line.size() == 0) return;
   std::string joined;
-  if (!last_line.empty() || last_line_bytes_ > 0) {
+  if (!last_line.empty() || !last_line_.empty()) {
     joined.append(lines).append(last_line);
-    const int64_t spare = std::max<int64_t>(last_line_bytes_ - std::ssize(joined), 0);
+    const int64_t spare = std::max<int64_t>(std::ssize(last_line_) - std::ssize(joined), 0);
     joined.insert(joined.size() - 1, static_cast<size_t>(spare), ' ');
     if (last_line.empty()) size_ += spare;
-    last_line_bytes_ = offset + std::ssize(joined) - size_;
   }
-  if (write_at(*file_, offset, joined.empty() ? lines : joined)) return;
+  if (write_at(*file_, offset, joined.empty() ? lines : joined)) {
+    if (!joined.empty()) last_line_.assign(joined, static_cast<size_t>(size_ - offset));
+    return;
+  }
   size_ = offset;
+  restore_last_line();
   give_up("cannot write to " + file_->path());
+}
+
+// A disk that fills takes the part of a write that needs no new room, which is where the snapshot was.
+void TraceFile::restore_last_line() {
+  const KeepErrno keep_errno;
+  if (!last_line_.empty() && ftruncate(file_->descriptor(), size_ + std::ssize(last_line_)) == 0)
+    write_at(*file_, size_, last_line_);
 }
 
 // Mounted object stores only append.
@@ -92,7 +103,7 @@ bool TraceFile::replace(int64_t from, int64_t to, std::string_view text) {
     unlink(draft_path.c_str());
     auto draft = std::make_unique<OwnFile>();
     if (!draft->open(draft_path, kNewFile) || !copy(0, from, *draft, 0) || !write_at(*draft, from, text) ||
-        !copy(to, size_ + last_line_bytes_, *draft, from + std::ssize(text)) ||
+        !copy(to, size_ + std::ssize(last_line_), *draft, from + std::ssize(text)) ||
         std::rename(draft_path.c_str(), path.c_str()) != 0) {
       log_debug("cannot rewrite " + path + " (" + std::generic_category().message(errno) + ")");
       unlink(draft_path.c_str());

@@ -25,10 +25,12 @@ class TraceFile final : public TraceStore {
 
  private:
   bool copy(int64_t from, int64_t to, OwnFile& draft, int64_t draft_offset);
+  void restore_last_line();
   void give_up(const std::string& what);
 
   std::unique_ptr<OwnFile> file_ = std::make_unique<OwnFile>();
-  int64_t size_ = 0, last_line_bytes_ = 0;
+  int64_t size_ = 0;
+  std::string last_line_;  // As it is in the file, with its spaces.
   bool only_grows_ = false;
 };
 

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import resource
 import struct
 import subprocess
 import termios
@@ -66,6 +67,19 @@ def test_at_its_budget_the_trace_is_whole_at_every_moment(tmp_path):
     assert [step["flops"]["gemm"] for step in steps[-100:]] == list(map(gemm_flops, range(3110, 3210)))
     assert [warning["code"] for warning in report["warnings"]].count("disk_budget") == 1
     assert not list(job.folder.glob(".*.new"))
+
+
+def test_a_disk_that_fills_leaves_the_latest_snapshot_whole(tmp_path):
+    with steady_job(tmp_path) as job:
+        job.order("steps", 100)
+        job.order("begin", 1)
+        flops = total_flops(100) + gemm_flops(100) // 3
+        wait_until(lambda: flops_in(tmp_path) == flops)
+        resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, [job.trace.stat().st_size] * 2)
+        job.order("steps", 100)
+        job.end()
+    assert json.loads(job.trace.read_text().splitlines()[-1])["e"] == "snapshot"
+    assert flops_in(tmp_path) >= flops
 
 
 def test_a_declared_step_kernel_cuts_the_whole_run(tmp_path):
