@@ -20,7 +20,8 @@ constexpr int64_t kClockSkewS = 2;
 }  // namespace
 
 ShareFolder::ShareFolder(const RunPlace& place)
-    : folder_(place.folder + "/.model/" + place.process.run + "." + std::to_string(place.process.attempt)),
+    : folder_(name_for_user(place.folder + "/.model") + "/" + place.process.run + "." +
+              std::to_string(place.process.attempt)),
       started_s_(place.process.base_ns / trace::kSecondNs) {}
 
 std::string ShareFolder::path_of(int rank, int world_size) const {

@@ -57,6 +57,11 @@ bool make_folders(const std::string& path, int own_names) {
   return true;
 }
 
+std::string name_for_user(const std::string& folder) {
+  const bool taken = access(folder.c_str(), W_OK) != 0 && errno == EACCES;
+  return taken ? folder + "-" + std::to_string(getuid()) : folder;
+}
+
 int open_own_file(const std::string& path, int flags) {
   // Opening a named pipe would wait for its reader.
   const int opened = open(path.c_str(), (flags & ~O_TRUNC) | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644);

@@ -14,6 +14,9 @@ namespace fastmon::shim {
 // be no links. Before those, the user's own links are followed.
 bool make_folders(const std::string& path, int own_names = 0);
 
+// In a folder that users share, the first has taken the name. The others add their user id to it.
+std::string name_for_user(const std::string& folder);
+
 // A job that closes descriptors gets the lowest numbers back, the standard streams' among them. Up here, it
 // will not get ours between a check and a write.
 int move_up(int descriptor);

@@ -162,7 +162,7 @@ std::string name_run(const Variables& variables, const ProcessInfo& process, pid
   if (!node && (shared.starts_with("mpi-") || variables.in_slurm_step())) return tame(shared);
   const std::string who =
       node ? "node" + std::to_string(*node) : "rank" + std::to_string(process.rank.value_or(0));
-  return first_free_name(base + "/.runs", tame(shared), who, launcher);
+  return first_free_name(name_for_user(base + "/.runs"), tame(shared), who, launcher);
 }
 
 void read_rank(const Variables& variables, ProcessInfo& process) {

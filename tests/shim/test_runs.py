@@ -1,6 +1,8 @@
 """Which traces make one run, under each launcher."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -52,6 +54,16 @@ def test_each_job_is_one_run_whatever_its_nodes(tmp_path, nodes, variables):
     assert len({trace.path.parent for trace in traces_in(tmp_path)}) == (
         1 if "FASTMON_DIR" in variables else 2
     )
+
+
+def test_jobs_stay_apart_in_a_folder_where_another_user_came_first(tmp_path):
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    (tmp_path / ".runs").mkdir(0o555)
+    if subprocess.run([*as_a_user, "sh", "-c", "! mkdir .runs/tried"], cwd=tmp_path).returncode != 0:
+        pytest.skip("root cannot give up its right to write anywhere")
+    for _ in range(2):
+        run(tmp_path, [*as_a_user, *JOB], RANK=0, WORLD_SIZE=2, FASTMON_DIR=tmp_path, **RENDEZVOUS)
+    assert ranks_by_run(tmp_path) == [[0], [0]]
 
 
 def test_restarts_are_attempts_of_one_run(tmp_path):
