@@ -150,6 +150,22 @@ TEST(WallTime, TellsAStallThatOthersWaitOutFromOneThatAllMake) {
   EXPECT_NEAR(split.steps_s, 3, 1e-9);
 }
 
+TEST(WallTime, IsExactWithMergedStepsAndABoundWhereTheJobOutranItsTrace) {
+  const auto wall_time = [](int64_t last_work_ns) {
+    std::vector<PackedRank> ranks = attempt_at(100, {.ranks = 1, .steps = 30}, {0});
+    ranks[0].notices.push_back({"disk_budget", "merged"});
+    ranks[0].vitals.last.time_ns = last_work_ns;
+    ranks[0].vitals.heartbeat = {
+        .started_ns = -2 * kSecond, .time_ns = last_work_ns, .life = Life::kExited, .exit_code = 0};
+    return merge_run(PackedRun{std::move(ranks)}).wall_time.value_or(WallTime{});
+  };
+  EXPECT_TRUE(wall_time(3 * kSecond).total_s.exact());
+  const WallTime cut = wall_time(600 * kSecond);
+  EXPECT_EQ(cut.total_s.certainty, Certainty::kLowerBound);
+  EXPECT_NEAR(cut.split.pauses_s, 0, 1e-9);
+  EXPECT_FALSE(cut.mfu.exact());
+}
+
 // Each attempt's number and size, from the counts that each of two nodes states, attempt by attempt.
 using Shapes = std::vector<std::pair<int, size_t>>;
 

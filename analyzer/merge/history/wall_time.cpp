@@ -12,7 +12,24 @@ int64_t start_of(const RankFacts& rank) {
   return std::min(rank.whole.start_ns, rank.vitals.heartbeat.started_ns.value_or(rank.whole.start_ns));
 }
 
-int64_t end_of(const RankFacts& rank) { return std::max(rank.whole.end_ns, rank.vitals.heartbeat.time_ns); }
+// On a full disk the trace ends, and the tail file goes on.
+bool outran_trace(const RankFacts& rank) {
+  constexpr int64_t kUsualLagNs = 3'000'000'000;
+  return rank.vitals.last.time_ns - rank.whole.end_ns > std::max(kUsualLagNs, rank.whole.end_ns / 100);
+}
+
+// A trace of format 1 ends at its budget, and a later one goes on to the job's last heartbeat.
+bool ends_early(const RankFacts& rank) {
+  const bool stopped = rank.vitals.heartbeat.life == Life::kUnknown;
+  return outran_trace(rank) || std::ranges::any_of(rank.notices, [&](const Notice& notice) {
+           return notice.code == "shim_failed" ||
+                  (stopped && (notice.code == "disk_budget" || notice.code == "gave_way"));
+         });
+}
+
+int64_t end_of(const RankFacts& rank) {
+  return outran_trace(rank) ? rank.whole.end_ns : std::max(rank.whole.end_ns, rank.vitals.heartbeat.time_ns);
+}
 
 int64_t duration_of(const Step& step) { return step.end_ns - step.start_ns; }
 
@@ -147,9 +164,7 @@ Attempt summarize_attempt(const Report& report) {
                   .start_seen = teller.vitals.heartbeat.started_ns.has_value(),
                   .steps_lost = teller.first_step > 0};
   if (!report.diagnoses.empty()) attempt.end = report.diagnoses.front();
-  attempt.ends_early = std::ranges::any_of(teller.notices, [](const Notice& notice) {
-    return notice.code == "disk_budget" || notice.code == "shim_failed";
-  });
+  attempt.ends_early = ends_early(teller);
   add_extent(report, teller, attempt);
   split_attempt(report, teller, attempt);
   return attempt;
