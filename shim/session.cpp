@@ -43,7 +43,7 @@ void finish_at_exit(int code, void*) {
   if (!is_off()) signs.exit_code.store(code);
   const KeepErrno keep_errno;
   stop_session();
-  mailbox().wait_for_writer();
+  if (!mailbox().wait_for_writer()) abandon_cupti();
 }
 
 // Handlers run last in, first out, so this one runs while CUPTI and the driver still work.
@@ -130,6 +130,11 @@ bool is_forked_after_cuda() { return forked_after_cuda.load(std::memory_order_re
 void stop_session() {
   recorder.state.store(RecorderState::kOff);
   mailbox().ask_to_stop();
+}
+
+bool hurry_writer() {
+  mailbox().ask_to_hurry();
+  return !mailbox().writer_is_stuck();
 }
 
 void step_aside(const std::exception& error) noexcept {

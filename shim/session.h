@@ -17,6 +17,9 @@ void report_loss(const char* code, std::string message) noexcept;
 // Turns the shim off. The writer finishes the trace with what was recorded.
 void stop_session();
 
+// Ends the writer's rest. False if it is stuck, and not worth waiting for.
+bool hurry_writer();
+
 // Such a child may have inherited any lock in a state that no thread of its own will change.
 bool is_forked_after_cuda();
 

@@ -121,6 +121,11 @@ void leave_cupti_to_job() {
 
 void forget_cupti() { attached_library = nullptr; }
 
+void abandon_cupti() {
+  const std::unique_lock lock(cupti_control, std::try_to_lock);
+  if (lock) attached = false;
+}
+
 void flush_cupti(bool last) {
   const std::lock_guard lock(cupti_control);
   if (!attached) return;

@@ -52,6 +52,9 @@ void leave_cupti_to_job();
 // Its locks may be held by threads that a forked child lacks.
 void forget_cupti();
 
+// A writer that wakes while the process is being torn down must not call it. Never waits.
+void abandon_cupti();
+
 // Asks CUPTI for the GPU times that it holds. `last` takes unfinished buffers too, and ends all its work for
 // us.
 void flush_cupti(bool last);

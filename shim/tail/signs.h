@@ -15,7 +15,8 @@ struct FailedCall {
   bool nccl, fatal;
   int device;             // -1: not known.
   uint32_t communicator;  // 0: not known.
-  int64_t unix_ns;
+  int64_t unix_ns = 0;
+  bool awaited = false;  // Its thread waits until it is saved.
 };
 
 struct Signs {
@@ -42,7 +43,7 @@ inline void enter_wait(const char* call) {
 inline void leave_wait() { signs.waits.fetch_sub(1, std::memory_order_relaxed); }
 
 // These pass over the codes that are part of normal work. A process often aborts at once on the others, so
-// the first few give the writer a moment to save them.
+// the first few of each kind give the writer a moment to save them.
 void note_cuda_result(const char* call, int code, int device);
 void note_nccl_result(const char* call, int code, int device, uint32_t communicator);
 

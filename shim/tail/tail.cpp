@@ -21,7 +21,6 @@ constexpr int64_t kRefreshNs = 50'000'000;
 constexpr int64_t kSlowestRefreshNs = 750'000'000;
 constexpr int64_t kLongWaitNs = 200'000'000;
 constexpr size_t kUsualVitalsBytes = 4096;
-constexpr int kMostNotesInTrace = 16;
 
 std::string name_of(const FailedCall& failed) {
   constexpr std::array kNcclNames = {"ncclSuccess",       "ncclUnhandledCudaError", "ncclSystemError",
@@ -84,7 +83,7 @@ Tail::~Tail() {
 }
 
 void Tail::take_errors(Inference* inference, int64_t seen_ns) {
-  if (signs.errors_noted.load() == errors_taken_) return;
+  if (!has_errors()) return;
   std::ranges::copy(take_failed_calls(), std::back_inserter(failed_));
   while (!failed_.empty() && failed_[0].unix_ns - base_ns_ <= seen_ns) {
     const FailedCall& failed = failed_[0];
@@ -92,7 +91,9 @@ void Tail::take_errors(Inference* inference, int64_t seen_ns) {
         {failed.unix_ns - base_ns_}, failed.call, name_of(failed), failed.code, failed.nccl};
     if (inference != nullptr) inference->add_error(failed.device, error, failed.communicator, failed.fatal);
     // One unfinished kernel withholds the times of thousands that did finish.
-    awaits_times_ |= failed.fatal || (failed.nccl && failed.code != ncclInvalidArgument);
+    wants_times_ |= failed.fatal || (failed.awaited && failed.nccl && failed.code != ncclInvalidArgument);
+    error_awaited_ |= failed.awaited;
+    changed_ = true;
     failed_.erase(failed_.begin());
     ++errors_taken_;
   }
@@ -147,11 +148,11 @@ void Tail::write_to_trace(std::vector<Vitals> ranks) {
 }
 
 void Tail::refresh(Inference* inference, int64_t seen_ns) {
-  const bool times_came = std::exchange(awaits_times_, false);
-  const uint32_t errors_before = errors_taken_;
+  const bool times_came = awaits_times_;
   take_errors(inference, seen_ns);
+  const bool error_awaited = std::exchange(error_awaited_, false);
   watch_waits(seen_ns);
-  const bool news = times_came || errors_taken_ != errors_before || pulse_->witnessed() != witnessed_;
+  const bool news = times_came || error_awaited || pulse_->witnessed() != witnessed_;
   // The time of day may step back.
   const bool overdue = std::abs(seen_ns - written_ns_) >= kSlowestRefreshNs;
   const bool log_due = logs_ && (news || std::abs(seen_ns - logged_ns_) >= kLogPeriodNs);
@@ -164,9 +165,10 @@ void Tail::refresh(Inference* inference, int64_t seen_ns) {
       send_to_log(lines_of(ranks));
       logged_ns_ = seen_ns;
     }
-    if (news && notes_in_trace_++ < kMostNotesInTrace) write_to_trace(std::move(ranks));
+    if (news) write_to_trace(std::move(ranks));
   }
   if (!changed_) pulse_->advance(seen_ns);
+  awaits_times_ = std::exchange(wants_times_, false);
   if (awaits_times_) return flush_unfinished_gpu_times();
   signs.errors_saved.store(errors_taken_);
 }

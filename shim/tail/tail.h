@@ -24,11 +24,15 @@ class Tail {
   Tail(const Tail&) = delete;
   Tail& operator=(const Tail&) = delete;
 
-  void add(const Event& event) {
+  // Before `inference` gets the event, since the work after an error shows whether the job got over it.
+  void add(const Event& event, Inference* inference) {
     changed_ = true;
-    if (event.as<GpuTime>() == nullptr && event.as<Operands>() == nullptr &&
-        event.as<KernelName>() == nullptr)
-      events_.push(event);
+    if (event.as<GpuTime>() != nullptr || event.as<Operands>() != nullptr ||
+        event.as<KernelName>() != nullptr)
+      return;
+    if (has_errors()) [[unlikely]]
+      take_errors(inference, event.time_ns);
+    events_.push(event);
   }
 
   void note_dropped_records() { counts_exact_ = false; }
@@ -45,6 +49,7 @@ class Tail {
     bool told = false;
   };
 
+  bool has_errors() const { return signs.errors_noted.load() != errors_taken_; }
   void take_errors(Inference* inference, int64_t seen_ns);
   void watch_waits(int64_t seen_ns);
   std::vector<Vitals> gather(const Inference* inference, const Heartbeat& heartbeat, int64_t seen_ns) const;
@@ -64,9 +69,9 @@ class Tail {
   int64_t written_ns_ = 0, due_ns_ = 0, logged_ns_ = 0;
   std::vector<FailedCall> failed_;
   uint32_t errors_taken_ = 0;
-  bool awaits_times_ = false;  // CUPTI has just been made to give up those that it withheld.
+  bool error_awaited_ = false;  // By a thread of the job. Others can come at every step, and are no news.
+  bool wants_times_ = false, awaits_times_ = false;  // Those that CUPTI withholds.
   size_t witnessed_ = 0;
-  int notes_in_trace_ = 0;
 };
 
 }  // namespace fastmon::shim

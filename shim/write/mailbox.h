@@ -28,17 +28,23 @@ class Mailbox {
   }
 
   void ask_to_stop() { set(stop_asked_); }
+  void ask_to_hurry() { set(hurry_asked_); }
   void writer_is_alive() { heartbeat_ = Clock::now(); }
   void writer_finished() { set(finished_); }
 
   // The writer's rest between rounds. False once it should stop.
   bool rest(int milliseconds) {
     std::unique_lock lock(mutex_);
-    return !changed_.wait_for(lock, std::chrono::milliseconds(milliseconds), [&] { return stop_asked_; });
+    changed_.wait_for(lock, std::chrono::milliseconds(milliseconds),
+                      [&] { return stop_asked_ || std::exchange(hurry_asked_, false); });
+    return !stop_asked_;
   }
 
+  bool writer_is_stuck() const { return Clock::now() - heartbeat_.load() > std::chrono::seconds(1); }
+
   // A writer that is stuck, as on a dead file system, or that crawls must not keep the job from ending.
-  void wait_for_writer() {
+  // False if it has not finished.
+  bool wait_for_writer() {
     constexpr std::chrono::seconds kLongestSilence(5), kLongestWait(15);
     const Clock::time_point deadline = Clock::now() + kLongestWait;
     const auto patience_ends = [&] { return std::min(heartbeat_.load() + kLongestSilence, deadline); };
@@ -46,6 +52,7 @@ class Mailbox {
     // One short wait even so, as a process that was stopped has been silent too.
     changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return finished_; });
     while (!finished_ && Clock::now() < patience_ends()) changed_.wait_until(lock, patience_ends());
+    return finished_;
   }
 
  private:
@@ -62,7 +69,7 @@ class Mailbox {
   std::vector<Notice> notices_;
   std::vector<std::string> codes_;
   std::atomic<Clock::time_point> heartbeat_{Clock::now()};
-  bool stop_asked_ = false, finished_ = false;
+  bool stop_asked_ = false, hurry_asked_ = false, finished_ = false;
 };
 
 }  // namespace fastmon::shim

@@ -103,7 +103,7 @@ class Writer final : EventSink {
   void begin(const ProcessInfo&) override {}
 
   void add(Event&& event) override {
-    tail_.add(event);
+    tail_.add(event, live_.inference());
     thinner_.add(event);
     live_.add(std::move(event));
     if (thinner_.wants_flush()) thinner_.flush(live_.inference(), steady_ns());

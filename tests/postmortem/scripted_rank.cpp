@@ -130,6 +130,9 @@ bool compute(Rank& self, std::string_view move, size_t count) {
     check(launch(self, move.data()));
   } else if (move == "bad_launch") {
     check(launch(self, "harmless", 4096) == CUDA_ERROR_INVALID_VALUE ? 0 : 1);
+  } else if (move == "probe") {
+    CUmemGenericAllocationHandle handle = 0;
+    check(cuMemRetainAllocationHandle(&handle, self.data) == CUDA_ERROR_INVALID_VALUE ? 0 : 1);
   } else if (move == "allocate_too_much") {
     check(cuMemAlloc(&address, count << 30) == CUDA_ERROR_OUT_OF_MEMORY ? 0 : 1);
   } else if (move == "sync") {

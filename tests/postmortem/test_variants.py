@@ -173,6 +173,12 @@ def test_a_fault_that_only_a_watchdog_sees_before_it_aborts(tmp_path):
     assert cause["facts"]["kernels_in_flight"] == ["reckless"]
 
 
+def test_errors_that_a_job_got_over_do_not_crowd_out_the_fatal_one(tmp_path):
+    script = "gemm:64 " + "bad_launch " * 20 + "gemm:64 reckless watch"
+    cause = cause_of(ended(tmp_path, script, NULLGPU_KERNEL_FAULT="0:reckless:710"))
+    assert cause["facts"]["error"] == "CUDA_ERROR_ASSERT"
+
+
 def test_a_refused_nccl_call(tmp_path):
     cause = cause_of(ended(tmp_path, WARM, WARM + "broadcast:10:7"))
     assert (cause["kind"], cause["ranks"]) == ("failed", [1])
@@ -184,6 +190,8 @@ def test_a_refused_nccl_call(tmp_path):
     [
         ("gemm:64 bad_launch exit:1", "failed"),
         ("gemm:64 bad_launch gemm:64 exit:1", "exited"),
+        ("gemm:64 bad_launch gemm:64 bad_launch gemm:64 exit:1", "exited"),
+        ("gemm:64 probe exit:1", "exited"),
         ("gemm:64 allocate_too_much:100 exit:1", "out_of_memory"),
         ("gemm:64 allocate_too_much:100 gemm:64 exit:1", "exited"),
         ("gemm:64 bad_launch allocate_too_much:100 gemm:64 watch", None),
