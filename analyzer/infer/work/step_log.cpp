@@ -96,7 +96,7 @@ void StepLog::add(Stretch&& stretch) {
 
 void StepLog::start_over(bool keep_steps) {
   flush();
-  settled_ = any_settled_ = false;
+  settled_ = any_settled_ = any_timed_ = false;
   settled_totals_ = {};
   totalled_ = 0;
   if (listener_ != nullptr && finished_ > 0) listener_->start_over(keep_steps);
@@ -140,14 +140,22 @@ void StepLog::settle(size_t steps_ahead) {
   }
 }
 
+// Like a report's averages, they are of the steps with GPU times once there is one.
+void StepLog::add_to_totals(const Stretch& stretch) {
+  any_settled_ = true;
+  if (stretch.step.gpu_timed && !std::exchange(any_timed_, true)) {
+    settled_totals_ = {};
+    totalled_ = 0;
+  }
+  if (any_timed_ && !stretch.step.gpu_timed) return;
+  settled_totals_.add(stretch.totals);
+  totalled_ += is_totalled(stretch.step) ? 1 : 0;
+}
+
 void StepLog::keep(Stretch&& stretch) {
   // For a live reader that has stopped polling.
   constexpr size_t kMostUnpolledSteps = 4096;
-  if (!stretch.step.warmup && !stretch.step.partial) {
-    any_settled_ = true;
-    settled_totals_.add(stretch.totals);
-  }
-  totalled_ += is_totalled(stretch.step) ? 1 : 0;
+  if (!stretch.step.warmup && !stretch.step.partial) add_to_totals(stretch);
   if (listener_ != nullptr) listener_->add_step(finished_, stretch.step);
   if (live_ && steps_.size() == kMostUnpolledSteps) steps_.clear();
   steps_.push_back(std::move(stretch.step));

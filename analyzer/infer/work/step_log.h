@@ -61,13 +61,14 @@ class StepLog {
  private:
   bool warms_up() const;
   void settle(size_t steps_ahead);
+  void add_to_totals(const Stretch& stretch);
   void keep(Stretch&& stretch);
   void start_over(bool keep_steps);
 
   const KernelTable& kernels_;
   const bool from_start_, live_;
   std::deque<Stretch> undecided_;  // Early steps, each waiting to be compared with the next two.
-  bool settled_ = false, any_settled_ = false, only_repetitions_ = true;
+  bool settled_ = false, any_settled_ = false, any_timed_ = false, only_repetitions_ = true;
   StepLogListener* listener_ = nullptr;
   int64_t finished_ = 0, totalled_ = 0;
   std::vector<Step> steps_;
