@@ -1,14 +1,14 @@
 """Picks the report's figures for a tracker.
 
 A tracker shows a number without its reasons, so the name of one that is not exact says so, as in
-`mfu_lower_bound_modelled`. An unknown figure is left out.
+`mfu_lower_bound_modelled`. An unknown figure is left out, and a range gives its two bounds.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from statistics import fmean
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterable, Iterator, NamedTuple
 
 PREFIX = "fastmon/"
 _TIMED = {"step_time_s", "tokens_per_s", "mfu", "hfu"}
@@ -54,8 +54,34 @@ def summary(report: dict[str, Any], rank: int | None) -> dict[str, Any]:
         add(f"{name}/local", local, _certainty(held, "local"))
     for key in _JOB_FIGURES + _MEMORY:
         add(key, report["summary"][key], _certainty(report["summary"], key))
+        doubt = report["summary"]["caveats"].get(key, {})
+        add(key, doubt.get("low"), "lower_bound")
+        add(key, doubt.get("high"), "upper_bound")
     if report["warnings"]:
         figures[PREFIX + "warnings"] = " ".join(sorted({warning["code"] for warning in report["warnings"]}))
+    return figures
+
+
+def _least_sure(certainties: Iterable[str]) -> str:
+    doubts = set(certainties) - {"exact"}
+    return "estimate" if len(doubts) > 1 else next(iter(doubts), "exact")
+
+
+def _job_figures(report: dict[str, Any], alike: list[dict[str, Any]]) -> dict[str, float]:
+    """From the same step of each rank that has it."""
+    figures = {}
+    for key in "step_time_s", "mfu", "hfu":
+        if all(step[key] is not None for step in alike):
+            certainty = _least_sure(_certainty(step, key) for step in alike)
+            # Ranks keep in step, so one rank's step time is the job's; its FLOPs need not be.
+            if certainty == "exact" and key != "step_time_s" and len(alike) < report["world_size"]:
+                certainty = "estimate"
+            figures[_named(report, key, certainty)] = fmean(step[key] for step in alike)
+    merged = any(step["merged"] for step in alike)
+    for key in _MEMORY:
+        if all(step[key] is not None for step in alike):
+            certainty = _least_sure([_certainty(report["summary"], key), "estimate" if merged else "exact"])
+            figures[_named(report, key, certainty)] = max(step[key] for step in alike)
     return figures
 
 
@@ -65,18 +91,8 @@ def steps(report: dict[str, Any]) -> Iterator[StepFigures]:
     for rank in report["ranks"]:
         for step in rank["steps"]:
             by_number[step["number"]].append((step, rank["base_ns"]))
-    memory_names = {key: _named(report, key, _certainty(report["summary"], key)) for key in _MEMORY}
     for number, seen in sorted(by_number.items()):
         alike = [step for step, _ in seen]
-        if any(step["partial"] for step in alike):
-            continue
-        figures = {}
-        for key in "step_time_s", "mfu", "hfu":
-            certainties = {_certainty(step, key) for step in alike} - {"exact"}
-            if all(step[key] is not None for step in alike):
-                certainty = "estimate" if len(certainties) > 1 else next(iter(certainties), "exact")
-                figures[_named(report, key, certainty)] = fmean(step[key] for step in alike)
-        for key, name in memory_names.items():
-            if all(step[key] is not None for step in alike):
-                figures[name] = max(step[key] for step in alike)
-        yield StepFigures(number, max(base + step["end_ns"] for step, base in seen) / 1e9, figures)
+        if not any(step["partial"] for step in alike):
+            end_s = max(base + step["end_ns"] for step, base in seen) / 1e9
+            yield StepFigures(number, end_s, _job_figures(report, alike))

@@ -4,11 +4,13 @@ import json
 import os
 import struct
 import subprocess
+from unittest import mock
 
 import fastmon
 import pytest
 from support.paths import A100, FASTMON, NULLGPU, PYTHON
 from support.shim_runs import run
+from views import made_up_run as made
 
 STEPS = 8
 TEACHER, STUDENT = 2 * 512 * 512, 2 * 512 * 128
@@ -125,6 +127,19 @@ def check_tensorboard(report, folder):
     assert [point.step for point in points] == list(range(STEPS))
     assert points[5].value == pytest.approx(mean_mfu(report, 5), rel=1e-4)
     assert "fastmon/peak_allocated_bytes" in board.Tags()["scalars"]
+
+
+def test_a_trackers_names_keep_the_reports_doubts(tmp_path):
+    report = fastmon.report(made.write_run(tmp_path, header=lambda _: {"world_size": 3}))
+    report["ranks"][0]["steps"][4]["merged"] = True
+    report["summary"]["mfu"] = None
+    report["summary"]["caveats"]["mfu"] = {"certainty": "range", "low": 0.2, "high": 0.3}
+    tracked = mock.Mock(summary={})
+    fastmon.log_to_wandb(report, tracked)
+    assert [value for name, value in tracked.summary.items() if "mfu" in name] == [0.2, 0.3]
+    usual, merged = (call.args[0] for call in tracked.log.call_args_list[3:5])
+    assert usual["fastmon/mfu_estimate"] == pytest.approx(made.MFU) and "fastmon/step_time_s" in usual
+    assert usual["fastmon/peak_allocated_bytes"] == merged["fastmon/peak_allocated_bytes_estimate"]
 
 
 def test_a_failure_names_its_cause(tmp_path):
