@@ -1,4 +1,3 @@
 file(GLOB doctor_sources CONFIGURE_DEPENDS *.cpp)
 add_library(fastmon_doctor STATIC ${doctor_sources})
 target_link_libraries(fastmon_doctor PRIVATE fastmon_figures fmt::fmt nvidia_headers ${CMAKE_DL_LIBS})
-target_compile_options(fastmon_doctor PRIVATE -O0) # It waits on the system, and builds in half the time.

@@ -122,7 +122,7 @@ DoctorVerdict check_cupti(std::vector<std::string> candidates, bool has_driver, 
     Dl_info file{};
     if (dladdr(reinterpret_cast<void*>(subscribe), &file) == 0) continue;
     const std::string found = fs::path(file.dli_fname).lexically_normal().string() +
-                              (i < searched ? "" : ", for jobs of that Python");
+                              (i < searched ? "" : ", for jobs of the python3 on PATH");
     if (!has_driver) return {"CUPTI", Health::kFine, found + "; not tried without a driver"};
 
     CUpti_SubscriberHandle subscriber = nullptr;
@@ -137,12 +137,13 @@ DoctorVerdict check_cupti(std::vector<std::string> candidates, bool has_driver, 
   }
   if (refusal.empty())
     refusal = chosen.empty() ? "it was not found" : "FASTMON_CUPTI names no CUPTI that loads: " + chosen;
-  return {"CUPTI", Health::kFault, refusal,
-          "Install the one for the job's CUDA with pip install 'fastmon[cu12]' or 'fastmon[cu13]', or set "
-          "FASTMON_CUPTI to a libcupti.so."};
+  return {
+      "CUPTI", Health::kFault, refusal,
+      "If pip installed fastmon, pip install 'fastmon[cu12]' or 'fastmon[cu13]' adds the one for the job's "
+      "CUDA. Otherwise set FASTMON_CUPTI to a libcupti.so."};
 }
 
-DoctorVerdict check_profilers(const std::string& injected, const std::string& rival) {
+DoctorVerdict check_profilers(const std::string& injected, const std::string& rival, bool tried) {
   if (!injected.empty()) {
     return {"Profilers", Health::kFault,
             fmt::format("{} attaches {} instead of fastmon", kInjection, injected),
@@ -157,7 +158,7 @@ DoctorVerdict check_profilers(const std::string& injected, const std::string& ri
             "with KINETO_USE_DAEMON, PyTorch's profiler may take CUPTI at start",
             "Unset it for the jobs that fastmon should cover."};
   }
-  return {"Profilers", Health::kFine, "no other holds CUPTI"};
+  return {"Profilers", Health::kFine, tried ? "no other holds CUPTI" : "no variable attaches another"};
 }
 
 DoctorVerdict check_folder(size_t cards) {
@@ -202,7 +203,7 @@ std::vector<DoctorVerdict> check_machine(const std::vector<std::string>& librari
   std::vector<DoctorVerdict> verdicts{check_driver(cards)};
   const bool has_driver = verdicts[0].health != Health::kFault;
   verdicts.push_back(check_cupti(cupti_candidates(libraries), has_driver, rival));
-  verdicts.push_back(check_profilers(injected, rival));
+  verdicts.push_back(check_profilers(injected, rival, has_driver && verdicts[1].health == Health::kFine));
 
   std::map<std::pair<std::string, int>, std::vector<Device>> kinds;
   for (const Device& card : cards) kinds[{card.name, card.multiprocessors}].push_back(card);

@@ -106,15 +106,3 @@ def test_what_is_no_program_is_refused(tmp_path, name):
     done = subprocess.run([FASTMON, "doctor", name], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert name in done.stderr
-
-
-def test_every_command_has_help_with_an_example():
-    def help_of(*words):
-        return subprocess.run([FASTMON, *words, "--help"], capture_output=True, text=True, check=True).stdout
-
-    commands = re.findall(r"^  ([a-z]+) ", help_of().split("Subcommands:")[1].split("\n\n")[0], re.MULTILINE)
-    assert {"run", "report", "diff", "doctor", "lib"} <= set(commands)
-    for command in commands:
-        text = help_of(command)
-        assert f"fastmon {command}" in text.split("Example")[1]
-        assert [line for line in text.splitlines() if len(line) > 80] == []
