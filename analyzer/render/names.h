@@ -14,6 +14,8 @@ inline const char* name_of(Certainty certainty) { return kCertaintyNames[static_
 
 inline const char* timing_name(bool modelled) { return modelled ? "modelled" : "measured"; }
 
+inline bool stops_job(const Diagnosis& diagnosis) { return diagnosis.kind < DiagnosisKind::kSlowedDown; }
+
 // A profiler's traces name no run, so their folder stands in, or the file where there is one.
 inline std::string run_name(const Report& report) {
   if (!report.run.empty()) return report.run;

@@ -72,6 +72,16 @@ def test_doubts_stay_marked_and_hostile_names_stay_text(browser, tmp_path):
         assert "MFU: ≥" in hover_over_rank(page, 0, 2)
 
 
+def test_a_killed_job_has_one_warning_for_all_its_cut_traces(browser, tmp_path):
+    run = made.write_run(tmp_path / "run", ranks=4)
+    beat = f'{{"e":"beat","t":{8 * made.STEP_NS},"period":{10**7},"life":"dead"}}'
+    for trace in run.iterdir():
+        trace.write_text(trace.read_text().replace('{"e": "end"}', beat))
+    with report_page(browser, run, tmp_path / "a.html") as page:
+        assert page.locator(".alert.bad h2").text_content().startswith("Killed")
+        assert page.locator("#alerts").text_content().count("cut off") == 1
+
+
 def test_a_thousand_ranks_fit_and_the_slow_one_stands_out(browser, tmp_path):
     run, path = made.write_run(tmp_path / "run", ranks=1024, steps=66, slow_rank=700), tmp_path / "a.html"
     with report_page(browser, run, path) as page:

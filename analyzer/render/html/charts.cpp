@@ -21,6 +21,7 @@ Json point_json(const AcrossRanks& point, const SeriesStyle& style) {
                         : mean.value ? marked(mean, style.format)
                                      : "not known"}};
   if (mean.value) json["value"] = *mean.value * style.scale;
+  if (mean.value && mean.certainty == Certainty::kEstimate) json["estimate"] = true;
   if (const auto band = mean.range ? mean.range : point.spread) {
     json["low"] = band->low * style.scale;
     json["high"] = band->high * style.scale;
@@ -50,11 +51,14 @@ void add_series(const Report& report, Json& page) {
   const JobSteps job = job_steps(report, columns);
   const std::string note =
       joined({report.ranks.size() > 1 ? "The mean of the ranks; the band spans them." : "",
-              averaging(columns, "point"), columns[0].warmup ? "Warm-up is hollow." : ""},
+              averaging(columns, "point"), columns[0].warmup ? "Warm-up and estimates are dashed." : ""},
              " ");
   page["step_time"] = series_json(job.step_time_s, {"ms", kToMs, format_duration}, note);
   if (std::ranges::any_of(job.mfu, is_known)) {
-    page["mfu"] = series_json(job.mfu, {"%", kToPercent, format_percent}, note);
+    const bool ranged = report.performance.throughput.mfu.range.has_value();
+    page["mfu"] =
+        series_json(job.mfu, {"%", kToPercent, format_percent},
+                    ranged ? joined({"The band spans the bounds.", averaging(columns, "point")}, " ") : note);
   } else if (std::ranges::any_of(job.model_tflops, is_known)) {
     page["mfu"] =
         series_json(job.model_tflops, {"TFLOP/s", 1, format_significant},

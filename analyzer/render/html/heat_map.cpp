@@ -22,10 +22,20 @@ struct HeatMetric {
   Figure<double> (*of)(const StepGroup&);
 };
 
+// A part is as sure as the step.
 template <double TimeSplit::*kPart>
 Figure<double> time_in(const StepGroup& group) {
   const std::optional<TimeSplit>& time = group.performance.time;
-  return time ? Figure<double>{*time.*kPart} : Figure<double>{.reason = "some steps have no GPU times"};
+  if (!time) return {.reason = "some steps have no GPU times"};
+  const Figure<double>& step = group.performance.step_time_s;
+  return {*time.*kPart, step.certainty, step.reason};
+}
+
+// A cell has one colour, so a range shows its lower end.
+Figure<double> mfu_in(const StepGroup& group) {
+  const Utilization& mfu = group.performance.throughput.mfu;
+  if (mfu.range) return {mfu.range->low, Certainty::kLowerBound, mfu.reason};
+  return {mfu.value, mfu.certainty, mfu.reason};
 }
 
 Figure<double> memory_in(const StepGroup& group) {
@@ -36,8 +46,7 @@ Figure<double> memory_in(const StepGroup& group) {
 
 constexpr auto kHeatMetrics = std::to_array<HeatMetric>({
     {"Step time", "ms", kToMs, false, [](const StepGroup& group) { return group.performance.step_time_s; }},
-    {"MFU", "%", kToPercent, true,
-     [](const StepGroup& group) -> Figure<double> { return group.performance.throughput.mfu; }},
+    {"MFU", "%", kToPercent, true, mfu_in},
     {"Compute", "ms", kToMs, false, time_in<&TimeSplit::compute_s>},
     {"Exposed communication", "ms", kToMs, false, time_in<&TimeSplit::exposed_communication_s>},
     {"Idle", "ms", kToMs, false, time_in<&TimeSplit::idle_s>},

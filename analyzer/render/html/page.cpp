@@ -94,6 +94,7 @@ Json diagnoses(const Report& report) {
   return array_of(report.diagnoses, [](const Diagnosis& diagnosis) -> Json {
     return {
         {"title", page_text(diagnosis.title)},
+        {"stops_job", stops_job(diagnosis)},
         {"place", page_text(place_of(diagnosis))},
         {"evidence", array_of(diagnosis.evidence, [](const std::string& line) { return page_text(line); })}};
   });
@@ -103,9 +104,10 @@ Json diagnoses(const Report& report) {
 Json warnings(const Report& report) {
   constexpr int64_t kMostOfOneCode = 2;
   std::map<std::string_view, int64_t> all, shown;
-  for (const Warning& warning : report.warnings) ++all[warning.code];
+  const std::vector<Warning> warnings = warnings_beside_diagnoses(report);
+  for (const Warning& warning : warnings) ++all[warning.code];
   Json list = Json::array();
-  for (const Warning& warning : report.warnings) {
+  for (const Warning& warning : warnings) {
     const int64_t place = ++shown[warning.code], more = all[warning.code] - kMostOfOneCode;
     if (place > kMostOfOneCode) continue;
     const std::string rest =

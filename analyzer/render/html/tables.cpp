@@ -58,6 +58,10 @@ std::string per_step(const Report& report, size_t all_rows) {
       " ");
 }
 
+std::string why_marked(const char* where, const Reasons& reasons) {
+  return reasons.text().empty() ? "" : fmt::format("Where {}: {}.", where, reasons.text());
+}
+
 template <typename Row>
 std::span<const Row> longest(const std::vector<Row>& rows) {
   return std::span(rows).first(std::min(rows.size(), kMostRows));
@@ -171,7 +175,7 @@ PageTable shape_table(const Report& report) {
                           cell_of(row.share_of_peak, format_percent)});
     if (row.tflops.value) reasons.of(row.tflops).of(row.share_of_peak);
   }
-  table.caveats = reasons.text();
+  table.caveats = why_marked("a rate is marked or blank", reasons);
   return table;
 }
 
@@ -224,7 +228,7 @@ PageTable collective_table(const Report& report) {
          cell_of(row.bus_bytes_per_s, [](double rate) { return format_significant(rate / 1e9); })});
     if (row.bus_bytes_per_s.value) reasons.of(row.bus_bytes_per_s);
   }
-  table.caveats = reasons.text();
+  table.caveats = why_marked("a bandwidth is marked", reasons);
   return table;
 }
 

@@ -34,6 +34,7 @@ function showSeries(id, series, ink) {
   const highest = series.points.reduce((best, point, i, all) => (point.value > all[best].value ? i : best), 0);
   if (ceiling) add(section, "p", "note", `Off the scale: ${series.points[highest].text} in ${columns[highest].name}.`);
   const unsettled = (i) => columns[i].warmup || columns[i].partial;
+  const doubtful = (i) => unsettled(i) || series.points[i].estimate;
   const edge = { borderWidth: 0, pointRadius: 0, pointHoverRadius: 0, backgroundColor: `${ink}30` };
   const mean = {
     data: line("value"),
@@ -41,8 +42,8 @@ function showSeries(id, series, ink) {
     borderWidth: 1.8,
     clip: { left: 6, right: 6, top: 0, bottom: 6 },
     pointRadius: (at) => (columns.length <= 60 || unsettled(at.dataIndex ?? 0) ? 3 : 0),
-    pointBackgroundColor: (at) => (unsettled(at.dataIndex ?? 0) ? colour("card") : ink),
-    segment: { borderDash: (at) => (unsettled(at.p0DataIndex) || unsettled(at.p1DataIndex) ? [4, 4] : undefined) },
+    pointBackgroundColor: (at) => (doubtful(at.dataIndex ?? 0) ? colour("card") : ink),
+    segment: { borderDash: (at) => (doubtful(at.p0DataIndex) || doubtful(at.p1DataIndex) ? [4, 4] : undefined) },
   };
   const margin = columns.length === 1 ? 1 : 0;
   draw(section, {
@@ -89,7 +90,9 @@ const barTexts = {
       const before = !after && left - chartArea.left >= needed;
       ctx.fillStyle = colour("text");
       ctx.textAlign = after ? "left" : "right";
-      ctx.fillText(texts[i], after ? right + 6 : (before ? left : right) - 6, bar.y);
+      // On a narrow page it covers the bar rather than the labels.
+      const end = before ? left : Math.max(right, chartArea.left + needed);
+      ctx.fillText(texts[i], after ? right + 6 : end - 6, bar.y);
     });
     ctx.restore();
   },

@@ -59,7 +59,7 @@ function labelRows(axis, rows, rowHeight) {
 }
 
 function labelColumns(axis, columns) {
-  const every = Math.ceil(columns.length / 10);
+  const every = Math.ceil(columns.length / Math.min(Math.max(Math.floor(axis.clientWidth / 60), 2), 10));
   for (let i = 0; i < columns.length; i += every) {
     const label = add(axis, "span", "", `${i ? "" : "step "}${columns[i].step.toLocaleString("en")}`);
     label.style.left = `${(100 * (i + 0.5)) / columns.length}%`;

@@ -8,7 +8,7 @@ function showHeader() {
 function showAlerts() {
   const alerts = document.getElementById("alerts");
   for (const diagnosis of report.diagnoses) {
-    const alert = add(alerts, "div", "alert bad");
+    const alert = add(alerts, "div", diagnosis.stops_job ? "alert bad" : "alert");
     add(alert, "h2", "", diagnosis.title);
     add(alert, "p", "note", diagnosis.place);
     for (const line of diagnosis.evidence) add(alert, "p", "", line);
