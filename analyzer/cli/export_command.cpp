@@ -12,6 +12,7 @@
 #include "analyzer/merge/merge_run.h"
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/html/html.h"
+#include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
 
 namespace fastmon {
@@ -36,8 +37,12 @@ void say_written(const OutputFile& output) {
 // The program that reads the file is unlikely to show them.
 void say_warnings(const Report& report) {
   Screen screen(wants_colour(stderr));
-  for (const Diagnosis& diagnosis : report.diagnoses) screen.paragraph(diagnosis.title, Style::kBad);
-  show_warnings(report.warnings, report.ranks.size(), false, screen);
+  for (const Diagnosis& diagnosis : report.diagnoses)
+    screen.paragraph(diagnosis.title, stops_job(diagnosis) ? Style::kBad : Style::kWarning);
+  show_warnings(warnings_beside_diagnoses(report), report.ranks.size(), false, screen);
+  for (const Warning& warning : report.warnings) {
+    if (is_aside(warning)) screen.paragraph(warning.message, Style::kDim);
+  }
   say(screen);
 }
 
@@ -49,7 +54,7 @@ std::vector<std::string> write_as(const std::string& format, const Report& repor
     };
     return write_perfetto(report, read, out);
   }
-  format == "csv" ? write_csv(report, out) : write_prometheus(report, out);
+  format == "csv" ? write_csv(report, out) : write_prometheus(report, report, out);
   std::vector<std::string> notes;
   if (report.modelled) notes.emplace_back("The times are modelled, not measured.");
   if (std::ranges::all_of(report.ranks, [](const RankReport& rank) { return rank.result.steps.empty(); }))
@@ -82,7 +87,8 @@ void rest(std::chrono::duration<double> pause) {
 // Goes on through anything that may pass, such as a job that has not begun or a full disk. The last refresh
 // comes after the signal, so that the file tells how the job ended.
 void follow(const ExportRequest& request, const ReportOptions& options) {
-  RunWatch watch(request.paths, options, RunWatch::Reach::kWholeRun);
+  RunWatch watch(request.paths, options, RunWatch::Reach::kLatestSteps);
+  RunTotals totals(request.paths, options);
   OutputFile output = request.output;
   std::string said;
   const auto say_once = [&](const std::string& text) {
@@ -92,8 +98,9 @@ void follow(const ExportRequest& request, const ReportOptions& options) {
   for (bool last = false, written = false; !last; rest(watch.pause(request.interval_s))) {
     last = asked_to_stop != 0;
     try {
-      const Report report = watch.refresh();
-      write_whole(output, [&](std::FILE* out) { write_prometheus(report, out); });
+      const Report latest = watch.refresh();
+      const Report& report = totals.beside(latest, last);
+      write_whole(output, [&](std::FILE* out) { write_prometheus(report, latest, out); });
       output.replace = written = true;
       say_once(fmt::format("Refreshing {} until Ctrl-C.", output.path));
     } catch (const InputError& error) {

@@ -48,8 +48,21 @@ Report RunWatch::refresh() {
 }
 
 std::chrono::duration<double> RunWatch::pause(double interval_s) const {
-  constexpr double kRestForWork = 4;
-  return std::chrono::duration<double>(std::max(interval_s, kRestForWork * last_cpu_s_));
+  const double rest_for_work = reach_ == Reach::kWholeRun ? 30 : 4;
+  return std::chrono::duration<double>(std::max(interval_s, rest_for_work * last_cpu_s_));
+}
+
+const Report& RunTotals::beside(const Report& latest, bool renew) {
+  decltype(ranks_) ranks;
+  for (const RankReport& rank : latest.ranks)
+    ranks.emplace_back(rank.result.process.path, rank.status.state >= RankState::kFinished);
+  if (!report_ || renew || ranks != ranks_ || std::chrono::steady_clock::now() >= due_) {
+    report_.reset();  // A large run's is not held twice.
+    report_ = watch_.refresh();
+    ranks_ = std::move(ranks);
+    due_ = std::chrono::steady_clock::now() + watch_.pause(0);
+  }
+  return *report_;
 }
 
 }  // namespace fastmon

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,22 @@ class RunWatch {
   Reach reach_;
   std::map<std::string, Settled> settled_;  // Files that no live process writes to, by path.
   double last_cpu_s_ = 0;
+};
+
+// Means over the whole run cost more as it grows and change ever less, so they are renewed ever more rarely.
+class RunTotals {
+ public:
+  RunTotals(std::vector<std::string> paths, ReportOptions options)
+      : watch_(std::move(paths), std::move(options), RunWatch::Reach::kWholeRun) {}
+
+  // Renewed at once where `latest` shows that a rank has come or gone. Throws as RunWatch::refresh() does.
+  const Report& beside(const Report& latest, bool renew);
+
+ private:
+  RunWatch watch_;
+  std::optional<Report> report_;
+  std::vector<std::pair<std::string, bool>> ranks_;  // Each one's trace, and whether it had ended.
+  std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>> due_;
 };
 
 }  // namespace fastmon

@@ -11,7 +11,9 @@
 namespace fastmon {
 
 void write_csv(const Report& report, std::FILE* out);
-void write_prometheus(const Report& report, std::FILE* out);
+
+// The ranks' progress and states come from `latest`, which may be newer and need hold only the last steps.
+void write_prometheus(const Report& report, const Report& latest, std::FILE* out);
 
 // Gives a sink the events of one of the report's files.
 using ReadEvents = std::function<void(const std::string& path, EventSink& sink)>;

@@ -1,6 +1,7 @@
 // Prometheus's text format, without timestamps, as the node exporter's textfile collector wants it.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "analyzer/merge/performance.h"
@@ -75,12 +76,15 @@ void add_performance(Metrics& metrics, const std::string& prefix, const std::str
                  rate);
 }
 
-void add_time(Metrics& metrics, const std::string& labels, const TimeSplit& time) {
-  const Metrics::Name name = {"rank_step_part_seconds", "Where the mean step goes."};
-  metrics.add(name, labels + label("part", "compute"), time.compute_s);
-  metrics.add(name, labels + label("part", "exposed_communication"), time.exposed_communication_s);
-  metrics.add(name, labels + label("part", "copy"), time.copy_s);
-  metrics.add(name, labels + label("part", "idle"), time.idle_s);
+void add_time(Metrics& metrics, const std::string& labels, const TimeSplit& time, Certainty certainty) {
+  const auto add = [&](const char* part, double time_s) {
+    metrics.figure<double>({"rank_step_part_seconds", "Where the mean step goes."},
+                           labels + label("part", part), {time_s, certainty});
+  };
+  add("compute", time.compute_s);
+  add("exposed_communication", time.exposed_communication_s);
+  add("copy", time.copy_s);
+  add("idle", time.idle_s);
 }
 
 void add_memory(Metrics& metrics, const std::string& labels, const RankFacts& rank) {
@@ -104,18 +108,30 @@ void add_recent(Metrics& metrics, const std::string& labels, const RankReport& r
               labels, seconds(rank.result.process.base_ns) + seconds(recent.end_ns));
 }
 
-void add_rank(Metrics& metrics, const std::string& job_labels, const Report& report, const RankReport& rank) {
+std::string labels_of(const Report& report) {
+  return label("run", run_name(report)) + label("timing", timing_name(report.modelled));
+}
+
+std::string labels_of(const Report& report, const RankReport& rank) {
+  return labels_of(report) + label("rank", std::to_string(rank.rank)) +
+         label("host", rank.result.process.host);
+}
+
+void add_rank(Metrics& metrics, const Report& report, const RankReport& rank) {
   const RankFacts& facts = rank.result;
-  const std::string labels =
-      job_labels + label("rank", std::to_string(rank.rank)) + label("host", facts.process.host);
+  const std::string labels = labels_of(report, rank);
   metrics.add({"rank_info", "The rank's GPU."},
               labels + label("device", facts.device.name) + label("uuid", facts.device.uuid), 1);
-  metrics.add({"rank_steps_total", "Steps done."}, labels, steps_done(rank));
   metrics.figure({"rank_parameters", "Parameters that the rank holds."}, labels, facts.tensors.model.local);
   add_performance(metrics, "rank_", "over the run.", labels, rank.performance);
   if (rank.performance.time && rank.performance.step_time_s.value)
-    add_time(metrics, labels, *rank.performance.time);
-  add_memory(metrics, labels, facts);
+    add_time(metrics, labels, *rank.performance.time, rank.performance.step_time_s.certainty);
+}
+
+void add_progress(Metrics& metrics, const Report& report, const RankReport& rank) {
+  const std::string labels = labels_of(report, rank);
+  metrics.add({"rank_steps_total", "Steps done."}, labels, steps_done(rank));
+  add_memory(metrics, labels, rank.result);
   if (const std::optional<StepGroup> recent = latest_steps(report, rank))
     add_recent(metrics, labels, rank, *recent);
   for (size_t state = 1; rank.status.state != RankState::kUnknown && state < kRankStates.size(); ++state) {
@@ -148,7 +164,16 @@ void add_counts(Metrics& metrics, const Metrics::Name& name, const std::string& 
   for (const auto& [code, count] : counts) metrics.add(name, labels + code, count);
 }
 
-void add_job(Metrics& metrics, const std::string& labels, const Report& report) {
+// What stops a job shows in its last steps; slowdowns and restarts only in the whole run.
+std::vector<Diagnosis> diagnoses_of(const Report& report, const Report& latest) {
+  std::vector<Diagnosis> diagnoses;
+  std::ranges::copy_if(latest.diagnoses, std::back_inserter(diagnoses), stops_job);
+  std::ranges::remove_copy_if(report.diagnoses, std::back_inserter(diagnoses), stops_job);
+  return diagnoses;
+}
+
+void add_job(Metrics& metrics, const Report& report, const Report& latest) {
+  const std::string labels = labels_of(report);
   metrics.add({"world_size", "Ranks in the job."}, labels, report.world_size);
   metrics.add({"traced_ranks", "Ranks whose traces were read."}, labels, report.ranks.size());
   metrics.figure({"parameters", "Parameters of the logical model."}, labels, report.model.size.parameters);
@@ -160,17 +185,17 @@ void add_job(Metrics& metrics, const std::string& labels, const Report& report) 
   add_counts(metrics, {"warnings", "The report's warnings."}, labels, report.warnings, &Warning::code);
   add_counts(metrics, {"findings", "The findings of the report's verdict."}, labels, report.findings,
              &Finding::code);
-  add_counts(metrics, {"diagnoses", "What went wrong with the job."}, labels, report.diagnoses,
+  add_counts(metrics, {"diagnoses", "What went wrong with the job."}, labels, diagnoses_of(report, latest),
              [](const Diagnosis& diagnosis) { return kDiagnosisKinds[static_cast<size_t>(diagnosis.kind)]; });
 }
 
 }  // namespace
 
-void write_prometheus(const Report& report, std::FILE* out) {
-  const std::string labels = label("run", run_name(report)) + label("timing", timing_name(report.modelled));
+void write_prometheus(const Report& report, const Report& latest, std::FILE* out) {
   Metrics metrics;
-  add_job(metrics, labels, report);
-  for (const RankReport& rank : report.ranks) add_rank(metrics, labels, report, rank);
+  add_job(metrics, report, latest);
+  for (const RankReport& rank : report.ranks) add_rank(metrics, report, rank);
+  for (const RankReport& rank : latest.ranks) add_progress(metrics, latest, rank);
   metrics.write(out);
 }
 

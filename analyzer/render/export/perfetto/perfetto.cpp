@@ -14,8 +14,13 @@
 namespace fastmon {
 namespace {
 
-void note_clocks(const Report& report, const std::map<std::string, int64_t>& shifts,
-                 std::vector<std::string>& notes) {
+using ClockShifts = std::map<std::string, int64_t>;
+
+int64_t shift_of(const ClockShifts& shifts, const std::string& host) {
+  return shifts.contains(host) ? shifts.at(host) : 0;
+}
+
+void note_clocks(const Report& report, const ClockShifts& shifts, std::vector<std::string>& notes) {
   int64_t moved = 0, furthest_ns = 0;
   for (const auto& [host, shift_ns] : shifts) {
     moved += shift_ns != 0 ? 1 : 0;
@@ -31,15 +36,16 @@ void note_clocks(const Report& report, const std::map<std::string, int64_t>& shi
 }
 
 void write_notes(const Report& report, const std::vector<std::string>& notes, int64_t start_ns,
-                 TrackWriter& writer) {
+                 const ClockShifts& shifts, TrackWriter& writer) {
   if (notes.empty() && report.warnings.empty() && report.diagnoses.empty()) return;
   const TrackId track = writer.add_track(0, "Notes from fastmon");
   for (const std::string& note : notes) writer.instant(track, {start_ns, start_ns, "note", note});
-  for (const Warning& warning : report.warnings)
+  for (const Warning& warning : warnings_beside_diagnoses(report))
     writer.instant(track, {start_ns, start_ns, "warning",
                            warning_lead(warning, report.ranks.size()) + " " + warning.message});
   for (const Diagnosis& diagnosis : report.diagnoses) {
-    const int64_t time_ns = diagnosis.unix_ns.value_or(start_ns);
+    const int64_t time_ns =
+        diagnosis.unix_ns ? *diagnosis.unix_ns + shift_of(shifts, diagnosis.host) : start_ns;
     writer.instant(track, {time_ns,
                            time_ns,
                            "diagnosis",
@@ -51,7 +57,7 @@ void write_notes(const Report& report, const std::vector<std::string>& notes, in
 }  // namespace
 
 std::vector<std::string> write_perfetto(const Report& report, const ReadEvents& read, std::FILE* out) {
-  const std::map<std::string, int64_t> shifts = host_clock_shifts(report);
+  const ClockShifts shifts = host_clock_shifts(report);
   TrackWriter writer(out);
   RawRanks raw;
   std::string held_path;
@@ -64,7 +70,7 @@ std::vector<std::string> write_perfetto(const Report& report, const ReadEvents& 
       held_path = process.path;
       read(held_path, raw);
     }
-    const int64_t shift_ns = shifts.contains(process.host) ? shifts.at(process.host) : 0;
+    const int64_t shift_ns = shift_of(shifts, process.host);
     const MissingKernels of_rank = write_rank(writer, report, rank, raw.take(rank.result), shift_ns);
     missing = {missing.steps + of_rank.steps, missing.thinned || of_rank.thinned};
     all_steps += std::ssize(rank.result.steps);
@@ -78,7 +84,7 @@ std::vector<std::string> write_perfetto(const Report& report, const ReadEvents& 
                                 missing.thinned ? " FASTMON_DETAIL=full keeps them all." : ""));
   }
   note_clocks(report, shifts, notes);
-  write_notes(report, notes, start_ns, writer);
+  write_notes(report, notes, start_ns, shifts, writer);
   return notes;
 }
 
