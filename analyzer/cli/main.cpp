@@ -1,5 +1,6 @@
 // The `fastmon` command line. This is the only file that includes CLI11.
 #include <CLI/CLI.hpp>
+#include <system_error>
 
 #include "analyzer/cli/doctor_command.h"
 #include "analyzer/cli/estimate_command.h"
@@ -241,12 +242,16 @@ int run_cli(int argc, char** argv) {
   const CLI::App* export_command = add_export(app, exported);
   app.footer(
       "Example:\n"
-      "  LD_PRELOAD=libfastmon.so torchrun --nproc-per-node 8 train.py\n"
+      "  LD_PRELOAD=$(fastmon lib) torchrun --nproc-per-node 8 train.py\n"
       "  fastmon report");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kExitOk : kExitError;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const std::string command =
+        app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
+    print_error(error.what() + ("\nSee fastmon " + command + "--help."));
+    return kExitError;
   }
 
   if (lib_command->parsed()) return std::puts(shim_path().c_str()) >= 0 ? kExitOk : kExitError;
@@ -269,7 +274,10 @@ int run_cli(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return fastmon::run_cli(argc, argv);
+    const int code = fastmon::run_cli(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    return code;
   } catch (const std::exception& error) {
     fastmon::print_error(error.what());
     return fastmon::kExitError;

@@ -1,9 +1,10 @@
 """`fastmon top` in a real terminal, and what every command owes a terminal."""
 
 import re
+import subprocess
 
 import pytest
-from support.paths import FASTMON
+from support.paths import A100, FASTMON
 from views import made_up_run as made
 from views.made_up_run import fastmon
 from views.viewers import Tmux, top_rows
@@ -19,6 +20,11 @@ def test_without_a_terminal_it_prints_once(tmp_path):
     assert "modelled" in result.stdout and "unknown shape" in result.stdout
     figures = ["8", "4.00", "ms", f"≥{made.MFU * 2 / 3:.1%}", "96.0", "MiB"]
     assert [[row[0], *row[2:8]] for row in top_rows(result.stdout)] == [[str(n), *figures] for n in range(40)]
+
+    for trace in tmp_path.iterdir():
+        trace.write_text(trace.read_text().replace(A100, "A card of no known peak"))
+    screen = fastmon("top", tmp_path).stdout
+    assert top_rows(screen)[0][5:7] == ["-", f"≥{made.MFU * 2 / 3 * 312:.1f}"] and "--peak-tflops" in screen
 
     nothing = fastmon("top", tmp_path / "absent")
     assert (nothing.returncode, nothing.stdout) == (2, "")
@@ -71,13 +77,20 @@ def commands():
 
 
 def test_every_command_has_a_short_help_with_an_example_and_errors_on_stderr():
-    assert {"report", "top", "export"} < set(commands())
+    assert {"run", "report", "diff", "doctor", "lib", "top", "export"} < set(commands())
     for command in commands():
         helped, misused = fastmon(command, "--help"), fastmon(command, "--no-such-option")
         assert (helped.returncode, helped.stderr) == (0, ""), command
         assert f"fastmon {command}" in helped.stdout.partition("Example")[2], command
         assert max(map(len, helped.stdout.splitlines())) <= 80, command
         assert (misused.returncode, misused.stdout) == (2, "") and misused.stderr, command
+
+
+@pytest.mark.parametrize("command", ["lib", "doctor"])
+def test_output_that_cannot_be_written_is_an_error(command, tmp_path):
+    with open("/dev/full", "w") as full:
+        result = fastmon(command, capture_output=False, stdout=full, stderr=subprocess.PIPE, cwd=tmp_path)
+    assert result.returncode == 2 and "No space left" in result.stderr
 
 
 @pytest.mark.parametrize(

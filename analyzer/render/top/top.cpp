@@ -33,7 +33,7 @@ std::string state_of(const RankReport& rank, bool straggler, int64_t now_unix_ns
     const int64_t quiet_ns = now_unix_ns - facts.process.base_ns - facts.vitals.last.time_ns;
     if (quiet_ns > 0) state += " " + format_duration(seconds(quiet_ns));
   }
-  return joined({state, straggler ? "straggler" : "", status.detail});
+  return joined({state, straggler ? "straggler" : "", status.detail == "died" ? "" : status.detail});
 }
 
 TableRow row_of(const RankReport& rank, const std::optional<StepGroup>& recent, const std::string& state,
@@ -43,10 +43,12 @@ TableRow row_of(const RankReport& rank, const std::optional<StepGroup>& recent, 
       steps.peak_allocated_bytes.value ? steps.peak_allocated_bytes : peak_of(rank);
   const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
   const std::string& host = rank.result.process.host;
+  const Throughput& throughput = steps.performance.throughput;
+  const std::string mfu = utilization_text(throughput.mfu);
   return {{std::to_string(rank.rank), cut_to(printable(host), kLongestHost), format_grouped(steps_done(rank)),
-           or_dash(marked(steps.performance.step_time_s, format_duration)),
-           or_dash(utilization_text(steps.performance.throughput.mfu)), or_dash(marked(memory, format_bytes)),
-           state},
+           or_dash(marked(steps.performance.step_time_s, format_duration)), or_dash(mfu),
+           mfu.empty() ? marked(throughput.model_tflops, format_significant) : "",
+           or_dash(marked(memory, format_bytes)), state},
           urgency <= Urgency::kStopped ? Style::kBad
           : urgency == Urgency::kNone  ? Style::kPlain
                                        : Style::kWarning};
@@ -54,13 +56,23 @@ TableRow row_of(const RankReport& rank, const std::optional<StepGroup>& recent, 
 
 // A trace that is still being written is cut off by nature, and its old steps are not wanted here.
 void add_alerts(const Report& report, TopFrame& frame) {
-  for (const Diagnosis& diagnosis : report.diagnoses) frame.alerts.emplace_back(diagnosis.title, Style::kBad);
+  for (const Diagnosis& diagnosis : report.diagnoses)
+    frame.alerts.emplace_back(diagnosis.title, stops_job(diagnosis) ? Style::kBad : Style::kWarning);
   std::set<std::string_view> codes = {"cut_off", "missing_steps", "disk_budget"};
   for (const Warning& warning : report.warnings) {
     if (!is_aside(warning) && codes.insert(warning.code).second)
       frame.alerts.emplace_back(warning_lead(warning, report.ranks.size()) + " " + warning.message,
                                 Style::kWarning);
   }
+}
+
+// Why the rank's figures are marked or missing.
+std::string caveats_of(const RankReport& rank, const std::optional<StepGroup>& recent) {
+  const std::string reasons =
+      recent ? Reasons().of(recent->performance.step_time_s).of(recent->performance.throughput.mfu).text()
+             : rank.performance.step_time_s.reason;
+  const bool exact_time = recent && recent->performance.step_time_s.exact();
+  return reasons.empty() ? "" : (exact_time ? "MFU: " : "Step time and MFU: ") + reasons;
 }
 
 std::string model_line(const Report& report) {
@@ -102,8 +114,7 @@ TopFrame top_frame(const Report& report, int64_t now_unix_ns) {
     const Urgency urgency = urgency_of(rank.status, straggler);
     rows.emplace(urgency, row_of(rank, recent, state_of(rank, straggler, now_unix_ns), urgency));
     ++states[rank.status.state];
-    if (recent && caveats.empty())
-      caveats = Reasons().of(recent->performance.step_time_s).of(recent->performance.throughput.mfu).text();
+    if (caveats.empty()) caveats = caveats_of(rank, recent);
   }
   for (auto& [urgency, row] : rows) frame.ranks.push_back(std::move(row));
   std::vector<std::string> counts;
@@ -131,6 +142,7 @@ std::string render_top(const TopFrame& frame, TopView& view) {
                 {"Steps"},
                 {"Step time"},
                 {"MFU"},
+                {"TFLOP/s"},
                 {"Memory"},
                 {"State", Column::kRest}},
                {first, first + static_cast<std::ptrdiff_t>(view.rows_shown)});
