@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.paths import ROOT
-from support.shim_runs import PROGRAMS, run_both_ways, run_unharmed
+from support.shim_runs import PROGRAMS, once_recorded, run_both_ways, run_unharmed
 
 DESCRIPTORS = Path(__file__).parent / "programs/descriptors.py"
 
@@ -120,8 +120,11 @@ def test_threads_that_start_cuda_together(tmp_path):
 
 
 def test_buffers_that_come_back_on_cuptis_thread_lose_nothing(tmp_path):
-    trace = run_unharmed(tmp_path, "launches", 12_000, FASTMON_DETAIL="full").trace
-    assert sorted(time["id"] for time in trace.all("gpu")) == [launch["id"] for launch in trace.all("launch")]
+    count = 12_000
+    pause = once_recorded(tmp_path, "gpu", count)  # An exit does not wait long for a sanitized writer.
+    trace = run_unharmed(tmp_path, "pauses", count - 1, pauses=[pause], FASTMON_DETAIL="full").trace
+    timed, launched = ([record["id"] for record in trace.all(kind)[:count]] for kind in ("gpu", "launch"))
+    assert sorted(timed) == launched
 
 
 def test_unfinished_work_gets_no_time_and_does_not_hold_up_the_exit(tmp_path):
