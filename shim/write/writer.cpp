@@ -23,6 +23,7 @@ constexpr int kShortRestMs = 5, kRestMs = 25;
 constexpr int64_t kFlushEveryNs = 200'000'000;
 constexpr int64_t kLongestHoleNs = 2 * trace::kSecondNs;
 constexpr int kRecordsPerRound = 20'000;
+constexpr uint64_t kEventsBetweenSignsOfLife = 1024;
 
 // Unlike the time of day, it never steps back.
 int64_t steady_ns() {
@@ -103,6 +104,8 @@ class Writer final : EventSink {
   void begin(const ProcessInfo&) override {}
 
   void add(Event&& event) override {
+    // On a starved core one round can last longer than an exit waits for a silent writer.
+    if (++events_ % kEventsBetweenSignsOfLife == 0) start_.mailbox.writer_is_alive();
     tail_.add(event, live_.inference());
     thinner_.add(event);
     live_.add(std::move(event));
@@ -208,7 +211,7 @@ class Writer final : EventSink {
   std::vector<TimedWork> gpu_times_;
   std::vector<Notice> notices_;
   trace::Dropped dropped_;
-  uint64_t goal_ = 0;
+  uint64_t goal_ = 0, events_ = 0;
   int64_t goal_ns_ = 0, flushed_ns_ = 0, hole_since_ns_ = 0;
 };
 
