@@ -11,7 +11,15 @@ from pathlib import Path
 
 import pytest
 from support.paths import A100, NULLGPU, PYTHON
-from support.post_mortems import await_report, cause_of, report_of, states_of, text_of, unix_time
+from support.post_mortems import (
+    PATIENT_TORCHRUN,
+    await_report,
+    cause_of,
+    report_of,
+    states_of,
+    text_of,
+    unix_time,
+)
 from support.shim_runs import Run, finish, start
 
 JOB = Path(__file__).with_name("dying_job.py")
@@ -40,7 +48,7 @@ class Job:
             job = {"folder": str(folder), "ranks": ranks, "variables": variables}
             print(json.dumps(job), file=server.stdin, flush=True)
         else:
-            torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+            torchrun = [*PATIENT_TORCHRUN, f"--nproc-per-node={ranks}"]
             self.process = start(folder, [NULLGPU, A100, PYTHON, *torchrun, JOB], **variables)
 
     def end(self):

@@ -145,13 +145,17 @@ def step():
         task.communicate()
 
 
-def wait_until_joined(leader):
-    """It then has a socket beside the one that listens, and waits for the next task."""
+def wait_until_joined(leader, member):
+    """The leader then has a socket beside the one that listens, and the member is asleep on its own."""
+
+    def sleeps_in(task):
+        return Path(f"/proc/{task.pid}/wchan").read_text()
 
     def joined():
         return (
             sum("socket:" in link for link in open_files(leader)) == 2
-            and "poll" in Path(f"/proc/{leader.pid}/wchan").read_text()
+            and "poll" in sleeps_in(leader)
+            and sleeps_in(member) in ("wait_woken", "sk_wait_data")
         )
 
     wait_until(joined)
@@ -159,7 +163,7 @@ def wait_until_joined(leader):
 
 def test_others_read_the_files_of_a_task_that_is_killed(traces, step):
     leader, victim = step.start(0, traces), step.start(1, traces)
-    wait_until_joined(leader)
+    wait_until_joined(leader, victim)
     victim.kill()
     victim.wait()
     last = step.start(2, traces)
@@ -172,7 +176,7 @@ def test_others_read_the_files_of_a_task_that_is_killed(traces, step):
 def test_the_ranks_on_a_failed_tasks_own_disk_are_missing(traces, step, tmp_path):
     spread(traces, tmp_path, [[0], [1, 2], [3]])
     leader, victim = (step.start(task, "traces", tmp_path / f"disk{task}") for task in range(2))
-    wait_until_joined(leader)
+    wait_until_joined(leader, victim)
     victim.kill()
     victim.wait()
     step.start(2, "traces", tmp_path / "disk2")

@@ -7,6 +7,9 @@ from datetime import datetime
 from support.paths import FASTMON
 from support.shim_runs import wait_until
 
+# Where torchrun happens to look just after a death, it ends the others too soon to tell who went first.
+PATIENT_TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--monitor-interval=0.4"]
+
 
 def text_of(*paths):
     return subprocess.run([FASTMON, "report", *paths], check=True, capture_output=True, text=True).stdout

@@ -28,9 +28,14 @@ while not over:
     optimizer.step()
     optimizer.zero_grad()
     steps += 1
+    if steps == 1:
+        # Until NCCL's watchdog has looked, the first bucket stays, so the peaks would differ by chance.
+        dist.group.WORLD._wait_for_pending_works()
 
-weights = sum(weight.nbytes for weight in model.parameters())
-truth = {"steps": steps, "weight_bytes": weights, "peak_bytes": torch.cuda.max_memory_allocated()}
-Path(f"rank{dist.get_rank()}.json").write_text(json.dumps(truth))
+if dist.get_rank() == 0:
+    weights = sum(weight.nbytes for weight in model.parameters())
+    print(
+        json.dumps({"steps": steps, "weight_bytes": weights, "peak_bytes": torch.cuda.max_memory_allocated()})
+    )
 torch.cuda.synchronize()
 ranks.leave()

@@ -35,20 +35,17 @@ def watch(folder):
 def run_watched(folder):
     command = [NULLGPU, A100, PYTHON, Path(__file__).with_name("held_job.py")]
     options = {"cwd": folder, "env": environment(PYTHONPATH=JOBS), "start_new_session": True}
-    with subprocess.Popen(command, **options) as job:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as job:
         try:
             watch(folder)
-            assert job.wait(120) == 0
-            return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
+            return json.loads(job.communicate(timeout=120)[0])
         finally:
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
 
 
 def test_a_job_from_its_start_to_its_pictures(tmp_path):
-    (truth, other), traces = run_watched(tmp_path), tmp_path / "fastmon-traces"
-    # Whether a rank's first bucket lives into its second step depends on when NCCL's watchdog looks.
-    fullest_bytes = max(truth["peak_bytes"], other["peak_bytes"])
+    truth, traces = run_watched(tmp_path), tmp_path / "fastmon-traces"
 
     with chromium() as browser, report_page(browser, traces, tmp_path / "a.html") as page:
         layers = {
@@ -61,7 +58,7 @@ def test_a_job_from_its_start_to_its_pictures(tmp_path):
     assert layers["gradients"][0] == layers["gradients"][-1] == layers["activations"][-1] == 0
     assert max(layers["activations"]) == pytest.approx(3 * 8192 * 1024 * 4, rel=0.001)
     assert max(layers["gradients"]) == truth["weight_bytes"]
-    assert max(map(sum, zip(*layers.values(), strict=True))) == pytest.approx(fullest_bytes, rel=0.001)
+    assert max(map(sum, zip(*layers.values(), strict=True))) == pytest.approx(truth["peak_bytes"], rel=0.001)
 
     exported = fastmon("export", traces, "--format=perfetto", "--output", tmp_path / "t")
     assert "FASTMON_DETAIL=full" in exported.stderr
