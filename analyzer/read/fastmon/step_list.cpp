@@ -89,10 +89,10 @@ void StepList::spread_merged(RankResult& result) {
 }
 
 void StepList::fill(const trace::RankLine& snapshot, RankResult& result) {
-  // A copy that was cut short has steps that are later than its last snapshot.
+  spread_merged(result);
+  // A trace that was cut short has steps that are later than its last snapshot.
   for (int64_t at = std::max<int64_t>(snapshot.steps - first_, 0); at < std::ssize(steps_); ++at)
     add_counts(result.whole, steps_[static_cast<size_t>(at)]);
-  spread_merged(result);
   result.first_step = steps_.empty() ? snapshot.steps : first_;
   if (result.first_step > 0) {
     result.notices.push_back(
