@@ -25,9 +25,9 @@ struct SampledRun {
   int64_t step_ns = 0;
 };
 
-// 30 steps of a job whose host runs up to `ahead` steps ahead. Timing is off from `off` to `on`, counted in
-// steps.
-SampledRun run_sampled(double off, double on, size_t ahead = 3) {
+// 30 steps of a job whose host runs up to `ahead` steps ahead. Timing is off from `off` to `on`, and from
+// `off_again`, counted in steps.
+SampledRun run_sampled(double off, double on, size_t ahead = 3, double off_again = 30) {
   SampledRun run;
   Trainer job;
   for (size_t step = 0; step < 30; ++step) {
@@ -38,7 +38,7 @@ SampledRun run_sampled(double off, double on, size_t ahead = 3) {
   run.step_ns = job.step_launches[0] * Recorder::kRunNs;
   sample(job, [&](int64_t launch) {
     const double at = static_cast<double>(launch) / static_cast<double>(job.step_launches[0]);
-    return at >= off && at < on;
+    return (at >= off && at < on) || at >= off_again;
   });
   run.result = job.infer();
   return run;
@@ -66,6 +66,11 @@ TEST(SampledTiming, AHostThatDrawsAheadMakesNoStepSeemShortOrLong) {
   const SampledRun run = run_sampled(8.5, 20.5, 1000);
   for (size_t at = 1; at < run.result.steps.size(); ++at)
     EXPECT_NEAR(run.result.steps[at].end_ns, run.true_ends[at], 20) << at;
+}
+
+TEST(SampledTiming, AStepThatWasTimedInPartSetsNoPace) {
+  const SampledRun run = run_sampled(8.5, 14.5, 1000, 20.5);
+  EXPECT_NEAR(run.result.steps.at(29).end_ns, run.true_ends[29], 20);
 }
 
 TEST(SampledTiming, AStepWhoseStartWasNotSeenIsNoSample) {

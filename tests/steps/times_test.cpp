@@ -83,6 +83,20 @@ TEST(Times, ComeLateAndOutOfOrder) {
   }
 }
 
+TEST(Times, ThoseOfDroppedLaunchesCostNoOtherItsTime) {
+  Trainer job;
+  std::vector<int64_t> truth = run_steps(job, 3);
+  const auto dropped_from = std::ssize(job.events);
+  run_steps(job, 2);
+  const auto is_host = [](const Event& event) { return event.as<GpuTime>() == nullptr; };
+  job.events.erase(std::remove_if(job.events.begin() + dropped_from, job.events.end(), is_host),
+                   job.events.end());
+  std::ranges::copy(run_steps(job, 6), std::back_inserter(truth));
+  std::shuffle(std::stable_partition(job.events.begin(), job.events.end(), is_host), job.events.end(),
+               std::mt19937(3));
+  EXPECT_EQ(ends_of(job.infer().steps), truth);
+}
+
 TEST(Times, StepsWithoutThemGoByTheHostsClock) {
   Trainer job;
   run_steps(job, 3);

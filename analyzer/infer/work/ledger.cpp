@@ -7,6 +7,7 @@ namespace fastmon {
 
 void Ledger::add(const Segment& segment) {
   const Account& account = open_.emplace_back(opener_.open(segment));
+  strays_after_ = strays_before_ = 0;
   open_launches_ += account.issued.size();
   if (!account.issued.empty())
     highest_correlation_ = std::max(highest_correlation_, account.issued.back().correlation);
@@ -15,6 +16,7 @@ void Ledger::add(const Segment& segment) {
 
 bool Ledger::add(const GpuTime& time) {
   if (time.correlation > highest_correlation_) return false;
+  if (time.correlation > strays_after_ && time.correlation < strays_before_) return false;
   // Times come roughly in order, so the search starts where the last one ended.
   for (size_t tried = 0; tried < open_.size(); ++tried) {
     const size_t at = (latest_ + tried) % open_.size();
@@ -24,7 +26,20 @@ bool Ledger::add(const GpuTime& time) {
     while (first_is_ready()) close_first();
     return true;
   }
+  note_stray(time.correlation);
   return false;
+}
+
+// After an overload, times without a launch come by the thousand, and as many accounts can be open.
+void Ledger::note_stray(uint32_t correlation) {
+  strays_after_ = -1;
+  strays_before_ = INT64_MAX;
+  for (const Account& account : open_) {
+    const auto next = std::ranges::lower_bound(account.issued, correlation, {}, &Issued::correlation);
+    if (next != account.issued.end()) strays_before_ = std::min<int64_t>(strays_before_, next->correlation);
+    if (next != account.issued.begin())
+      strays_after_ = std::max<int64_t>(strays_after_, next[-1].correlation);
+  }
 }
 
 bool Ledger::first_is_ready() const {
@@ -99,7 +114,7 @@ void Ledger::place(Account&& account) {
 
   Step untimed;
   timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
-  if (is_step && step.gpu_timed && !segment.unfinished) untimed_ends_.learn(account);
+  if (is_step && step.gpu_timed && !step.unsampled && !segment.unfinished) untimed_ends_.learn(account);
 
   Stretch stretch{segment.kind,     segment.repetition, account.captures,         account.operations,
                   account.products, std::move(step),    std::move(account.totals)};

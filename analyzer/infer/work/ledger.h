@@ -29,6 +29,7 @@ class Ledger {
 
  private:
   bool first_is_ready() const;
+  void note_stray(uint32_t correlation);
   void close_first();
   void place(Account&& account);
   int64_t end_of(const Account& account, int64_t start_ns);
@@ -40,6 +41,7 @@ class Ledger {
   size_t open_launches_ = 0;
   size_t latest_ = 0;  // The open account that took the last time.
   uint32_t highest_correlation_ = 0;
+  int64_t strays_after_ = 0, strays_before_ = 0;  // No open account has a correlation id between these.
   bool any_times_ = false;
   std::optional<Account> closed_;  // Its span can hold some of the next account's work.
   TimelineSweep timeline_;
