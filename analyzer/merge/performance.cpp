@@ -161,7 +161,11 @@ void declare_flops(RankReport& rank, const Report& report) {
 void doubt_count(const RankFacts& result, Performance& performance) {
   for (const Notice& notice : result.notices) {
     const auto* doubt = std::ranges::find(kDoubtfulCounts, notice.code, &DoubtfulCount::notice);
-    if (doubt != kDoubtfulCounts.end()) doubt_throughput(performance.throughput, doubt->reason);
+    if (doubt == kDoubtfulCounts.end()) continue;
+    doubt_throughput(performance.throughput, doubt->reason);
+    // The step that spans the loss holds the time of all the steps that were lost.
+    if (notice.code == "dropped_records")
+      qualify(performance.step_time_s, Certainty::kEstimate, doubt->reason);
   }
 }
 

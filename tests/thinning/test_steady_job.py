@@ -82,6 +82,14 @@ def test_a_disk_that_fills_leaves_the_latest_snapshot_whole(tmp_path):
     assert flops_in(tmp_path) >= flops
 
 
+def test_dropped_records_make_the_step_time_an_estimate(tmp_path):
+    with steady_job(tmp_path) as job:
+        job.order("steps", 30)
+        job.end()
+    job.trace.write_text(job.trace.read_text() + '{"e":"dropped","host":9}\n')
+    assert report_of(tmp_path)["summary"]["caveats"]["step_time_s"]["reason"] == "records were dropped"
+
+
 def test_a_declared_step_kernel_cuts_the_whole_run(tmp_path):
     with steady_job(tmp_path, FASTMON_STEP_KERNEL="adamw") as job:
         job.order("steps", 30)
