@@ -78,7 +78,7 @@ def test_a_killed_job_has_one_warning_for_all_its_cut_traces(browser, tmp_path):
     for trace in run.iterdir():
         trace.write_text(trace.read_text().replace('{"e": "end"}', beat))
     with report_page(browser, run, tmp_path / "a.html") as page:
-        assert page.locator(".alert.bad h2").text_content().startswith("Killed")
+        assert page.locator(".alert.bad").count() == 1
         assert page.locator("#alerts").text_content().count("cut off") == 1
 
 
