@@ -58,6 +58,43 @@ TEST(GradientCount, FusedEmbeddingTablesLeaveALowerBound) {
             Certainty::kLowerBound);
 }
 
+// The shard is scaled by a number that the ranks agree on, cast, and gathered as bytes.
+TEST(TensorInference, AShardThatIsGatheredInFloat8CountsWhole) {
+  using enum DataType;
+  constexpr int64_t kSide = 64, kRanks = 4, kShard = kSide * kSide / kRanks;
+  constexpr Address kWeight = 1 << 20, kScale = 2 << 20, kScaled = 3 << 20, kWhole = 4 << 20, kRows = 5 << 20;
+  KernelTable kernels;
+  kernels.add({1, "vectorized_elementwise_kernel<MulFunctor>"});
+  kernels.add({2, "multi_tensor_apply_kernel<FusedAdamMathFunctor>"});
+  const std::pair<Address, int64_t> blocks[] = {
+      {kScale, 512}, {kScaled, kShard}, {kWhole, kRanks * kShard}, {kRows, 8 * kSide * kSide}};
+  const Operand update{kWeight, kShard, kF32, Access::kWrite}, read{kWeight, kShard, kF32, Access::kRead};
+  const Operand scaled{kScaled, kShard, kFp8, Access::kWrite}, scale{kScale, 1, kF32, Access::kRead};
+
+  std::vector<Event> step;
+  const auto add = [&](auto what, Phase phase = Phase::kForward) {
+    step.push_back({.phase = phase, .what = what});
+  };
+  for (const auto& [address, bytes] : blocks) add(TensorMemory{address, bytes});
+  add(Launch{.kernel = 1});
+  add(Operands{OperandLayout::kElementwise, 1, {scaled, read, scale}});
+  add(Collective{0, CollectiveKind::kAllGather, kI8, 1, -1, kShard, kScaled, kWhole});
+  add(Gemm{0, kFp8, kBf16, true, false, kSide, kSide, kSide, 1, kWhole, kRows, kRows});
+  add(Launch{.kernel = 1}, Phase::kBackward);
+  for (const auto& [address, bytes] : blocks) add(TensorMemory{address, -bytes}, Phase::kBackward);
+  add(Launch{.kernel = 2}, Phase::kOptimizer);
+  add(Operands{OperandLayout::kForeach, 1, {update}}, Phase::kOptimizer);
+
+  TensorInference inference(kernels);
+  std::vector<Event> start{{.what = Communicator{1, 5, 0, kRanks}},
+                           {.what = TensorMemory{kWeight, 4 * kShard}}};
+  inference.add({SegmentKind::kStartup, start});
+  for (int i = 0; i < 3; ++i) inference.add({SegmentKind::kStep, step});
+  const RankModel model = inference.result(0).model;
+  EXPECT_EQ(model.stage_trainable.value, kSide * kSide);
+  EXPECT_EQ(model.shard.size, kRanks);
+}
+
 // Events as a damaged trace may hold them: overlapping blocks, stray addresses, any size.
 TEST(TensorInference, PartsAddUpWhateverTheEvents) {
   std::mt19937_64 random(7);

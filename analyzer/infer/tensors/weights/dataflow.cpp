@@ -230,7 +230,9 @@ void Dataflow::add(const Operation& operation) {
         origins.emplace_back(touch.end() - touch.address, std::move(origin));
         continue;
       }
-      from_activations = true;
+      // A weight stays one when it is scaled, as for float8, by a number that no layer has made.
+      from_activations |=
+          !(operation.elementwise && input.models.empty() && is_scalar_beside(touch, operation));
       mix(value, input);
       const bool same_size =
           operation.elements == input.term_elements || operation.elements == 0 || input.term_elements == 0;

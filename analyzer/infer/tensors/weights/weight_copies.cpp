@@ -40,8 +40,10 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
   }
   std::vector<SliceId> slices;
   Unpacking unpacking{whole.block->address, whole.type};
+  const bool quantised = bits_of(whole.type) == 8;
   for (Copy& part : parts) {
-    if (!part.origin.unchanged) return {};
+    if (!part.origin.unchanged && !quantised) return {};
+    if (!part.origin.unchanged) part.origin = {{part.origin.slices[0]}};  // The others are its scales.
     part.origin.gathered = true;
     part.address = std::max(part.address, shard.address);
     part.limit = std::min(part.limit, shard.end());
