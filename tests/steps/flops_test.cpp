@@ -146,6 +146,20 @@ TEST(Flops, FrozenWeightsCostTwoThirdsAndTheirRecomputationIsStillSeen) {
   EXPECT_EQ(flops.recomputed, count(again).executed);
 }
 
+TEST(Flops, Float8GradientsAreNotRecomputationThoughTheyLookAlike) {
+  Gemm square = gemm(1024, 4096, 1024, true, false), of_weight = gemm(1024, 1024, 4096, true, false);
+  square.type = of_weight.type = DataType::kFp8;
+  for (const int again : {0, 1}) {
+    FlopCounter counter;
+    counter.add(square, count(square), Phase::kForward);
+    for (int i = 0; i <= again; ++i) counter.add(square, count(square), Phase::kBackward);
+    counter.add(of_weight, count(of_weight), Phase::kBackward);
+    const StepFlops flops = counter.take(false);
+    EXPECT_EQ(total(flops.model), 3 * count(square).executed);
+    EXPECT_FALSE(flops.recomputation_unknown);
+  }
+}
+
 TEST(Flops, GradientsOfBatchedAttentionAreNotRecomputation) {
   const Gemm scores = gemm(128, 128, 64, true, false, 8), values = gemm(64, 128, 128, false, false, 8);
   const Gemm transposed = gemm(64, 128, 128, false, true, 8);

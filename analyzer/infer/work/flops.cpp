@@ -181,9 +181,13 @@ StepFlops FlopCounter::take(bool phases_guessed) {
   bool any_recomputed = false, any_doubt = false;
   for (const auto& [sizes, family] : families_) {
     int64_t again = family.like_forward;
-    // A gradient can look like a forward call where the forward pass has several forms, as in attention
-    // written as two batched products. Then go by the order of the calls, and by the two gradients of each.
-    if (family.batched || std::popcount(family.forward_forms) > 1) {
+    if (family.flops.type == DataType::kFp8 || family.flops.type == DataType::kFp4) {
+      // The hardware takes these in one form, so a gradient shows only by being one of two for each product.
+      again = std::clamp<int64_t>(family.backward - 2 * family.forward, 0, again);
+      flops_.recomputation_unknown |= again < family.like_forward && family.backward < 2 * family.forward;
+    } else if (family.batched || std::popcount(family.forward_forms) > 1) {
+      // A gradient can look like a forward call where the forward pass has several forms, as in attention
+      // written as two batched products. Then go by the order of the calls, and by the two gradients of each.
       again = std::min(again, std::max(family.in_forward_order, family.backward - 2 * family.forward));
       any_doubt |= again < std::min(family.like_forward, family.forward) &&
                    family.backward - again < 2 * family.forward;
