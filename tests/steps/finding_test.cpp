@@ -130,6 +130,26 @@ TEST(Steps, TracesCutAtBothEdgesKeepTheirWholeSteps) {
   }
 }
 
+TEST(Steps, KernelsThatTheFirstStepTunesDoNotHideHowStepsBegin) {
+  Trainer job;
+  job.fetches = false;
+  job.start_up();
+  std::vector<int64_t> launches;
+  for (int step = 0; step < 4; ++step) {
+    const int64_t before = job.launches;
+    for (const char* name : {"draw", "cast", "pack", "gather", "unpack", "mask", "embed", "triton_norm"})
+      job.kernel(name);
+    for (int trial = 0; step == 0 && trial < 100; ++trial) {
+      job.kernel("fill");
+      job.kernel("triton_norm");
+      job.wait();
+    }
+    job.step();
+    launches.push_back(job.launches - before);
+  }
+  EXPECT_EQ(launches_of(job.infer()), launches);
+}
+
 TEST(Steps, PhasesCoverTheWholeUpdate) {
   Trainer job;
   job.optimizer = Optimizer::kMuon;

@@ -59,6 +59,25 @@ std::pair<size_t, size_t> common_end(Marks a, Marks b, bool stop_at_fetch) {
   return {i, j};
 }
 
+// A first step may compile and tune kernels on its way, at any length. Gives common_end from before that
+// work, where the likeness resumes with marks too varied to match by chance.
+std::pair<size_t, size_t> common_end_past_tuning(Marks a, Marks b) {
+  constexpr size_t kWindow = 7, kLeastKinds = 5, kMostTuned = 32;
+  auto [i, j] = common_end(a, b, true);
+  for (size_t tuned = 0; tuned <= kMostTuned && i + tuned + kWindow <= a.size(); ++tuned) {
+    const Marks ours = a.first(a.size() - i - tuned), theirs = b.first(b.size() - j);
+    std::unordered_set<uint32_t> kinds;
+    for (const Mark& mark : ours.last(kWindow)) kinds.insert(mark.token);
+    if (kinds.size() < kLeastKinds) continue;
+    const auto found = std::ranges::find_end(theirs, ours.last(kWindow), {}, &Mark::token, &Mark::token);
+    const auto end = static_cast<size_t>(found.end() - theirs.begin());
+    if (found.empty() || find_role(theirs, Role::kWait, end) == theirs.size()) continue;
+    const auto [more, explained] = common_end(ours, theirs.first(end), true);
+    return {i + tuned + more, b.size() - end + explained};
+  }
+  return {i, j};
+}
+
 bool same_in_any_order(Marks a, Marks b) {
   std::unordered_multiset<uint32_t> tokens;
   for (const Mark& mark : a) tokens.insert(mark.token);
@@ -71,7 +90,9 @@ bool same_in_any_order(Marks a, Marks b) {
 // Where the lead to the product at `product` begins, no earlier than `floor`.
 size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bool exact) {
   floor = after_last(marks, Role::kProduct, floor, product);
-  const auto [length, explained] = common_end(marks.subspan(floor, product - floor), known_lead, !exact);
+  const Marks before = marks.subspan(floor, product - floor);
+  const auto [length, explained] =
+      exact ? common_end(before, known_lead, false) : common_end_past_tuning(before, known_lead);
   size_t lead = product - length;
 
   // A first step fills caches on its way, which can end the likeness before it reaches the fetch.
@@ -366,7 +387,11 @@ size_t find_first_forward(Marks marks, const Opening* later) {
         (repeats && common_end(marks.first(like), known.first(later->first_product), false).second > 1))
       product = like;
   }
-  return find_lead(marks, std::min(from, product), product, known.first(later->first_product), true);
+  const size_t floor = std::min(from, product);
+  const Marks lead = known.first(later->first_product), ours = marks.subspan(floor, product - floor);
+  const size_t start = find_lead(marks, floor, product, lead, true);
+  const size_t tuned = common_end_past_tuning(lead, ours).second;
+  return tuned > common_end(lead, ours, true).second ? std::min(start, product - tuned) : start;
 }
 
 }  // namespace fastmon
