@@ -267,14 +267,17 @@ GuardOutcome FileKeeper::finish() {
   // Contents come before their folders. An empty checkpoint-100/ would mislead a job that resumes.
   const bool tidy = stopped_at_ || !discarded_.empty() ||
                     std::ranges::any_of(made_, [](const auto& file) { return file.second; });
+  std::set<std::string> added;
+  std::error_code error;
   for (auto file = made_.rbegin(); file != made_.rend(); ++file) {
-    if (file->second) unlink(file->first.c_str());
-    if (tidy) rmdir(file->first.c_str());
+    const auto& [path, discard] = *file;
+    if (discard) unlink(path.c_str());
+    if (tidy) rmdir(path.c_str());
+    if (places_.of(path) == FilePlace::kUser && fs::is_regular_file(path, error)) added.insert(path);
   }
   made_.clear();
-  std::error_code error;
   fs::remove_all(copies_folder_, error);
-  return {stopped_at_, as_shown(discarded_), as_shown(kept_), as_shown(refused_)};
+  return {stopped_at_, as_shown(discarded_), as_shown(kept_), as_shown(refused_), as_shown(added)};
 }
 
 }  // namespace fastmon

@@ -149,6 +149,10 @@ std::vector<std::string> guard_notes(const GuardOutcome& outcome) {
     notes.push_back("Files over 1 GiB may only be opened for reading, so the script was refused " +
                     some_of(outcome.refused) + ".");
   }
+  if (!outcome.added.empty()) {
+    notes.push_back("New files that the script wrote stay, and may hold meaningless values: " +
+                    some_of(outcome.added) + ".");
+  }
   return notes;
 }
 

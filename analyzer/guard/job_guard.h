@@ -32,6 +32,7 @@ struct GuardOutcome {
   std::vector<std::string> discarded;     // Its earlier saves.
   std::vector<std::string> kept;          // Existing files that it would have changed or deleted.
   std::vector<std::string> refused;       // Files too large to copy, which it could not open for update.
+  std::vector<std::string> added;         // New files that stay among the user's.
 };
 
 // Guards one run of a job: construct, fork, `confine` in the child and `serve` in the parent.

@@ -100,7 +100,7 @@ def test_new_files_are_the_scripts_own(project):
 os.mkdir('logs.new'); write('logs.new/a', 'one'); write('logs.new/b'); os.rename('logs.new', 'logs')
 write('logs/a', 'two', 'a'); os.remove('logs/b')
 """
-    assert guarded(project, script) == ""
+    assert guarded(project, script).endswith("stay, and may hold meaningless values: logs/a.\n")
     assert contents(project) == before | {"logs": True, "logs/a": b"onetwo"}
 
 
