@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/estimate/model_size.h"
 #include "analyzer/estimate/verdict.h"
 #include "analyzer/merge/merge_run.h"
 
@@ -63,38 +64,13 @@ RankEstimate figures_of(const ObservedRank& observed, const Allowance& allowance
                     .taken_bytes = std::max(memory.peak_device_bytes.value.value_or(0),
                                             memory.peak_reserved_bytes.value.value_or(0)),
                     .context_bytes = allowance.context_mib * kMiB,
-                    .communicators = std::ssize(observed.use.communicators)};
+                    .communicators = std::ssize(observed.use.communicators),
+                    .bucket_bytes = observed.model.bucket_bytes};
   rank.nccl_bytes = rank.communicators * allowance.communicator_mib * kMiB;
   const std::vector<const Step*> steps = typical_steps(result);
   count_work(result, steps, rank);
   count_reads(observed.use, steps, rank);
   return rank;
-}
-
-// A stage's size is reckoned from one rank's shards, and the first rank's are rounded up. The products that
-// use the gathered weights show their true shapes.
-void drop_padding(RankModel& rank) {
-  for (StageModel& model : rank.models) {
-    StageModel shaped;
-    int64_t most_padding = 0;
-    for (const WeightGroup& group : model.structure) {
-      for (const WeightShape& weight : group.weights) {
-        const int64_t elements = group.repeat * weight.elements();
-        shaped.parameters += elements;
-        shaped.trainable += weight.trainable ? elements : 0;
-        shaped.bytes += bytes_of(weight.type, elements);
-        most_padding += group.repeat * (rank.shard.size - 1) * weight.columns * weight.parts;
-      }
-    }
-    const int64_t padding = model.parameters - shaped.parameters;
-    if (padding <= 0 || padding > most_padding || !rank.stage.value || !rank.stage_trainable.value) continue;
-    const int64_t trainable_padding = std::max<int64_t>(model.trainable - shaped.trainable, 0);
-    *rank.stage.value -= padding;
-    *rank.stage_trainable.value -= trainable_padding;
-    model.parameters -= padding;
-    model.trainable -= trainable_padding;
-    model.bytes = shaped.bytes;
-  }
 }
 
 // Kernels took no time, so all that is known of a step's length is the least that the card allows.
@@ -145,17 +121,19 @@ size_t highest(const std::vector<RankEstimate>& ranks, Key key) {
 Estimate make_estimate(SimulatedJob job, const Allowance& allowance) {
   std::map<std::pair<std::string, int>, RankEstimate> by_device;
   LoadedRun run;
+  bool size_agrees = true;
   for (ObservedRank& rank : job.ranks) {
     RankResult& result = rank.result;
     const EndCause cause = rank.end.cause;
     const bool cut_anywhere = cause != EndCause::kFinished && cause != EndCause::kBeforeSave;
     if (cut_anywhere && !result.steps.empty()) result.steps.back().partial = true;
-    drop_padding(result.tensors.model);
+    size_agrees &= drop_padding(result.tensors.model, rank.model.trained);
     by_device[{result.process.path, result.device_index}] = figures_of(rank, allowance);
     run.ranks.push_back(std::move(result));
   }
 
   Estimate estimate{merge_run(std::move(run))};
+  if (size_agrees) confirm_size(estimate.report.model);
   for (const RankReport& rank : estimate.report.ranks)
     estimate.ranks.push_back(by_device.at({rank.result.process.path, rank.result.device_index}));
   estimate.worst = highest(estimate.ranks, &RankEstimate::needed_bytes);

@@ -15,6 +15,8 @@ void add_note(Journal& journal, std::istringstream line) {
   if (word == "optimizer") journal.made_optimizer = true;
   if (word == "device") journal.used_device = true;
   if (word == "updated-twice") journal.updated_twice = true;
+  if (word == "trains") line >> journal.models[pid].trained;
+  if (int64_t bytes = 0; word == "buckets" && line >> bytes) journal.models[pid].bucket_bytes += bytes;
   if (word == "launched") line >> journal.launched_world;
   if (word == "joined" || word == "spawned") line >> journal.joined_world;
   if (word == "spawned") journal.spawns_ranks = true;

@@ -16,6 +16,12 @@ struct Transfer {
   int group_size = 0, rank = 0, peer = 0;  // Within its process group.
 };
 
+// What PyTorch says of one process's model. 0: nothing.
+struct ModelFacts {
+  int64_t trained = 0;       // The parameters that its optimizers hold.
+  int64_t bucket_bytes = 0;  // DDP's.
+};
+
 struct Journal {
   std::string cuda;  // The release that PyTorch was built for, or "none". Empty before it is imported.
   bool used_device = false, made_optimizer = false, updated_twice = false;
@@ -24,7 +30,8 @@ struct Journal {
   bool spawns_ranks = false;   // The script starts its own.
   std::set<int> needed_ranks;  // It waits for an object from these.
   std::vector<Transfer> transfers;
-  std::map<int64_t, int> failures;  // Exit codes by process.
+  std::map<int64_t, int> failures;       // Exit codes by process.
+  std::map<int64_t, ModelFacts> models;  // By process.
   int64_t latest_pytorch_pid = 0;
   std::vector<std::string> missing_calls;  // As the null GPU put it.
 };

@@ -111,6 +111,7 @@ void RankRun::stop(const std::optional<RunEnd>& for_all) {
   guard_notes_ = guard_.finish();
   if (for_all) traces_.read();
   check_exit_codes(for_all && for_all->cause == EndCause::kFinished);
+  for (ObservedRank& rank : ranks()) rank.model = journal_.models[rank.result.process.pid];
   if (!for_all) return;
   if (ranks().empty()) {
     fail(for_all->cause == EndCause::kFinished ? "the job ended without using the GPU"
@@ -141,6 +142,14 @@ void RankRun::fail(const std::string& what) {
   if (!options_.world_size && journal_.launched_world == 0 &&
       journal_.failures.contains(journal_.latest_pytorch_pid) && ranks().empty())
     message += "\nIf the script expects a launcher's variables, give --world-size.";
+  int64_t reads = 0;
+  for (const ObservedRank& rank : ranks()) reads += std::ssize(rank.use.read_times_ns);
+  if (reads > 0) {
+    message += fmt::format(
+        "\nIt had read {} back from the device. Kernels do not run, so such values are mostly zero, which "
+        "may be the cause.",
+        format_plural(reads, "value"));
+  }
   for (const Notice& note : guard_.finish()) message += "\n" + note.message;
   JobFailure failure(message);
   failure.after_refusal =

@@ -59,12 +59,22 @@ struct Course {
     return false;
   }
 
+  // Batches may grow for a while before their peak passes the optimizer's, so more work counts too.
   size_t steps_since_new_peak() const {
-    size_t highest = 1;
+    size_t highest = 1, busiest = 1;
     for (size_t i = 2; i < steps.size(); ++i) {
       if (memory[i].peak_allocated_bytes > memory[highest].peak_allocated_bytes + kSameBytes) highest = i;
+      if (steps[i].flops.gemm > steps[busiest].flops.gemm) busiest = i;
     }
-    return steps.size() - 1 - highest;
+    return steps.size() - 1 - std::max(highest, busiest);
+  }
+
+  // As where sequences get longer. A few random batches may rise by chance.
+  std::optional<Leak> rising_peak() const {
+    if (steps.size() < kQuietSteps) return std::nullopt;
+    std::vector<StepTensors> peaks(memory.begin(), memory.end());
+    for (StepTensors& step : peaks) step.least_allocated_bytes = step.peak_allocated_bytes;
+    return find_leak(std::span(peaks).last(peaks.size() / 2), 0);
   }
 
   std::span<const Step> steps;
@@ -82,8 +92,9 @@ std::optional<RunEnd> judge_steps(const Course& course, bool many) {
   if (!leak && course.steps_since_new_peak() >= kQuietSteps)
     return RunEnd{varies ? EndCause::kVarying : EndCause::kSettled};
   if (!many && (seconds < kMostSeconds || count < kStepsToShowGrowth)) return std::nullopt;
-  return leak ? RunEnd{.cause = EndCause::kGrowing, .growth_bytes = leak->bytes_per_step}
-              : RunEnd{EndCause::kVarying};
+  const std::optional<Leak> growth = leak ? leak : course.rising_peak();
+  return growth ? RunEnd{.cause = EndCause::kGrowing, .growth_bytes = growth->bytes_per_step}
+                : RunEnd{EndCause::kVarying};
 }
 
 // Their number sets no limit, since each may be one token of a long answer.

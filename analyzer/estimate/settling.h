@@ -15,7 +15,7 @@ enum class EndCause : uint8_t {
   kVarying,     // Its steps differ, and none has set a new peak for a while.
   kNoUpdates,   // Settled, in a job that shows no sign of training.
   kBeforeSave,  // It was about to save.
-  kGrowing,     // Each step keeps more memory.
+  kGrowing,     // Each step keeps or needs more memory.
   kCutShort,    // Before its peak could be known.
 };
 

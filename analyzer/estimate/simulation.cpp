@@ -51,6 +51,31 @@ void keep_largest_process(std::vector<ObservedRank>& ranks) {
   std::erase_if(ranks, [&](const ObservedRank& rank) { return rank.result.process.pid != pid; });
 }
 
+bool ended_before_second_update(RankRun& run) {
+  const auto short_of_it = [](const ObservedRank& rank) {
+    return rank.end.cause == EndCause::kFinished &&
+           (!updates_weights(rank.result) ||
+            std::ranges::count(rank.result.steps, false, &Step::partial) < 2);
+  };
+  return run.journal().made_optimizer && !run.journal().updated_twice &&
+         std::ranges::all_of(run.ranks(), short_of_it);
+}
+
+void add_caveats(RankRun& run, std::vector<Notice>& caveats) {
+  const auto add = [&](const Notice& caveat) {
+    if (std::ranges::count(caveats, caveat.message, &Notice::message) == 0) caveats.push_back(caveat);
+  };
+  for (const std::string& call : run.journal().missing_calls)
+    add({"missing_call",
+         "On the null GPU, " + call + ". The job went on without it, perhaps by another path."});
+  if (ended_before_second_update(run)) {
+    add({"ended_early",
+         "The script ended before its second update of the weights. That step is the first to start with the "
+         "optimizer's state, and usually needs more."});
+  }
+  std::ranges::for_each(run.guard_notes(), add);
+}
+
 class Simulation {
  public:
   Simulation(const EstimateOptions& options, const std::filesystem::path& session, bool refuses_once)
@@ -130,15 +155,6 @@ class Simulation {
     }
   }
 
-  void add_caveats(const Journal& journal, std::vector<Notice>& caveats) const {
-    for (const std::string& call : journal.missing_calls) {
-      const std::string message =
-          "On the null GPU, " + call + ". The job went on without it, perhaps by another path.";
-      if (std::ranges::count(caveats, message, &Notice::message) == 0)
-        caveats.push_back({"missing_call", message});
-    }
-  }
-
   void check_world(const Journal& journal, std::vector<Notice>& caveats) const {
     const int asked = options_.world_size.value_or(journal.launched_world);
     if (options_.rank > 0 && asked == 0) throw std::invalid_argument("--rank needs --world-size or torchrun");
@@ -156,10 +172,7 @@ class Simulation {
     check_world(runs_.at(options_.rank.value_or(0)).journal(), job.caveats);
     for (auto& [rank, run] : runs_) {
       if (options_.rank.value_or(rank) != rank) continue;
-      add_caveats(run.journal(), job.caveats);
-      for (const Notice& note : run.guard_notes()) {
-        if (std::ranges::count(job.caveats, note.message, &Notice::message) == 0) job.caveats.push_back(note);
-      }
+      add_caveats(run, job.caveats);
       std::ranges::move(run.ranks(), std::back_inserter(job.ranks));
     }
     if (!waiting_.empty())

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "analyzer/estimate/journal.h"
 #include "analyzer/estimate/settling.h"
 #include "analyzer/infer/rank_result.h"
 
@@ -23,6 +24,7 @@ struct ObservedRank {
   DeviceUse use;
   bool open = false;  // Its trace has no end.
   RunEnd end;
+  ModelFacts model;
 };
 
 // Each reading starts afresh and ends as a whole trace does, so it needs no later event to show a step.

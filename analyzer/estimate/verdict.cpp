@@ -69,6 +69,14 @@ std::optional<Warning> reads_of(const Estimate& estimate) {
                   format_plural(most->device_reads, "value"), rate)};
 }
 
+std::optional<Warning> buckets_of(const RankEstimate& rank) {
+  if (rank.spare_bytes() < 0 || rank.bucket_bytes <= rank.spare_bytes()) return std::nullopt;
+  return Warning{"ddp_buckets",
+                 fmt::format("By chance, DDP may keep its first buckets into its second step. That takes up "
+                             "to {} more, which is more than is spare.",
+                             format_bytes(rank.bucket_bytes))};
+}
+
 }  // namespace
 
 void decide_fit(Estimate& estimate) {
@@ -82,6 +90,7 @@ void decide_fit(Estimate& estimate) {
   }
 
   const RankEstimate& worst = estimate.ranks[estimate.worst];
+  if (const std::optional<Warning> buckets = buckets_of(worst)) estimate.caveats.push_back(*buckets);
   if (worst.spare_bytes() < 0) {
     estimate.fit = Fit::kTooLarge;
     estimate.verdict = fmt::format("needs {} GiB, {} too many", gibibytes(worst.needed_bytes()),

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import generation, imports, journal, launch, saves
+from . import buckets, generation, imports, journal, launch, optimizers, saves
 
 
 def install() -> None:
     launch.match_release()
     imports.after("torch.version", _note_release)
-    imports.after("torch.optim.optimizer", _note_optimizers)
+    imports.after("torch.optim.optimizer", optimizers.install)
+    imports.after("torch.nn.parallel.distributed", buckets.install)
     imports.after("torch.distributed.launcher.api", launch.replace_agent)
     imports.after("torch.distributed.distributed_c10d", _simulate_peers)
     saves.install()
@@ -19,11 +20,6 @@ def install() -> None:
 
 def _note_release(version: ModuleType) -> None:
     journal.note("cuda", version.cuda or "none")
-
-
-def _note_optimizers(optimizer: ModuleType) -> None:
-    """Until its first update, a job that trains looks like one that only evaluates."""
-    imports.before_call(optimizer.Optimizer, "__init__", lambda *_, **__: journal.note("optimizer"))
 
 
 def _simulate_peers(c10d: ModuleType) -> None:

@@ -17,3 +17,8 @@ def note(word: str, text: object = "") -> None:
         _written.add(line)
         with open(_PATH, "a") as journal:
             journal.write(line)
+
+
+def has(word: str) -> bool:
+    """Whether this process has noted the bare word."""
+    return f"{os.getpid()} {word} \n" in _written

@@ -82,6 +82,11 @@ def finished_async_save(arguments: Arguments) -> Any:
     return response(finished(arguments), finished(arguments))
 
 
+def empty_request(arguments: Arguments) -> Any:
+    requests = sys.modules["megatron.core.dist_checkpointing.strategies.async_utils"]
+    return requests.AsyncRequest(None, (), []) if arguments.get("async_sharded_save") else None
+
+
 def unmade_repository(arguments: Arguments) -> Any:
     name = arguments["repo_id"]
     return sys.modules["huggingface_hub.hf_api"].RepoUrl(name if "/" in name else f"estimate/{name}")
@@ -107,6 +112,9 @@ SAVES = {
     ],
     "peft.peft_model": [Save("PeftModel.save_pretrained", folder_in("save_directory"))],
     "diffusers.models.modeling_utils": [Save("ModelMixin.save_pretrained", folder_in("save_directory"))],
+    "diffusers.pipelines.pipeline_utils": [
+        Save("DiffusionPipeline.save_pretrained", folder_in("save_directory"))
+    ],
     "accelerate.accelerator": [
         Save("Accelerator.save_state", folder_in("output_dir"), lambda given: given.get("output_dir")),
         Save("Accelerator.save_model", folder_in("save_directory")),
@@ -115,7 +123,7 @@ SAVES = {
         Save("DeepSpeedEngine.save_checkpoint", folder_in("save_dir"), lambda _: True),
         Save("DeepSpeedEngine.save_16bit_model", folder_in("save_dir"), lambda _: True),
     ],
-    "megatron.core.dist_checkpointing.serialization": [Save("save", folder_in("checkpoint_dir"), nothing)],
+    "megatron.core.dist_checkpointing.serialization": [Save("save", folder_in("checkpoint_dir"), empty_request)],
     "lightning.pytorch.trainer.trainer": [Save("Trainer.save_checkpoint", path_in("filepath"))],
     "pytorch_lightning.trainer.trainer": [Save("Trainer.save_checkpoint", path_in("filepath"))],
     "huggingface_hub.hf_api": [
@@ -126,7 +134,6 @@ SAVES = {
 }
 
 _saving: set[int] = set()  # The threads within a discarded save.
-_updated: set[int] = set()  # Optimizers.
 
 
 def install() -> None:
@@ -134,17 +141,6 @@ def install() -> None:
         imports.after(name, _guard_module)
     # The trace lags behind the script, and a save must be judged at once.
     imports.after("torch.cuda", lambda cuda: cuda._lazy_call(lambda: journal.note("device")))
-    imports.after("torch.optim.optimizer", lambda module: module.register_optimizer_step_post_hook(_count))
-
-
-def _count(optimizer: object, *_: object) -> None:
-    import torch
-
-    if torch.compiler.is_compiling():
-        return
-    if id(optimizer) in _updated:
-        journal.note("updated-twice")
-    _updated.add(id(optimizer))
 
 
 def _guard_module(module: ModuleType) -> None:

@@ -129,7 +129,6 @@ DATA_PARALLEL = [
         "--parallel ddp-views --length 16",
         EXACT,
         layout("DP 2", replicate=2),
-        # The first step's bucket is freed when NCCL's watchdog lets go of it, which moves the peak.
         memory_split("optimizer", "backward"),
         gpus=2,
     ),

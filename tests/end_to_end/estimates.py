@@ -25,13 +25,7 @@ def assert_estimate_agrees(case, folder):
     whole = {rank: json.loads((folder / f"rank{rank}.json").read_text()) for rank in ESTIMATED[case.name]}
     assert [rank["rank"] for rank in report["ranks"]] == list(whole)
     for rank, facts in zip(report["ranks"], whole.values(), strict=True):
-        excess = rank["memory"]["peak_allocated_bytes"] - facts["peak_allocated_bytes"]
-        if "ddp" in case.name:
-            # Whether its first bucket lives into the second step depends on when NCCL's watchdog looks.
-            assert rank["steps"][0]["peak_allocated_bytes"] == facts["first_peak_bytes"]
-            assert abs(excess) < 1.1 * facts["gradient_bytes"], excess
-        else:
-            assert excess == 0, (rank["rank"], excess)
+        assert rank["memory"]["peak_allocated_bytes"] == facts["peak_allocated_bytes"], rank["rank"]
     if case.gpus > 1:
-        counted, true = report["model"]["parameters"], whole[0]["models"][0]["parameters"]
-        assert abs(counted - true) < true / 10_000, (counted, true)
+        assert report["model"]["parameters"] == whole[0]["models"][0]["parameters"]
+        assert report["model"]["exact"] or "--tied" in arguments

@@ -4,8 +4,10 @@
 #include <random>
 
 #include "analyzer/estimate/cards.h"
+#include "analyzer/estimate/model_size.h"
 #include "analyzer/estimate/search.h"
 #include "analyzer/estimate/stages.h"
+#include "analyzer/estimate/verdict.h"
 #include "fastmon/gpu_table.h"
 
 namespace fastmon {
@@ -75,6 +77,14 @@ TEST(Settling, VaryingBatchesRunLongerAndSaySo) {
   EXPECT_EQ(stop.end.cause, EndCause::kVarying);
 }
 
+TEST(Settling, SequencesThatKeepGrowingAreNotSaidToFit) {
+  // Until the fortieth step, the optimizer's peak is the higher one.
+  const Stop stop = stop_of(
+      0.1, [](int step) { return MadeUpStep{.peak = std::max(step, 40) * 64 * kMiB, .flops = 100 + step}; });
+  EXPECT_EQ(stop.end.cause, EndCause::kGrowing);
+  EXPECT_EQ(stop.end.growth_bytes, 64 * kMiB);
+}
+
 TEST(Settling, AnEvaluationBeforeTrainingIsNotTakenForTheJob) {
   const char* passes = "repetition of the work";
   EXPECT_EQ(stop_of(1, steady, {}, passes).end.cause, EndCause::kNoUpdates);
@@ -88,6 +98,31 @@ Estimate estimate_needing(int64_t bytes) {
   estimate.report.ranks.emplace_back();
   estimate.fit = bytes <= 80 * kGiB ? Fit::kFits : Fit::kTooLarge;
   return estimate;
+}
+
+TEST(Verdict, NamesBucketsThatMayNotFitTwice) {
+  for (const int64_t buckets : {kGiB, 3 * kGiB}) {
+    Estimate estimate = estimate_needing(78 * kGiB);
+    estimate.ranks[0].bucket_bytes = buckets;
+    decide_fit(estimate);
+    EXPECT_EQ(estimate.fit, Fit::kFits);
+    EXPECT_EQ(std::ranges::count(estimate.caveats, "ddp_buckets", &Warning::code), buckets > 2 * kGiB);
+  }
+}
+
+TEST(ModelSize, TheOptimizersCountOnlyTakesOffPadding) {
+  // Linear(100, 10) over 8 ranks, of which the first holds 2 rows.
+  const WeightShape matrix{WeightRole::kMatrix, DataType::kF32, true, 1, 10, 100};
+  const WeightShape bias{WeightRole::kOther, DataType::kF32, true, 1, 16};
+  for (const auto& [trained, counted] : {std::pair{1010, 1010}, {0, 1016}, {202, 1016}, {2000, 1016}}) {
+    RankModel rank{.stage = {1616},
+                   .stage_trainable = {1616},
+                   .models = {{1616, 1616, int64_t{4} * 1616, {{1, {matrix, bias}}}}},
+                   .shard = {.size = 8}};
+    EXPECT_EQ(drop_padding(rank, trained), trained == 1010);
+    EXPECT_EQ(rank.stage.value, counted);
+    EXPECT_EQ(rank.models[0].bytes, 4 * counted);
+  }
 }
 
 TEST(Search, FindsWhatTryingEveryValueFinds) {

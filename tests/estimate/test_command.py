@@ -44,6 +44,11 @@ def test_a_failing_script_shows_its_error_and_the_missing_call():
     assert re.search(r"no verdict: .*exit code 1\n.*cudaIpcGetMemHandle is not implemented", job.stderr)
 
 
+def test_a_failure_after_reads_names_them_as_a_possible_cause():
+    job = estimate("--gpu H100", *ALLOCATE, "1", "read", "raise")
+    assert job.returncode == 2 and "It had read 3 values back from the device" in job.stderr
+
+
 def test_a_missing_call_that_the_script_survives_is_named():
     report, _ = estimate_json("--gpu H100", *ALLOCATE, "1", "missing")
     assert [

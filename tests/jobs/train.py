@@ -143,6 +143,9 @@ def main():
             leaked.append(torch.empty(args.leak_mb << 20, dtype=torch.uint8, device="cuda"))
             if args.count_flops and args.parallel:
                 dist.barrier()  # Counting slows the ranks unevenly, which must not spill into a timed step.
+            if args.parallel == "ddp-views" and step == 0:
+                # Until NCCL's watchdog has looked, the first buckets stay, so the peak would vary by chance.
+                dist.group.WORLD._wait_for_pending_works()
             witness.end_step()
     witness.write(trainer.optimizers)
     ranks.leave()

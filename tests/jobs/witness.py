@@ -59,7 +59,6 @@ class Witness:
 
     def end_step(self, flops=None):
         torch.cuda.synchronize()
-        self.facts.setdefault("first_peak_bytes", torch.cuda.max_memory_allocated())
         self.facts["step_flops"].append(flops)
         self.facts["step_ends_s"].append(time.perf_counter())
         self.facts["tokens"].append(self.tokens)

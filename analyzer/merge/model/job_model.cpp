@@ -7,6 +7,7 @@
 #include <map>
 
 #include "analyzer/infer/tensors/weights/structure.h"
+#include "analyzer/merge/model/reasons.h"
 
 namespace fastmon {
 namespace {
@@ -136,7 +137,7 @@ void count(JobModel& job, std::span<const RankShare> ranks, const Layout& layout
   if (!layout.doubt.empty())
     weaken(split.pipeline ? Certainty::kEstimate : Certainty::kLowerBound, layout.doubt);
   if (std::ssize(ranks) < world_size && split.replicate && *split.replicate * *split.pipeline < world_size) {
-    weaken(Certainty::kEstimate, "the ranks that are not seen are taken to hold shares of the same size");
+    weaken(Certainty::kEstimate, kUnseenShares);
   }
   if (const std::optional<Notice> notice = split.replicate ? compare_replicas(stages) : std::nullopt) {
     job.notices.push_back(*notice);

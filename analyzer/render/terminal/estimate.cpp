@@ -35,6 +35,8 @@ void show_job(const Estimate& estimate, Screen& screen) {
   screen.note(fmt::format("ran {}{} on the null GPU{}{}", format_ranks(ranks), steps,
                           worst.end.cause == EndCause::kFinished ? ", to the script's end" : "",
                           std::ssize(ranks) < report.world_size ? "; the others are simulated" : ""));
+  if (worst.end.cause == EndCause::kSettled || worst.end.cause == EndCause::kBeforeSave)
+    screen.note("what comes later, such as an evaluation, is not seen; --steps runs longer");
 }
 
 void show_stages(const Estimate& estimate, Screen& screen) {
@@ -171,7 +173,7 @@ void show_sum(const Estimate& estimate, Screen& screen) {
   }
 }
 
-void show_search(const SearchResult& search, Screen& screen) {
+void show_search(const SearchResult& search, Fit fit, Screen& screen) {
   constexpr std::array kWords = {"yes", "no", "undecided"};
   std::vector<TableRow> rows;
   rows.reserve(search.trials.size());
@@ -182,8 +184,9 @@ void show_search(const SearchResult& search, Screen& screen) {
   screen.table({{"Tried", Column::kLeft}, {"Needs"}, {"Fits", Column::kLeft}}, rows);
   screen.gap();
   if (!search.largest) {
-    return screen.paragraph(fmt::format("No value in {}..{} fits.", search.low, search.high), Style::kBold,
-                            fmt::format(" The figures are for {}.", search.low));
+    return screen.paragraph(fmt::format("No value in {}..{} {}.", search.low, search.high,
+                                        fit == Fit::kUndecided ? "is known to fit" : "fits"),
+                            Style::kBold, fmt::format(" The figures are for {}.", search.low));
   }
   screen.paragraph(fmt::format("Largest value that fits: {}", *search.largest), Style::kBold,
                    search.largest == search.high ? " (the top of the range)" : "");
@@ -205,7 +208,7 @@ std::string render_terminal(const Estimate& estimate, const TerminalOptions& opt
   show_block(worst.result.tensors, screen);
   show_sum(estimate, screen);
   screen.gap();
-  if (estimate.search) show_search(*estimate.search, screen);
+  if (estimate.search) show_search(*estimate.search, estimate.fit, screen);
   screen.paragraph(estimate.verdict, kStyles[static_cast<size_t>(estimate.fit)]);
   for (const Warning& caveat : estimate.caveats) screen.note(caveat.message);
   return screen.text();

@@ -1,0 +1,37 @@
+"""Takes the chance out of DDP's peak.
+
+DDP makes its buckets anew in its second step. PyTorch keeps the old ones until NCCL's watchdog, which looks
+ten times a second, has seen their all-reduce end. Waiting for that gives every estimate the same peak.
+"""
+
+from __future__ import annotations
+
+import contextlib
+
+from . import imports, journal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_groups: list[Any] = []  # One for each model that may yet make its buckets anew.
+
+
+def install(ddp: Any) -> None:
+    imports.before_call(ddp.DistributedDataParallel, "_ddp_init_helper", _note_buckets)
+    rebuild = ddp.dist.Reducer._rebuild_buckets
+
+    def rebuild_after_watchdog(reducer: Any) -> Any:
+        if journal.has("updated-twice"):  # With unused parameters it never does.
+            _groups.clear()
+        for group in _groups:
+            with contextlib.suppress(RuntimeError):  # Only NCCL has a watchdog.
+                group._wait_for_pending_works()
+        return rebuild(reducer)
+
+    ddp.dist.Reducer._rebuild_buckets = rebuild_after_watchdog
+
+
+def _note_buckets(model: Any, parameters: Any, *_: Any, **__: Any) -> None:
+    _groups.append(model.process_group)
+    journal.note("buckets", sum(weight.numel() * weight.element_size() for weight in parameters))
