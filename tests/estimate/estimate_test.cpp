@@ -1,6 +1,7 @@
 // When a run has settled, which value a search finds, and what a card's name means.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "analyzer/estimate/cards.h"
