@@ -17,6 +17,7 @@ struct RankEstimate {
   int64_t steps = 0;
 
   int64_t capacity_bytes = 0, taken_bytes = 0;  // Taken: the most that it held from the driver.
+  int64_t cached_bytes = 0;  // Of those, what no tensor needed. The allocator frees it only when it must.
   int64_t context_bytes = 0, nccl_bytes = 0, communicators = 0;
   int64_t bucket_bytes = 0;  // DDP's, which its second step may hold twice.
 

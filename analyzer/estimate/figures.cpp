@@ -66,6 +66,7 @@ RankEstimate figures_of(const ObservedRank& observed, const Allowance& allowance
                     .context_bytes = allowance.context_mib * kMiB,
                     .communicators = std::ssize(observed.use.communicators),
                     .bucket_bytes = observed.model.bucket_bytes};
+  rank.cached_bytes = rank.taken_bytes - memory.peak_allocated_bytes.value.value_or(rank.taken_bytes);
   rank.nccl_bytes = rank.communicators * allowance.communicator_mib * kMiB;
   const std::vector<const Step*> steps = typical_steps(result);
   count_work(result, steps, rank);

@@ -16,9 +16,7 @@ struct Sample {
 // On a nearly full card, what the allocator holds says little: it frees its cache only when it must.
 double excess_of(const Estimate& estimate) {
   const RankEstimate& rank = estimate.ranks[estimate.worst];
-  const RankMemory& memory = estimate.report.ranks[estimate.worst].result.tensors.memory;
-  const int64_t cache = rank.taken_bytes - memory.peak_allocated_bytes.value.value_or(rank.taken_bytes);
-  return static_cast<double>(-rank.spare_bytes() - (estimate.fit == Fit::kFits ? cache : 0));
+  return static_cast<double>(-rank.spare_bytes() - (estimate.fit == Fit::kFits ? rank.cached_bytes : 0));
 }
 
 // Where the line through the two meets the card's size.

@@ -20,7 +20,7 @@ std::string gibibytes(int64_t bytes) {
 }
 
 int64_t steps_until_full(const RankEstimate& rank) {
-  return rank.steps + std::max<int64_t>(rank.spare_bytes(), 0) / rank.end.growth_bytes;
+  return rank.steps + std::max<int64_t>(rank.spare_bytes() + rank.cached_bytes, 0) / rank.end.growth_bytes;
 }
 
 // Why the peak that was seen may be far from the job's. Empty if it is not.

@@ -18,6 +18,8 @@ _groups: list[Any] = []  # One for each model that may yet make its buckets anew
 
 
 def install(ddp: Any) -> None:
+    from torch._compile import _disable_dynamo
+
     imports.before_call(ddp.DistributedDataParallel, "_ddp_init_helper", _note_buckets)
     rebuild = ddp.dist.Reducer._rebuild_buckets
 
@@ -29,7 +31,7 @@ def install(ddp: Any) -> None:
                 group._wait_for_pending_works()
         return rebuild(reducer)
 
-    ddp.dist.Reducer._rebuild_buckets = rebuild_after_watchdog
+    ddp.dist.Reducer._rebuild_buckets = _disable_dynamo(rebuild_after_watchdog)
 
 
 def _note_buckets(model: Any, parameters: Any, *_: Any, **__: Any) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import sys
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._C._distributed_c10d import FakeProcessGroup, ProcessGroup, ReduceOp
+from torch._C._distributed_c10d import FakeProcessGroup, Logger, ProcessGroup, ReduceOp
 
 from . import imports, journal, mail
 
@@ -32,6 +33,7 @@ def members(group: Any) -> tuple[int, ...]:
 def install(c10d: Any) -> None:
     if hasattr(c10d, "ProcessGroupGloo"):
         _replace_gloo(c10d)
+        replace("init_process_group", _carry_device_tensors(c10d.init_process_group))
     # ncclCommSplit learns its size from the peers, while a new communicator is told it.
     c10d._get_split_source = lambda _: None
     replace("split_group", _split_group)
@@ -61,6 +63,17 @@ def _replace_gloo(c10d: Any) -> None:
     FakeProcessGroup._set_sequence_number_for_group = lambda _: None
     FakeProcessGroup._set_default_timeout = lambda *_: None
     ProcessGroup.monitored_barrier = lambda *_, **__: None
+    Logger.set_construction_data_and_log = lambda *_, **__: None  # DDP's takes the stand-in for gloo's class.
+
+
+def _carry_device_tensors(initialize: Any) -> Any:
+    """DDP needs results that the stand-in for gloo does not give, so NCCL serves such a job's GPUs."""
+
+    @functools.wraps(initialize)
+    def init_process_group(backend: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return initialize("cpu:gloo,cuda:nccl" if backend == "gloo" else backend, *args, **kwargs)
+
+    return init_process_group
 
 
 def _split_group(

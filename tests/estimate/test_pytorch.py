@@ -51,6 +51,12 @@ def test_the_cache_is_freed_under_pressure_and_the_card_keeps_its_size(size, cod
     assert re.search(r"card (\d+) (\d+)", output).groups() == (str(result["capacity_bytes"]),) * 2
 
 
+def test_a_job_over_gloo_that_ends_at_once_is_said_to_have():
+    report, _ = estimate_json("--gpu H100 --world-size 4", PYTHON, JOBS / "early_stop.py")
+    assert (report["model"]["parameters"], report["parallelism"]["replicate"]) == (513 * 512, 4)
+    assert "ended_early" in [warning["code"] for warning in report["warnings"]]
+
+
 def test_interleaved_stages_tell_each_other_their_shapes():
     report, _ = estimate_json("--gpu H100 --world-size 2", PYTHON, JOBS / "interleaved.py")
     assert [rank["parameters"]["local"] for rank in report["ranks"]] == [
