@@ -7,6 +7,7 @@ ten times a second, has seen their all-reduce end. Waiting for that gives every 
 from __future__ import annotations
 
 import contextlib
+import weakref
 
 from . import imports, journal
 
@@ -14,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_groups: list[Any] = []  # One for each model that may yet make its buckets anew.
+_models: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install(ddp: Any) -> None:
@@ -24,16 +25,20 @@ def install(ddp: Any) -> None:
     rebuild = ddp.dist.Reducer._rebuild_buckets
 
     def rebuild_after_watchdog(reducer: Any) -> Any:
-        if journal.has("updated-twice"):  # With unused parameters it never does.
-            _groups.clear()
-        for group in _groups:
+        if journal.has("updated-twice"):  # A model that is not trained never does.
+            _models.clear()
+        for model in filter(_will_rebuild, _models):
             with contextlib.suppress(RuntimeError):  # Only NCCL has a watchdog.
-                group._wait_for_pending_works()
+                model.process_group._wait_for_pending_works()
         return rebuild(reducer)
 
     ddp.dist.Reducer._rebuild_buckets = _disable_dynamo(rebuild_after_watchdog)
 
 
+def _will_rebuild(model: Any) -> bool:
+    return not model._has_rebuilt_buckets and (model.static_graph or not model.find_unused_parameters)
+
+
 def _note_buckets(model: Any, parameters: Any, *_: Any, **__: Any) -> None:
-    _groups.append(model.process_group)
+    _models.add(model)
     journal.note("buckets", sum(weight.numel() * weight.element_size() for weight in parameters))

@@ -123,7 +123,9 @@ SAVES = {
         Save("DeepSpeedEngine.save_checkpoint", folder_in("save_dir"), lambda _: True),
         Save("DeepSpeedEngine.save_16bit_model", folder_in("save_dir"), lambda _: True),
     ],
-    "megatron.core.dist_checkpointing.serialization": [Save("save", folder_in("checkpoint_dir"), empty_request)],
+    "megatron.core.dist_checkpointing.serialization": [
+        Save("save", folder_in("checkpoint_dir"), empty_request)
+    ],
     "lightning.pytorch.trainer.trainer": [Save("Trainer.save_checkpoint", path_in("filepath"))],
     "pytorch_lightning.trainer.trainer": [Save("Trainer.save_checkpoint", path_in("filepath"))],
     "huggingface_hub.hf_api": [

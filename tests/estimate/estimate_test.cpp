@@ -81,7 +81,7 @@ TEST(Settling, VaryingBatchesRunLongerAndSaySo) {
 TEST(Settling, SequencesThatKeepGrowingAreNotSaidToFit) {
   // Until the fortieth step, the optimizer's peak is the higher one.
   const Stop stop = stop_of(
-      0.1, [](int step) { return MadeUpStep{.peak = std::max(step, 40) * 64 * kMiB, .flops = 100 + step}; });
+      0.1, [](int step) { return MadeUpStep{.peak = kMiB * 64 * std::max(step, 40), .flops = 100 + step}; });
   EXPECT_EQ(stop.end.cause, EndCause::kGrowing);
   EXPECT_EQ(stop.end.growth_bytes, 64 * kMiB);
 }
