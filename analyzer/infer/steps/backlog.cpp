@@ -27,13 +27,13 @@ bool allocates(const Event& event) {
 void Backlog::add(Event&& event) {
   // Growing by doubling would hold two copies at once. Pages that are never touched cost nothing.
   constexpr size_t kSmall = 4096;
-  if (events_.size() == events_.capacity() && events_.size() >= kSmall) {
+  if (events_->size() == events_->capacity() && events_->size() >= kSmall) {
     compact();
-    events_.reserve(kMostBytes / sizeof(Event) + kSmall);
+    events_->reserve(kMostBytes / sizeof(Event) + kSmall);
   }
   bytes_ += bytes_held(event);
   marker_.add(event, end_event(), marks_);
-  events_.push_back(std::move(event));
+  events_->push_back(std::move(event));
 }
 
 bool Backlog::full() const { return bytes_ >= kMostBytes; }
@@ -75,7 +75,7 @@ uint64_t Backlog::end_of(uint64_t number) const {
 
 void Backlog::set_phase(uint64_t from_event, uint64_t to_event, Phase phase) {
   for (uint64_t at = std::max(from_event, first_event()); at < std::min(to_event, end_event()); ++at) {
-    Phase& its_phase = events_[at - events_before_].phase;
+    Phase& its_phase = (*events_)[at - events_before_].phase;
     if (its_phase != Phase::kBackward) its_phase = phase;
   }
 }
@@ -86,7 +86,7 @@ void Backlog::hand_over(uint64_t to_event, Segment segment) {
   const bool ends_step = is_step && mid_step_ && !segment.unfinished;
   if (count == 0 && !ends_step && !segment.interrupts) return;
 
-  const std::span<Event> events = std::span(events_).subspan(events_gone_, count);
+  const std::span<Event> events = std::span(*events_).subspan(events_gone_, count);
   for (Event& event : events) {
     if (is_step && event.phase == Phase::kUnknown) event.phase = Phase::kForward;
   }
@@ -95,17 +95,18 @@ void Backlog::hand_over(uint64_t to_event, Segment segment) {
   steps_ += is_step && !segment.unfinished;
   sink_.take(segment);
 
-  for (Event& event : events) {
-    bytes_ -= bytes_held(event);
-    if (event.as<Operands>()) event.what = Launch{};
-  }
+  for (const Event& event : events) bytes_ -= bytes_held(event);
   events_gone_ += count;
   while (marks_gone_ < marks_.size() && marks_[marks_gone_].event < first_event()) ++marks_gone_;
-  if (2 * events_gone_ >= events_.size()) compact();
+  if (events_.borrowed()) return;
+  for (Event& event : events) {
+    if (event.as<Operands>()) event.what = Launch{};
+  }
+  if (2 * events_gone_ >= events_->size()) compact();
 }
 
 void Backlog::compact() {
-  events_.erase(events_.begin(), events_.begin() + static_cast<std::ptrdiff_t>(events_gone_));
+  events_->erase(events_->begin(), events_->begin() + static_cast<std::ptrdiff_t>(events_gone_));
   marks_.erase(marks_.begin(), marks_.begin() + static_cast<std::ptrdiff_t>(marks_gone_));
   events_before_ += std::exchange(events_gone_, 0);
   marks_before_ += std::exchange(marks_gone_, 0);

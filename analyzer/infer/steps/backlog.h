@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "analyzer/infer/steps/borrowable_events.h"
 #include "analyzer/infer/steps/marks.h"
 #include "analyzer/infer/steps/segment.h"
 
@@ -19,8 +20,8 @@ class Backlog {
   bool full() const;
 
   uint64_t first_event() const { return events_before_ + events_gone_; }
-  uint64_t end_event() const { return events_before_ + events_.size(); }
-  const Event& event(uint64_t number) const { return events_[number - events_before_]; }
+  uint64_t end_event() const { return events_before_ + events_->size(); }
+  const Event& event(uint64_t number) const { return (*events_)[number - events_before_]; }
 
   uint64_t first_mark() const { return marks_before_ + marks_gone_; }
   uint64_t end_mark() const { return marks_before_ + marks_.size(); }
@@ -55,7 +56,7 @@ class Backlog {
 
   Marker marker_;
   SegmentSink& sink_;
-  std::vector<Event> events_;
+  BorrowableEvents events_;
   std::vector<Mark> marks_;
   uint64_t events_before_ = 0, marks_before_ = 0;  // No longer in the vectors.
   size_t events_gone_ = 0, marks_gone_ = 0;        // Still there, and handed over.
