@@ -147,10 +147,27 @@ void TaskLink::read_all(char* buffer, size_t size) const {
   }
 }
 
-std::string TaskLink::receive(size_t most_bytes) const {
+std::optional<std::string> TaskLink::take_greeting() const {
+  constexpr size_t kMostBytes = 256;
+  struct {
+    FrameHeader header;
+    char packed[kMostBytes];
+  } frame{};
+  const ssize_t got = recv(descriptor_, &frame, sizeof frame, MSG_PEEK | MSG_DONTWAIT);
+  if (got == 0 || (got < 0 && errno != EAGAIN)) fail(got);
+  const FrameHeader& header = frame.header;
+  if (std::cmp_less(got, sizeof header)) return std::nullopt;
+  if (header.bytes == 0 || std::max(header.bytes, header.packed_bytes) > kMostBytes)
+    throw LinkError("sent a damaged message");
+  if (std::cmp_less(got, sizeof header + header.packed_bytes)) return std::nullopt;
+  return receive();
+}
+
+std::string TaskLink::receive() const {
+  constexpr size_t kMostBytes = size_t{1} << 31;
   FrameHeader header;
   while (header.bytes == 0) read_all(reinterpret_cast<char*>(&header), sizeof header);
-  if (std::max(header.bytes, header.packed_bytes) > most_bytes) throw LinkError("sent a damaged message");
+  if (std::max(header.bytes, header.packed_bytes) > kMostBytes) throw LinkError("sent a damaged message");
   std::string packed(header.packed_bytes, '\0'), message(header.bytes, '\0');
   read_all(packed.data(), packed.size());
   if (ZSTD_decompress(message.data(), message.size(), packed.data(), packed.size()) != message.size())

@@ -42,7 +42,11 @@ class TaskLink {
 
   // Both throw LinkError. An empty message says only that the sender lives, and is passed over.
   void send(std::string_view message) const;
-  std::string receive(size_t most_bytes = size_t{1} << 31) const;
+  std::string receive() const;
+
+  // A short message, from a side that may be any program. Nothing until all of it has come, so it never
+  // waits.
+  std::optional<std::string> take_greeting() const;
 
  private:
   explicit TaskLink(int descriptor) : descriptor_(descriptor) {}

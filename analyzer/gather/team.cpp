@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <list>
 #include <thread>
 
 #include "analyzer/infer/hash.h"
@@ -15,7 +16,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr size_t kLongestGreeting = 256;
+constexpr auto kLook = 5ms;  // Between two looks for a greeting.
 
 // Each side shows that it knows the job. Messages list their fields by position, so the releases must agree.
 std::string password(const TaskPlace& place, const char* role) {
@@ -39,8 +40,11 @@ std::vector<LinkAddress> addresses_of(const TaskPlace& place) {
 std::optional<TaskLink> join(const LinkAddress& address, const TaskPlace& place) try {
   std::optional<TaskLink> link = TaskLink::connect(address);
   if (!link) return std::nullopt;
-  link->set_patience(place.wait);
-  if (link->receive(kLongestGreeting) != password(place, "leader")) return std::nullopt;
+  std::optional<std::string> greeting;
+  for (const auto deadline = Clock::now() + place.wait;
+       !(greeting = link->take_greeting()) && Clock::now() < deadline;)
+    std::this_thread::sleep_for(kLook);
+  if (greeting != password(place, "leader")) return std::nullopt;
   link->send(password(place, "task") + std::to_string(place.index));
   link->set_patience(0s);
   return link;
@@ -48,20 +52,30 @@ std::optional<TaskLink> join(const LinkAddress& address, const TaskPlace& place)
   return std::nullopt;
 }
 
-std::optional<int> greet(const TaskLink& link, const TaskPlace& place) try {
-  link.set_patience(place.wait / 2);
-  link.send(password(place, "leader"));
-  const std::string answer = link.receive(kLongestGreeting), expected = password(place, "task");
-  int index = -1;
-  if (answer.starts_with(expected))
-    std::from_chars(answer.data() + expected.size(), answer.data() + answer.size(), index);
+void greet(TaskLink link, const TaskPlace& place, std::list<TaskLink>& callers) try {
   link.set_patience(6 * place.wait);
-  return index >= 0 && index < place.count && index != place.index ? std::optional(index) : std::nullopt;
+  link.send(password(place, "leader"));
+  callers.push_back(std::move(link));
 } catch (const LinkError&) {
-  return std::nullopt;
+  return;
 }
 
-// Waits for as long as tasks keep coming.
+// False while the caller has yet to answer. Only a task of this job gets into the team.
+bool hear(TaskLink& caller, const TaskPlace& place, Team& team) try {
+  const std::optional<std::string> answer = caller.take_greeting();
+  if (!answer) return false;
+  const std::string expected = password(place, "task");
+  int index = -1;
+  if (answer->starts_with(expected))
+    std::from_chars(answer->data() + expected.size(), answer->data() + answer->size(), index);
+  if (index >= 0 && index < place.count && index != place.index)
+    team.members.try_emplace(index, std::move(caller));
+  return true;
+} catch (const LinkError&) {
+  return true;
+}
+
+// Waits for as long as tasks keep coming, and for no single caller, which may be a port scanner.
 Team lead(const TaskLink& listener, const TaskPlace& place, TaskLink::Duration wait) {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -69,20 +83,22 @@ Team lead(const TaskLink& listener, const TaskPlace& place, TaskLink::Duration w
   setrlimit(RLIMIT_NOFILE, &files);
 
   Team team;
+  std::list<TaskLink> callers;
   for (auto deadline = Clock::now() + wait;
        std::ssize(team.members) + 1 < place.count && Clock::now() < deadline;) {
-    std::optional<TaskLink> link = listener.accept(100ms);
-    if (!link) continue;
-    const std::optional<int> index = greet(*link, place);
-    if (index && team.members.try_emplace(*index, std::move(*link)).second) deadline = Clock::now() + wait;
+    if (std::optional<TaskLink> link = listener.accept(kLook)) greet(std::move(*link), place, callers);
+    const size_t before = team.members.size();
+    callers.remove_if([&](TaskLink& caller) { return hear(caller, place, team); });
+    if (team.members.size() > before) deadline = Clock::now() + wait;
   }
   return team;
 }
 
-std::optional<TaskLink> find_leader(const TaskPlace& place) {
-  const auto deadline = Clock::now() + place.wait;
+std::optional<TaskLink> find_leader(const std::vector<LinkAddress>& addresses, const TaskPlace& place,
+                                    TaskLink::Duration wait) {
+  const auto deadline = Clock::now() + wait;
   for (auto pause = 5ms;; pause = std::min(2 * pause, 250ms)) {
-    for (const LinkAddress& address : addresses_of(place)) {
+    for (const LinkAddress& address : addresses) {
       if (std::optional<TaskLink> link = join(address, place)) return link;
     }
     if (Clock::now() >= deadline) return std::nullopt;
@@ -97,10 +113,12 @@ Team form_team(const TaskPlace& place) {
     if (const std::optional<TaskLink> listener = TaskLink::listen(addresses_of(place).back()))
       return lead(*listener, place, place.wait);
   }
-  if (std::optional<TaskLink> leader = find_leader(place)) return {std::move(leader)};
+  if (std::optional<TaskLink> leader = find_leader(addresses_of(place), place, place.wait))
+    return {std::move(leader)};
   if (const std::optional<TaskLink> listener = TaskLink::listen(on_this_machine(place)))
     return lead(*listener, place, std::min<TaskLink::Duration>(place.wait, 2s));
-  return {join(on_this_machine(place), place)};
+  // The task that took the name may not listen yet.
+  return {find_leader({on_this_machine(place)}, place, 1s)};
 }
 
 }  // namespace fastmon

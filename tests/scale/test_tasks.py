@@ -1,5 +1,6 @@
 """`fastmon report` under Open MPI, and as srun would start it, against the same command run alone."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -122,7 +123,8 @@ class Step:
 
     def __init__(self, tasks):
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+            self.address = probe.getsockname()
+        address = f"127.0.0.1:{self.address[1]}"
         self.variables = {"SLURM_JOB_ID": os.getpid(), "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": tasks}
         self.variables |= {"FASTMON_GATHER_ADDRESS": address, "FASTMON_GATHER_WAIT": 60}
         self.tasks = []
@@ -183,6 +185,22 @@ def test_the_ranks_on_a_failed_tasks_own_disk_are_missing(traces, step, tmp_path
     report = json.loads(leader.communicate(timeout=100)[0])
     assert len(report["ranks"]) == 2
     assert "missing_ranks" in [warning["code"] for warning in report["warnings"]]
+
+
+def test_stray_connections_hold_up_no_task(traces, step):
+    leader = step.start(0, traces, FASTMON_GATHER_WAIT=3600)
+    with contextlib.ExitStack() as strays:
+
+        def call(words):
+            with contextlib.suppress(ConnectionRefusedError):
+                strays.enter_context(socket.create_connection(step.address)).sendall(words)
+                return True
+
+        for words in [b"", b"\x10", bytes(4096), b"GET / HTTP/1.1\r\nHost: node\r\n\r\n"]:
+            wait_until(lambda words=words: call(words))
+        for task in (1, 2):
+            step.start(task, traces)
+        assert leader.communicate(timeout=100) == (alone(traces, "--json"), "")
 
 
 def test_without_task_0_one_of_the_others_prints(traces, step):
