@@ -128,9 +128,10 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.second = torch.nn.Linear(WIDTH, WIDTH), torch.nn.Linear(WIDTH, WIDTH)
+        self.norm = torch.nn.SyncBatchNorm(WIDTH) if "BATCH_NORM" in os.environ else torch.nn.Identity()
 
     def forward(self, batch, doomed):
-        hidden = self.first(batch).relu()
+        hidden = self.norm(self.first(batch)).relu()
         self.kept = meet_fate(self, hidden) if doomed else None
         return self.second(hidden)
 

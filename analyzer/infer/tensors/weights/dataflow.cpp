@@ -54,6 +54,7 @@ void Dataflow::freed(const Block& block) {
   pass_on();
   values_.erase(block.address);
   copies_.freed(block);
+  broadcast_blocks_.erase(block.address);
   if (block.serial >= first_serial_) return;
   evidence_.forget(block);
   written_in_step_.erase(written_in_step_.lower_bound(block.address),
@@ -288,6 +289,10 @@ void Dataflow::add(const Operation& operation) {
 
 void Dataflow::add(const Launch& copy) {
   const Operation operation = operation_of(copy, live_);
+  // Before each forward pass, DDP broadcasts a module's buffers and copies them back. That updates no weight.
+  if (!operation.reads.empty() && !operation.writes.empty() && lasts(operation.writes[0]) &&
+      broadcast_blocks_.contains(operation.reads[0].block->address))
+    return;
   const bool leaves = copy.direction == CopyDirection::kDeviceToDevice && operation.writes.empty();
   if (leaves && phase_ == Phase::kForward && !operation.reads.empty()) {
     evidence_.copies_onward |= !value_of(operation.reads[0]).matrices.empty();

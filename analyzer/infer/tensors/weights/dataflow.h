@@ -86,7 +86,8 @@ class Dataflow {
   std::vector<Collective> point_to_point_;     // The NCCL group that is open.
   std::deque<Address> newest_;                 // The blocks that were allocated last.
   std::set<std::tuple<uint64_t, Address, uint32_t>> filled_in_pass_;  // By serial, address and communicator.
-  Value latest_;  // Stands in for the output of a kernel whose operands are not seen.
+  std::set<Address> broadcast_blocks_;  // Made in the step, and sent from one rank to all.
+  Value latest_;                        // Stands in for the output of a kernel whose operands are not seen.
 
   uint64_t first_serial_ = 0, next_serial_ = 0;
   Phase phase_ = Phase::kUnknown;

@@ -37,7 +37,11 @@ void Dataflow::add(const Collective& collective) {
   } else if (collective.kind == kAllReduce || collective.kind == kReduceScatter ||
              collective.kind == kReduce) {
     reduce(collective, *exchange);
-  } else if (collective.kind == kBroadcast && collective.peer != exchange->group.rank) {
+  } else if (collective.kind == kBroadcast) {
+    if (const Block* block = range_holding(live_, collective.receive);
+        block != nullptr && block->serial >= first_serial_)
+      broadcast_blocks_.insert(block->address);
+    if (collective.peer == exchange->group.rank) return;
     Update update;
     update.by_gather = phase_ == Phase::kOptimizer && is_floating(collective.type);
     write(carried(live_, collective.receive, collective.count, collective.type), {}, update);
