@@ -203,12 +203,14 @@ def test_out_of_memory_in_the_first_backward_pass(server, tmp_path):
     cause = job.expect("out_of_memory", "Out of memory: rank 1", step=0)
     split = cause["facts"]["estimated_split"]
     assert (cause["phase"], split["optimizer_state"]) == ("backward", 0)
-    assert split["parameters"] == pytest.approx(job.told["parameters"], rel=0.15)
-    assert split["gradients"] == pytest.approx(job.told["parameters"] / 2, rel=0.25)
+    assert split["parameters"] == job.told["parameters"]
+    assert split["gradients"] == job.told["parameters"] / 2
 
 
 def test_a_job_that_catches_out_of_memory_and_ends_well_gets_no_diagnosis(server, tmp_path):
-    job = Job(server, tmp_path, "oom-caught").end()
+    job = Job(server, tmp_path, "oom-caught", BATCH_NORM=1).end()
     report = report_of(job.traces)
     assert job.run.code == 0 and "allocated" in job.told
     assert (report["diagnoses"], report["warnings"], states_of(report)) == ([], [], ["finished"] * 2)
+    # DDP's broadcasts of the running statistics update no weight.
+    assert 4 * report["model"]["parameters"] == job.told["parameters"]

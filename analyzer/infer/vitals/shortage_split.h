@@ -33,20 +33,36 @@ class ShortageSplit {
     Phase born = Phase::kUnknown;  // kUnknown: in start-up. kOptimizer: after a backward pass.
     int64_t pass = 0;
     bool filled = false, written = false, received = false;
+    uint64_t serial = 0;  // In order of allocation.
+    Address source = 0;   // The largest block beside it in the first kernel that touched it.
+    bool factor = false;  // A product took it as its weight or bias.
 
     Address end() const { return address + static_cast<Address>(bytes); }
   };
 
+  struct Weights {
+    std::set<int64_t> sizes;
+    int64_t bytes = 0;
+    bool have_state = false;
+  };
+
   void follow_phase(const Event& event);
   void touch(Address address, bool fill);
+  void trace_sources(const Operands& operands);
+  Held* original_of(Held* block);
+  void add_product(Address weight, Address bias, Held* data);
+  Held* input_of(const Convolution& convolution);
+  bool is_batch(const Held& block) const;
   bool is_weight(const Held& block) const;
-  MemoryCategory category_of(const Held& block, const std::set<int64_t>& weight_sizes, bool has_state) const;
+  MemoryCategory category_of(const Held& block, const Weights& weights) const;
 
   const KernelTable& kernels_;
   std::map<Address, Held> blocks_;
   Phase phase_;
   int64_t pass_ = 0;
-  bool filling_ = false, sees_operands_ = false;
+  uint64_t serials_ = 0;
+  std::optional<uint64_t> batch_serial_;  // What start-up made from here on is the first pass's data.
+  bool filling_ = false, sees_operands_ = false, gathers_ = false;
 };
 
 }  // namespace fastmon
