@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "shim/capture/communicators.h"
+#include "shim/capture/driver.h"
 #include "shim/capture/hook.h"
 #include "shim/capture/nccl_plugin.h"
 #include "shim/record/recorder.h"
@@ -66,7 +67,10 @@ ncclResult_t run_collective(ncclResult_t (*real)(Arguments...), const void* call
   };
   LibraryCall call(describe);
   if (!known->blocking) call.announce(known->device);
+  // NCCL connects to the peers in a communicator's first collectives, and waits for them before it launches.
+  enter_wait(transfer.call);
   const ncclResult_t result = real(arguments...);
+  leave_wait();
   if (accepted(result)) {
     call.announce(known->device);
     if (grouped) add_to_group(collective, known->device);
@@ -121,6 +125,8 @@ template <typename... Arguments>
 ncclResult_t meet(const char* call, ncclResult_t (*real)(Arguments...),
                   std::type_identity_t<Arguments>... arguments) {
   if (!LibraryCall::wanted()) return forward(real, arguments...);
+  // A job may hang here before it has done anything else that starts a trace.
+  if (!is_recording()) record(current_device(), DeviceUse{});
   return wait_in(call, [&] { return forward(real, arguments...); });
 }
 

@@ -48,10 +48,13 @@ struct GraphCall {
   bool unsampled = false;
 };
 
+// The process is about to use the device.
+struct DeviceUse {};
+
 // A record's kind is its index here.
 using AnyRecord =
     std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, DecodedAttention, Collective,
-                 Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize, Gap>;
+                 Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize, Gap, DeviceUse>;
 
 template <typename Payload>
 inline constexpr auto kRecordKind = static_cast<uint8_t>(AnyRecord(Payload{}).index());

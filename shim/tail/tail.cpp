@@ -109,8 +109,16 @@ void Tail::watch_waits(int64_t seen_ns) {
   }
 }
 
-std::vector<Vitals> Tail::gather(const Inference* inference, const Heartbeat& heartbeat,
-                                 int64_t seen_ns) const {
+// An abort ends the kernels that wait for peers, which would then look finished.
+void Tail::undo_abort(Vitals& vitals) {
+  for (CollectiveQueue& queue : vitals.queues) {
+    int64_t& finished = finished_[{queue.hash, queue.rank, queue.peer, queue.receives}];
+    if (!vitals.aborted_ns) finished = queue.finished;
+    queue.finished = finished;
+  }
+}
+
+std::vector<Vitals> Tail::gather(const Inference* inference, const Heartbeat& heartbeat, int64_t seen_ns) {
   std::vector<Vitals> ranks = inference != nullptr ? inference->vitals(seen_ns) : std::vector<Vitals>();
   if (ranks.empty()) ranks.emplace_back();
   const int64_t aborted_ns = signs.aborted_unix_ns.load() - base_ns_;
@@ -123,6 +131,7 @@ std::vector<Vitals> Tail::gather(const Inference* inference, const Heartbeat& he
       vitals.blocked_since_ns = blockage_.since_ns;
     }
     if (aborted_ns > latest_collective_ns(vitals)) vitals.aborted_ns = aborted_ns;
+    undo_abort(vitals);
     vitals.left_communicators = signs.destroyed_unix_ns.load() - base_ns_ > latest_collective_ns(vitals);
   }
   return ranks;

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "analyzer/infer/inference.h"
@@ -52,7 +54,8 @@ class Tail {
   bool has_errors() const { return signs.errors_noted.load() != errors_taken_; }
   void take_errors(Inference* inference, int64_t seen_ns);
   void watch_waits(int64_t seen_ns);
-  std::vector<Vitals> gather(const Inference* inference, const Heartbeat& heartbeat, int64_t seen_ns) const;
+  std::vector<Vitals> gather(const Inference* inference, const Heartbeat& heartbeat, int64_t seen_ns);
+  void undo_abort(Vitals& vitals);
   void write_slot(const std::vector<Vitals>& ranks);
   void write_to_trace(std::vector<Vitals> ranks);
 
@@ -66,6 +69,7 @@ class Tail {
 
   bool changed_ = false, counts_exact_ = true;
   Blockage blockage_;
+  std::map<std::tuple<uint64_t, int32_t, int32_t, bool>, int64_t> finished_;  // By queue, before any abort.
   int64_t written_ns_ = 0, due_ns_ = 0, logged_ns_ = 0;
   std::vector<FailedCall> failed_;
   uint32_t errors_taken_ = 0;

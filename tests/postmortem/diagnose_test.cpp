@@ -103,6 +103,12 @@ TEST(Killed, AWitnessOrdersDeathsThatTheBeatsCannot) {
   EXPECT_EQ(ward.cause().title, "Killed: rank 1 died first; it was killed by SIGKILL");
 }
 
+TEST(Killed, DifferentSignalsAreNotOneSweep) {
+  Ward ward(3, 3);
+  ward[0].heartbeat.witnessed = {{101, kEnd, SIGKILL}, {102, kEnd, SIGTERM}};
+  EXPECT_EQ(ward.cause().ranks, std::vector{1});
+}
+
 TEST(Killed, ACancellationThatTakesSecondsToReachEveryHostBlamesNone) {
   Ward ward(512, 8);
   for (int rank = 0; rank < 512; ++rank) ward.end(rank, kEnd + rank / 8 * (25 * kMs) + rank % 8 * (5 * kMs));
@@ -142,6 +148,34 @@ TEST(Killed, ForkedWorkersThatLeftTheirCommunicatorsEndedWell) {
   for (const int rank : {0, 1}) ward[rank].heartbeat.forked = ward[rank].left_communicators = true;
   diagnose(ward.report);
   EXPECT_TRUE(ward.report.diagnoses.empty());
+}
+
+TEST(Killed, AScriptThatEndsWithExit0EndedWell) {
+  Ward ward(2, 2);
+  for (const int rank : {0, 1}) ward[rank].left_communicators = true;
+  ward[0].heartbeat.witnessed = {{101, kEnd, 0}};
+  diagnose(ward.report);
+  EXPECT_TRUE(ward.report.diagnoses.empty());
+}
+
+TEST(Killed, ARankThatFailedBeforeItLeftATrace) {
+  for (const int status : {1 << 8, SIGTERM}) {
+    Ward ward(3, 3);
+    ward.report.ranks.pop_back();
+    ward[0].heartbeat.witnessed = {{102, kEnd - 80 * kMs, status}};
+    const Diagnosis cause = ward.cause();
+    EXPECT_EQ(cause.title, status == SIGTERM ? "Killed: ranks 0-1 stopped together, so none is to blame"
+                                             : "Exited: rank 2 died first; it exited with code 1");
+  }
+}
+
+TEST(Killed, ASegfaultAfterALongAbsenceIsNoHang) {
+  Ward ward(2, 2);
+  ward.enqueue(0, kEnd);
+  ward.end(1, kEnd + 60 * kSecond);
+  ward.end(0, kEnd + 61 * kSecond);
+  ward[0].heartbeat.witnessed = {{101, kEnd + 60 * kSecond, SIGSEGV}};
+  EXPECT_EQ(ward.cause().title, "Killed: rank 1 died first; it was killed by SIGSEGV, a segfault");
 }
 
 TEST(Hung, RanksThatWaitForEachOther) {
@@ -187,7 +221,45 @@ TEST(Hung, ARankWithoutATraceIsNotInvented) {
   const Diagnosis cause = ward.cause();
   EXPECT_EQ(cause.kind, DiagnosisKind::kHung);
   EXPECT_TRUE(cause.ranks.empty());
-  EXPECT_NE(cause.evidence[0].find("no trace of 1 rank"), std::string::npos);
+  EXPECT_TRUE(cause.evidence.back().starts_with("There is no trace of rank 2"));
+}
+
+TEST(Hung, ARankThatWaitsToMakeAGroupIsNotBlamedWithItsAbsentMember) {
+  for (const char* call : {"ncclCommInitRankConfig", "ncclAllReduce"}) {
+    Ward ward(4, 4);
+    for (const int rank : {0, 1}) ward.enqueue(rank, kEnd);
+    ward[2].blocked_in = call;
+    ward[2].blocked_since_ns = kEnd;
+    ward.end_all(kEnd + 60 * kSecond);
+    EXPECT_EQ(ward.cause().ranks, std::vector{3}) << call;
+  }
+}
+
+TEST(Hung, AnExceptionAfterWorkOnTheHostIsNoneThoughPyTorchAbortsAtExit) {
+  Ward ward(1, 1);
+  ward.end(0, kEnd + 60 * kSecond);
+  ward[0].timed = true;
+  ward[0].aborted_ns = kEnd + 59 * kSecond;
+  ward[0].heartbeat.life = Life::kExited;
+  ward[0].heartbeat.exit_code = 1;
+  EXPECT_EQ(ward.cause().title, "Exited: rank 0 exited with code 1");
+}
+
+TEST(Hung, ARankThatSkippedABatchForLackOfMemory) {
+  Ward ward(2, 2);
+  ward.enqueue(0, kEnd);
+  ward[1].shortage = {.at = {kEnd / 2, 20}, .allocated_bytes = 1, .survived = true};
+  ward.end_all(kEnd + 60 * kSecond);
+  EXPECT_TRUE(ward.cause().evidence.back().starts_with("Rank 1 had run out of memory in step 21"));
+}
+
+TEST(Hung, AJobThatOnlyRestsGetsAWarning) {
+  Ward ward(2, 2);
+  ward.end_all(kEnd + 600 * kSecond);
+  for (const int rank : {0, 1}) ward[rank].heartbeat.life = Life::kAlive;
+  diagnose(ward.report);
+  EXPECT_TRUE(ward.report.diagnoses.empty());
+  EXPECT_EQ(ward.report.warnings.at(0).code, "idle_job");
 }
 
 TEST(Hung, FilesOfARunningJobThatWereReadAMinuteApartShowNone) {

@@ -53,7 +53,7 @@ Rank start() {
   check(cuStreamCreate(&self.stream, CU_STREAM_NON_BLOCKING));
   check(cublasCreate(&self.blas));
   check(cublasSetStream(self.blas, self.stream));
-  check(cuMemAlloc(&data, 64 << 20));
+  if (number_from("NO_MEMORY", 0) == 0) check(cuMemAlloc(&data, 64 << 20));
   self.data = reinterpret_cast<float*>(data);
   return self;
 }
@@ -103,6 +103,8 @@ bool communicate(Rank& self, std::string_view move, size_t count, int peer) {
     join(self);
   } else if (move == "split") {
     check(ncclCommSplit(self.communicators[0], peer, self.rank, &self.communicators[count], nullptr));
+  } else if (move == "abort") {
+    check(ncclCommAbort(self.communicator()));
   } else if (move == "use") {
     self.current = static_cast<int>(count);
   } else if (move == "all_reduce") {

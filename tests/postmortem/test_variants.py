@@ -234,6 +234,32 @@ def test_a_rank_that_left_early(tmp_path):
     assert cause["ranks"] == [1] and "exited with code 0" in cause["evidence"][1]
 
 
+def test_a_rank_that_gives_up_its_wait_and_exits_is_not_the_cause(tmp_path):
+    with job(tmp_path, WARM + "all_reduce:20 await abort sync exit:1", WARM + "await") as ranks:
+        await_report(
+            tmp_path / "traces", lambda report: "all_reduce of 20" in json.dumps(report["diagnoses"])
+        )
+        ranks[0].stdin.close()
+        ranks[0].stdin = None
+        ranks[0].wait(60)
+        cause = cause_of(tmp_path / "traces")
+    assert (cause["kind"], cause["ranks"], cause["facts"]["count"]) == ("hung", [1], 20)
+
+
+def test_a_hang_before_any_launch_or_allocation(tmp_path):
+    def has_waited():
+        tails = "".join(tail.read_text() for tail in tmp_path.rglob("*.tail"))
+        waits = re.findall(r'"seen":(\d+).*"blocked_since":(\d+)', tails)
+        return sum(int(seen) - int(since) > 2e9 for seen, since in waits) == 2  # Both slots.
+
+    with job(tmp_path, "join", "await", NO_MEMORY=1) as ranks:
+        wait_until(has_waited)
+        ranks[0].kill()
+        ranks[0].wait()
+        cause = cause_of(tmp_path / "traces")
+    assert cause["title"] == "Hung: rank 1 left no trace, and the others wait for a new communicator"
+
+
 def test_ranks_that_disagree_on_the_kind(tmp_path):
     cause = hang_of(tmp_path, WARM + "broadcast:20:0 sync", *[WARM + "all_reduce:20 all_reduce:30 sync"] * 2)
     assert (cause["ranks"], cause["facts"]["mismatch"], cause["facts"]["number"]) == ([0], "kind", 2)

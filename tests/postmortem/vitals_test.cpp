@@ -52,6 +52,23 @@ TEST(Position, RunsAheadOfTheFinderThroughAccumulatedPasses) {
   }
 }
 
+TEST(Position, AGatherOfWeightsBelongsToTheStepThatItPrecedes) {
+  for (const bool sharded_weights : {true, false}) {
+    Watched rank;
+    rank.add(Communicator{1, 1, 0, 2});
+    const auto gather = [&] {
+      rank.add(Collective{0, CollectiveKind::kAllGather, DataType::kBf16, 1, -1, 64});
+    };
+    rank.add(Gemm{});
+    if (sharded_weights) gather();
+    rank.add(Gemm{}, Phase::kBackward);
+    rank.launch(kAdam);
+    gather();
+    rank.add(Gemm{});
+    EXPECT_EQ(rank.vitals().queues[0].latest.back().step, sharded_weights ? 1 : 0);
+  }
+}
+
 TEST(InFlight, IsWhatNoTimeHasCoveredWhileIdsWrapAround) {
   Watched rank;
   rank.correlation = UINT32_MAX - 2;

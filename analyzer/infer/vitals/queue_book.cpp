@@ -53,10 +53,28 @@ void QueueBook::add(const Collective& collective, const RunPosition& at) {
   if (!queue) return;
   if (collective.call != call_ || collective.call == 0) unlaunched_.clear();
   call_ = collective.call;
+  queues_[*queue].gathers_in_forward |=
+      collective.kind == CollectiveKind::kAllGather && at.phase == Phase::kForward;
   if (unlaunched_.size() < kMostEntries) unlaunched_.push_back(*queue);
   enqueue(queues_[*queue], {{collective.kind, collective.type, collective.peer, collective.count},
                             at.time_ns,
                             static_cast<int32_t>(at.step)});
+}
+
+void QueueBook::begin_step(int64_t step, int64_t computed_ns) {
+  const int64_t since_ns = std::max(computed_ns, waited_ns_);
+  if (latest_ns_ <= since_ns) return;
+  // A sharded optimizer sends its weights round straight after its update, which is still that step.
+  const bool apart = waited_ns_ > computed_ns;
+  for (Queue& queue : queues_) {
+    for (auto entry = queue.entries.rbegin(); entry != queue.entries.rend() && entry->time_ns > since_ns;
+         ++entry) {
+      const bool fetches = entry->call.kind == CollectiveKind::kAllGather
+                               ? queue.gathers_in_forward
+                               : entry->call.kind == CollectiveKind::kBroadcast && apart;
+      if (fetches) entry->step = static_cast<int32_t>(step);
+    }
+  }
 }
 
 void QueueBook::enqueue(Queue& queue, const Entry& entry) {

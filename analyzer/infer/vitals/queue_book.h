@@ -31,6 +31,10 @@ class QueueBook {
   // The host has waited for the device, so what it enqueued long before is seldom still to run.
   void note_wait(int64_t time_ns) { waited_ns_ = time_ns; }
 
+  // A step is seen to begin at its first product, but the collectives that fetch its weights or buffers come
+  // before that. `computed_ns` is the time of the last product or update of the step before.
+  void begin_step(int64_t step, int64_t computed_ns);
+
   // Lists every collective that may still be waiting only if the rank seems stuck at `now_ns`.
   void fill(Vitals& vitals, const StreamMarks& timed, int64_t now_ns) const;
 
@@ -48,6 +52,7 @@ class QueueBook {
   struct Queue {
     CollectiveQueue header;
     std::deque<Entry> entries;
+    bool gathers_in_forward = false;
   };
 
   using Captured = std::vector<std::pair<size_t, CollectiveCall>>;

@@ -33,10 +33,19 @@ void VitalsWatch::add(const Event& event, const KernelTable& kernels) {
   }
 }
 
+void VitalsWatch::advance(WorkRole work, const Event& event) {
+  if (work == WorkRole::kPlain) return position_.add(work, event);
+  const int64_t before = position_.now().step;
+  position_.add(work, event);
+  if (const int64_t step = position_.now().step; before >= 0 && step > before)
+    queues_.begin_step(step, computed_ns_);
+  computed_ns_ = event.time_ns;
+}
+
 void VitalsWatch::add_call(const Event& event, CallId call) {
   const bool product = event.as<Collective>() == nullptr;
   work_.products += product ? 1 : 0;
-  position_.add(product ? WorkRole::kProduct : WorkRole::kPlain, event);
+  advance(product ? WorkRole::kProduct : WorkRole::kPlain, event);
   operations_.push(event);
   described_ = call;
 }
@@ -47,10 +56,10 @@ void VitalsWatch::add_launch(const Event& event, const Launch& launch, const Ker
     const bool product = replay || kernel.multiplies;
     work_.products += product ? 1 : 0;
     work_.kernels += launch.kind == LaunchKind::kKernel ? 1 : 0;
-    position_.add(product                                  ? WorkRole::kProduct
-                  : kernel.kind == KernelClass::kOptimizer ? WorkRole::kUpdate
-                                                           : WorkRole::kPlain,
-                  event);
+    advance(product                                  ? WorkRole::kProduct
+            : kernel.kind == KernelClass::kOptimizer ? WorkRole::kUpdate
+                                                     : WorkRole::kPlain,
+            event);
     operations_.push(event);
   }
   if (replay || launch.call != 0) queues_.add(launch, position_.now());

@@ -56,6 +56,7 @@ class VitalsWatch {
   };
 
   void add_launch(const Event& event, const Launch& launch, const KernelInfo& kernel);
+  void advance(WorkRole work, const Event& event);
   void add_call(const Event& event, CallId call);
   void add_time(const GpuTime& time);
   void add_wait(const Event& event, const Synchronize& wait);
@@ -73,7 +74,7 @@ class VitalsWatch {
   Ring<Waited, 64> waits_;
   StreamMarks timed_;
   Tally work_;
-  int64_t device_bytes_ = 0;
+  int64_t device_bytes_ = 0, computed_ns_ = 0;
 
   std::optional<MemoryShortage> shortage_, earlier_shortage_;
   bool refused_ = false;  // The shortage is only the driver's refusal, which an allocator may get round.

@@ -73,9 +73,7 @@ Diagnosis blame(DiagnosisKind kind, std::string title, const Ranks& ranks) {
 void set_moment(Diagnosis& diagnosis, Rank rank, const RunPosition& at) {
   diagnosis.unix_ns = unix_ns_of(rank, at.time_ns);
   if (at.step >= 0) diagnosis.step = at.step;
-  // A job that multiplies nothing has no steps, and so no start-up either.
-  if (at.step >= 0 || vitals_of(rank).last.step >= 0 || diagnosis.kind == DiagnosisKind::kOutOfMemory)
-    diagnosis.phase = phase_name(at);
+  diagnosis.phase = phase_name(at);
 }
 
 void add_last_operations(Diagnosis& diagnosis, Rank rank) {

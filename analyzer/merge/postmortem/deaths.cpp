@@ -31,12 +31,11 @@ int64_t together_ns(Rank earlier, Rank later) {
   return beats_ns + (both_exited ? kSecondNs : 50 * kMillisecondNs);
 }
 
-// What a scheduler, a launcher or a terminal sends to every rank.
+}  // namespace
+
 bool stops_whole_jobs(std::optional<int> signal) {
   return signal && (signal == SIGTERM || signal == SIGINT || signal == SIGHUP);
 }
-
-}  // namespace
 
 std::string signal_name(int signal) {
   constexpr auto kNames = std::to_array<std::pair<int, const char*>>({{SIGHUP, "SIGHUP"},
@@ -67,7 +66,10 @@ Deaths::Deaths(const Ranks& ranks) {
       status = std::max(status, end.wait_status);
     }
   }
-  std::ranges::copy_if(ranks, std::back_inserter(all_), [&](Rank rank) { return ended_badly(rank); });
+  const bool some_left_with_0 = std::ranges::any_of(
+      ranks, [&](Rank rank) { return beat_of(rank).life == Life::kDead && status_of(rank) == 0; });
+  std::ranges::copy_if(ranks, std::back_inserter(all_),
+                       [&](Rank rank) { return ended_badly(rank, some_left_with_0); });
   if (all_.empty()) return;
   timed_ = std::ranges::all_of(
       all_, [](Rank rank) { return beat_of(rank).period_ns > 0 || beat_of(rank).life == Life::kExited; });
@@ -86,12 +88,19 @@ std::optional<int> Deaths::signal_of(Rank rank) const {
                                                                   : std::nullopt;
 }
 
-bool Deaths::ended_badly(Rank rank) const {
+bool Deaths::crashed(Rank rank) const {
+  const std::optional<int> signal = signal_of(rank);
+  if (!signal) return status_of(rank).has_value();
+  return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
+}
+
+bool Deaths::ended_badly(Rank rank, bool some_left_with_0) const {
   const Heartbeat& beat = beat_of(rank);
   if (beat.life != Life::kDead) return beat.life == Life::kExited && beat.exit_code.value_or(0) != 0;
-  // A forked worker that is done leaves through _exit(0).
-  const std::optional<int32_t> status = status_of(rank);
-  return !beat.forked || (status ? status != 0 : !vitals_of(rank).left_communicators);
+  // A forked worker that is done leaves through _exit(0), and so do some scripts. Nobody sees the last go.
+  const bool done = vitals_of(rank).left_communicators;
+  if (const std::optional<int32_t> status = status_of(rank)) return status != 0 || !(beat.forked || done);
+  return !done || !(beat.forked || some_left_with_0);
 }
 
 std::string Deaths::manner_of(Rank rank) const {
@@ -150,7 +159,9 @@ Ranks Deaths::earliest_group(bool aligned) const {
 Ranks Deaths::seen_to_go_first(const Ranks& group) const {
   std::set<ProcessKey> members;
   std::map<std::string, int64_t> last_beat_ns;  // By machine.
+  std::set<int> signals;
   for (const Rank rank : group) {
+    if (const std::optional<int> signal = signal_of(rank)) signals.insert(*signal);
     members.insert(key_of(rank));
     int64_t& last_ns = last_beat_ns[beat_of(rank).machine];
     last_ns = std::max(last_ns, end_ns(rank));
@@ -164,7 +175,8 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
     });
     // A small process can be gone before the loop that kills them all reaches the next.
     const std::optional<int> signal = signal_of(rank);
-    const bool in_one_sweep = timed_ && (signal == SIGKILL || stops_whole_jobs(signal)) &&
+    const bool in_one_sweep = timed_ && signals.size() == 1 &&
+                              (signal == SIGKILL || stops_whole_jobs(signal)) &&
                               last_beat_ns[beat.machine] - end_ns(rank) < 20 * kMillisecondNs;
     // A rank that unwinds by itself was not killed for another's sake.
     const bool seen =

@@ -28,6 +28,9 @@ class Deaths {
 
   std::optional<int> signal_of(Rank rank) const;
 
+  // By a fault of its own or through _exit, which no launcher, watchdog or user does to a rank that hangs.
+  bool crashed(Rank rank) const;
+
   // "was killed by SIGSEGV", "exited with code 1", "died".
   std::string manner_of(Rank rank) const;
 
@@ -37,7 +40,7 @@ class Deaths {
   static ProcessKey key_of(Rank rank) { return {beat_of(rank).machine, beat_of(rank).pid}; }
 
   std::optional<int32_t> status_of(Rank rank) const;
-  bool ended_badly(Rank rank) const;
+  bool ended_badly(Rank rank, bool some_left_with_0) const;
   void align_clocks(const Ranks& ranks);
   Ranks earliest_group(bool aligned) const;
   Ranks seen_to_go_first(const Ranks& group) const;
@@ -51,5 +54,8 @@ class Deaths {
 };
 
 std::string signal_name(int signal);
+
+// What a scheduler, a launcher or a terminal sends to every rank.
+bool stops_whole_jobs(std::optional<int> signal);
 
 }  // namespace fastmon::postmortem

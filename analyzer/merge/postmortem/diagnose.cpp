@@ -1,11 +1,14 @@
 #include "analyzer/merge/postmortem/diagnose.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <csignal>
 #include <set>
 
 #include "analyzer/merge/postmortem/faults.h"
 #include "analyzer/merge/postmortem/killed.h"
+#include "analyzer/merge/postmortem/untraced.h"
 
 namespace fastmon {
 namespace postmortem {
@@ -43,7 +46,8 @@ bool died_by_themselves(const Deaths& deaths, const std::optional<Hang>& hang) {
   return std::ranges::any_of(deaths.first(), [&](Rank rank) {
     if (hang->waiting.contains(rank)) return false;
     const int64_t absent_ns = deaths.end_ns(rank) - hang->began_ns;
-    return absent_ns < std::max(kLongAbsenceNs, patience_ns(rank)) || beat_of(rank).life == Life::kExited;
+    return absent_ns < std::max(kLongAbsenceNs, patience_ns(rank)) || beat_of(rank).life == Life::kExited ||
+           deaths.crashed(rank);
   });
 }
 
@@ -67,13 +71,30 @@ std::optional<Diagnosis> find_cause(const Evidence& evidence, const std::optiona
   std::optional<Fault> fault = find_fault(evidence.ranks, deaths);
   if (fault && is_cause(*fault, deaths, hang)) {
     add_followers(fault->diagnosis, evidence, {fault->rank}, fault->time_ns);
+    if (fault->nccl) mention_untraced(fault->diagnosis, evidence);
     return std::move(fault->diagnosis);
   }
-  if (hang && !died_by_themselves(deaths, hang)) return hang->diagnosis;
-  if (deaths.all().empty() || only_cut_off(evidence)) return {};
-  Diagnosis diagnosis = explain_deaths(evidence);
-  if (hang) diagnosis.hung_ns = hang->diagnosis.hung_ns;
-  return diagnosis;
+  const bool hung = hang && !died_by_themselves(deaths, hang);
+  if (!hung && (deaths.all().empty() || only_cut_off(evidence))) return {};
+  std::optional<Diagnosis> cause =
+      hung && !hang->diagnosis.ranks.empty() ? std::nullopt : blame_untraced(evidence);
+  if (!cause) {
+    cause = hung ? hang->diagnosis : explain_deaths(evidence);
+    if (hung) mention_caught_shortage(*cause, evidence.ranks);
+    mention_untraced(*cause, evidence);
+  }
+  if (hang) cause->hung_ns = hang->diagnosis.hung_ns;
+  return cause;
+}
+
+// A notebook rests too, so this is no diagnosis.
+void warn_if_idle(const Ranks& ranks, std::vector<Warning>& warnings) {
+  constexpr int64_t kLeastNs = 60 * kSecondNs;
+  if (ranks.empty() || std::ranges::any_of(ranks, has_ended)) return;
+  const Rank busiest = std::ranges::min(ranks, {}, idle_ns);
+  if (idle_ns(busiest) < std::max(kLeastNs, patience_ns(busiest))) return;
+  warnings.push_back({"idle_job", fmt::format("The job still runs, but no rank has launched anything for {}.",
+                                              format_ns(idle_ns(busiest)))});
 }
 
 RankStatus status_of(Rank rank, const Deaths& deaths, const std::optional<Hang>& hang) {
@@ -107,7 +128,7 @@ void diagnose(Report& report) {
   const Deaths deaths(ranks);
   const Standoffs standoffs =
       std::ranges::all_of(ranks, ended_well) ? Standoffs() : find_standoffs(ranks, report.world_size);
-  const Evidence evidence{ranks, report.world_size, deaths, standoffs};
+  const Evidence evidence{ranks, report.world_size, deaths, standoffs, find_untraced(report)};
   const std::optional<Hang> hang = find_hang(evidence);
   std::optional<Diagnosis> cause = find_cause(evidence, hang);
 
@@ -115,7 +136,8 @@ void diagnose(Report& report) {
     rank.status = status_of(&rank, deaths, hang);
     rank.status.blamed = cause && std::ranges::binary_search(cause->ranks, rank.rank);
   }
-  if (cause) report.diagnoses.insert(report.diagnoses.begin(), std::move(*cause));
+  if (!cause) return warn_if_idle(ranks, report.warnings);
+  report.diagnoses.insert(report.diagnoses.begin(), std::move(*cause));
 }
 
 }  // namespace fastmon

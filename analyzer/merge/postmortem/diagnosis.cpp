@@ -10,7 +10,7 @@ namespace {
 
 std::string moment_of(const Diagnosis& diagnosis) {
   const std::string& phase = diagnosis.phase;
-  if (!diagnosis.step) return phase == "start-up" ? "during start-up" : "";
+  if (!diagnosis.step) return phase == "start-up" ? "before any step" : "";
   const std::string step = fmt::format("step {}", *diagnosis.step + 1);
   if (phase == "forward" || phase == "backward") return fmt::format("in the {} pass of {}", phase, step);
   return phase == "optimizer" ? "in or after the optimizer of " + step : "in " + step;

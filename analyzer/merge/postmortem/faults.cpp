@@ -162,6 +162,19 @@ std::optional<Fault> find_fault(const Ranks& ranks, const Deaths& deaths) {
   return first;
 }
 
+void mention_caught_shortage(Diagnosis& hang, const Ranks& ranks) {
+  for (const Rank rank : ranks) {
+    const std::optional<MemoryShortage>& shortage = vitals_of(rank).shortage;
+    // One in start-up is a search for the batch size, and the driver's refusal alone is routine.
+    if (!shortage || shortage->at.step < 0 || shortage->allocated_bytes < 0) continue;
+    if (!std::ranges::binary_search(hang.ranks, rank->rank)) continue;
+    hang.evidence.push_back(
+        fmt::format("Rank {} had run out of memory in step {} and gone on, perhaps without that batch.",
+                    rank->rank, shortage->at.step + 1));
+    return;
+  }
+}
+
 void warn_of_faults_before_clean_exit(const Ranks& ranks, std::vector<Warning>& warnings) {
   Ranks short_of_memory, with_error;
   for (const Rank rank : ranks) {

@@ -18,6 +18,9 @@ struct Fault {
 // The earliest on a rank's own GPU, unless NCCL's came clearly before it.
 std::optional<Fault> find_fault(const Ranks& ranks, const Deaths& deaths);
 
+// A rank that skips the batch for which it had no memory falls out of step with the others.
+void mention_caught_shortage(Diagnosis& hang, const Ranks& ranks);
+
 // For those after which a rank did no more work, and yet exited with 0.
 void warn_of_faults_before_clean_exit(const Ranks& ranks, std::vector<Warning>& warnings);
 

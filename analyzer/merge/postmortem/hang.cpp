@@ -52,6 +52,16 @@ Ranks find_roots(const Hang& hang, const Standoff& standoff, const Ranks& ranks)
   return certain ? roots : Ranks();
 }
 
+// The first use of a group makes its communicator, where one member waits for another.
+void excuse_the_joining(Hang& hang) {
+  const auto joins = [](Rank rank) { return is_joining(rank, patience_ns(rank)); };
+  if (std::ranges::all_of(hang.roots, joins)) return;
+  for (const Rank rank : hang.roots) {
+    if (joins(rank)) hang.waiting.emplace(rank, "in " + vitals_of(rank).blocked_in);
+  }
+  std::erase_if(hang.roots, joins);
+}
+
 void add_chain(Diagnosis& diagnosis, const std::vector<const Standoff*>& standoffs, int world_size) {
   for (size_t i = 0; i < std::min(standoffs.size(), kMostShown); ++i)
     diagnosis.evidence.push_back(describe(*standoffs[i], world_size));
@@ -96,6 +106,7 @@ std::optional<Hang> find_absence(const Evidence& evidence) {
         return !roots.empty();
       });
   sort_unique(hang.roots);
+  excuse_the_joining(hang);
 
   if (rooted == standoffs.begin()) {
     std::ranges::stable_sort(standoffs, std::greater{}, [](const Standoff* standoff) {
@@ -103,6 +114,8 @@ std::optional<Hang> find_absence(const Evidence& evidence) {
     });
     hang.diagnosis = deadlock(standoffs);
   } else {
+    // The ranks' files are read at different moments, so steps order the waits better than their lengths.
+    std::ranges::stable_sort(standoffs.begin(), rooted, {}, [](const Standoff* one) { return one->at.step; });
     const Standoff& first = *standoffs[0];
     const std::string kind = first.call ? std::string(name_of(first.call->kind)) : "collective";
     hang.diagnosis =
@@ -180,10 +193,13 @@ void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths) {
   if (vitals.heartbeat.life == Life::kFrozen) doing = "has since been stopped, as by SIGSTOP or a debugger";
   if (vitals.heartbeat.life == Life::kExited || (has_ended(rank) && !contains(deaths.all(), rank)))
     doing = "then " + deaths.manner_of(rank);
-  diagnosis.evidence.push_back(
-      fmt::format("Rank {} last worked{} at {}, and {}.", rank->rank,
-                  vitals.last.step >= 0 ? fmt::format(" in step {}", vitals.last.step + 1) : "",
-                  format_utc(unix_ns_of(rank, vitals.last.time_ns)), doing));
+  const std::string worked =
+      vitals.operations.empty()
+          ? "set up its GPU without launching anything"
+          : fmt::format("last worked{} at {}",
+                        vitals.last.step >= 0 ? fmt::format(" in step {}", vitals.last.step + 1) : "",
+                        format_utc(unix_ns_of(rank, vitals.last.time_ns)));
+  diagnosis.evidence.push_back(fmt::format("Rank {} {}, and {}.", rank->rank, worked, doing));
   add_last_operations(diagnosis, rank);
 }
 

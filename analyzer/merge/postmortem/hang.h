@@ -21,12 +21,16 @@ struct Evidence {
   int world_size;
   const Deaths& deaths;
   const Standoffs& standoffs;
+  std::vector<int> untraced;  // The ranks that have no trace here.
 };
 
 std::optional<Hang> find_hang(const Evidence& evidence);
 
 // Where every member has enqueued the same, or none has got as far as a collective.
 std::optional<Hang> find_stall(const Evidence& evidence);
+
+// It waits for others in an NCCL call that has launched nothing, so that no count shows the wait.
+bool is_joining(Rank rank, int64_t patience);
 
 // What a rank that keeps others waiting did last, and does now.
 void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths);

@@ -70,8 +70,11 @@ Diagnosis blame_first(const Evidence& evidence) {
     diagnosis.evidence.emplace_back(
         "No CUDA or NCCL error came before, so look in its log for an exception.");
   add_caveats(diagnosis, evidence, rank);
-  if (idle_ns(rank) >= kSecondNs)
+  if (vitals_of(rank).operations.empty()) {
+    diagnosis.evidence.emplace_back("It had launched nothing yet.");
+  } else if (idle_ns(rank) >= kSecondNs) {
     diagnosis.evidence.push_back(fmt::format("It had launched nothing for {}.", format_ns(idle_ns(rank))));
+  }
   add_last_operations(diagnosis, rank);
   add_waiters(diagnosis, evidence, rank);
   add_followers(diagnosis, evidence, first, evidence.deaths.end_ns(rank));
@@ -115,6 +118,9 @@ Diagnosis blame_none(const Evidence& evidence) {
     diagnosis.evidence.push_back(fmt::format(
         "Their last heartbeats lie within {}, as when a scheduler, a time limit or a user ends a job.",
         format_ns(end_of(latest) - end_of(earliest))));
+    if (std::ranges::all_of(dead, [](Rank rank) { return vitals_of(rank).left_communicators; }))
+      diagnosis.evidence.emplace_back(
+          "They had destroyed their communicators, so it may be a normal end through _exit.");
     if (beat_of(earliest).period_ns > kSecondNs / 2) {
       diagnosis.evidence.push_back(
           fmt::format("They were heard only every {}, so one may have gone just before.",
@@ -122,6 +128,11 @@ Diagnosis blame_none(const Evidence& evidence) {
     }
   }
   if (evidence.deaths.timed()) {
+    if (const Rank busiest = std::ranges::min(dead, {}, idle_ns); idle_ns(busiest) >= patience_ns(busiest)) {
+      diagnosis.evidence.push_back(
+          fmt::format("None had launched anything for {}: their hosts were busy or stuck elsewhere.",
+                      format_ns(idle_ns(busiest))));
+    }
     add_last_operations(diagnosis, dead[0]);
     // Any of them would do, and a number would look like blame.
     if (!vitals_of(dead[0]).operations.empty()) {

@@ -20,12 +20,6 @@ int64_t blocked_ns(Rank rank) {
   return vitals_of(rank).blocked_in.empty() ? 0 : beat_of(rank).seen_ns - vitals_of(rank).blocked_since_ns;
 }
 
-bool is_joining(Rank rank) {
-  const std::string& call = vitals_of(rank).blocked_in;
-  return (call.starts_with("ncclCommInit") || call == "ncclCommSplit") &&
-         blocked_ns(rank) >= long_patience_ns(rank);
-}
-
 bool has_unfinished(const Vitals& vitals) {
   return vitals.timed && std::ranges::any_of(vitals.queues, [](const CollectiveQueue& queue) {
            return queue.finished < queue.enqueued;
@@ -33,37 +27,37 @@ bool has_unfinished(const Vitals& vitals) {
 }
 
 bool is_stuck(Rank rank, int64_t patience) {
-  return idle_ns(rank) >= patience &&
-         (blocked_ns(rank) >= patience || vitals_of(rank).aborted_ns.has_value() ||
-          has_unfinished(vitals_of(rank)));
+  const Vitals& vitals = vitals_of(rank);
+  // A watchdog aborts a communicator, but so does PyTorch on its way out after any exception.
+  const bool given_up = !vitals.timed && vitals.aborted_ns && beat_of(rank).life != Life::kExited;
+  return idle_ns(rank) >= patience && (blocked_ns(rank) >= patience || given_up || has_unfinished(vitals));
 }
 
-std::string missing_ranks(const Evidence& evidence) {
-  const int64_t missing = evidence.world_size - std::ssize(evidence.ranks);
-  return missing > 0 ? fmt::format(" There is no trace of {}, where the cause may lie.",
-                                   format_plural(missing, "rank"))
-                     : "";
+std::string title_of_joining(const Evidence& evidence, const Ranks& roots, const std::string& call) {
+  const std::string awaited = call.starts_with("ncclComm") ? "a new communicator" : call;
+  if (!roots.empty()) return fmt::format("Hung: {} never joined {}", name_ranks(roots), awaited);
+  if (evidence.untraced.empty()) return fmt::format("Hung: all ranks wait for {}", awaited);
+  return fmt::format("Hung: {} left no trace, and the others wait for {}", format_ranks(evidence.untraced),
+                     awaited);
 }
 
 std::optional<Hang> find_unmade_communicator(const Evidence& evidence) {
   Hang hang;
   Ranks joining;
-  for (const Rank rank : evidence.ranks) (is_joining(rank) ? joining : hang.roots).push_back(rank);
+  for (const Rank rank : evidence.ranks)
+    (is_joining(rank, long_patience_ns(rank)) ? joining : hang.roots).push_back(rank);
   if (joining.empty()) return {};
   const Vitals& first = vitals_of(joining[0]);
   for (const Rank rank : joining) hang.waiting.emplace(rank, "in " + vitals_of(rank).blocked_in);
-  // Those that wait for the device are more likely victims too.
+  // One that came later waits all the same, and those that wait for the device are more likely victims too.
+  std::erase_if(hang.roots, [](Rank rank) { return is_joining(rank, 1); });
   Ranks idle;
   std::ranges::copy_if(hang.roots, std::back_inserter(idle), [](Rank rank) { return blocked_ns(rank) == 0; });
   if (!idle.empty()) hang.roots = idle;
-  hang.diagnosis = blame(
-      DiagnosisKind::kHung,
-      hang.roots.empty() ? "Hung: a communicator is never made"
-                         : fmt::format("Hung: {} never joined a new communicator", name_ranks(hang.roots)),
-      hang.roots);
-  hang.diagnosis.evidence.push_back(fmt::format("{} called {}, which did not return.{}",
-                                                capitalized(name_ranks(joining)), first.blocked_in,
-                                                missing_ranks(evidence)));
+  hang.diagnosis =
+      blame(DiagnosisKind::kHung, title_of_joining(evidence, hang.roots, first.blocked_in), hang.roots);
+  hang.diagnosis.evidence.push_back(
+      fmt::format("{} called {}, which did not return.", capitalized(name_ranks(joining)), first.blocked_in));
   hang.diagnosis.facts.emplace_back("waiting", numbers_of(joining));
   if (!hang.roots.empty()) describe_absence(hang.diagnosis, hang.roots[0], evidence.deaths);
   set_wait(hang, evidence, joining[0], {first.blocked_since_ns, first.last.step});
@@ -124,7 +118,7 @@ std::optional<Diagnosis> find_crossing(const Ranks& stuck) {
   return {};
 }
 
-Diagnosis without_culprit(const Evidence& evidence, const Ranks& stuck) {
+Diagnosis without_culprit(const Ranks& stuck) {
   const std::vector<Open> open = open_collectives(stuck[0]);
   const std::string& call = vitals_of(stuck[0]).blocked_in;
   Diagnosis diagnosis =
@@ -136,14 +130,25 @@ Diagnosis without_culprit(const Evidence& evidence, const Ranks& stuck) {
   if (!open.empty()) {
     diagnosis.evidence.push_back(
         fmt::format("No traced rank is behind in its collectives, so suspect a kernel, a GPU or the network. "
-                    "The last was {}.{}",
-                    name_open(open.back()), missing_ranks(evidence)));
+                    "The last was {}.",
+                    name_open(open.back())));
   }
   add_last_operations(diagnosis, stuck[0]);
   return diagnosis;
 }
 
 }  // namespace
+
+bool is_joining(Rank rank, int64_t patience) {
+  const Vitals& vitals = vitals_of(rank);
+  const std::string& call = vitals.blocked_in;
+  // A collective also blocks where the launch queue is full of earlier ones.
+  const bool connects =
+      call.starts_with("nccl") && !call.starts_with("ncclComm") &&
+      std::ranges::all_of(vitals.queues, [](const auto& queue) { return queue.finished >= queue.enqueued; });
+  return (connects || call.starts_with("ncclCommInit") || call == "ncclCommSplit") &&
+         blocked_ns(rank) >= patience;
+}
 
 std::optional<Hang> find_stall(const Evidence& evidence) {
   if (std::optional<Hang> hang = find_unmade_communicator(evidence)) return hang;
@@ -166,7 +171,7 @@ std::optional<Hang> find_stall(const Evidence& evidence) {
     describe_absence(hang.diagnosis, hang.roots[0], evidence.deaths);
   } else {
     std::optional<Diagnosis> crossing = find_crossing(stuck);
-    hang.diagnosis = crossing ? std::move(*crossing) : without_culprit(evidence, stuck);
+    hang.diagnosis = crossing ? std::move(*crossing) : without_culprit(stuck);
   }
   set_wait(hang, evidence, stuck[0], vitals_of(stuck[0]).last);
   return hang;

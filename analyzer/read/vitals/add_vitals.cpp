@@ -61,7 +61,9 @@ int64_t last_event_ns(std::span<const RankResult> ranks) {
 // The trace may go on past what the shim last reported, and only the shim knows of errors.
 void take_later(Vitals& own, Vitals&& reported) {
   constexpr int64_t kSurvivedNs = 5 * trace::kSecondNs;
-  if (reported.heartbeat.seen_ns >= own.last.time_ns && reported.last.time_ns > 0) {
+  // A bare heartbeat tells less than the trace, and a rank may wait in a call before its first operation.
+  const bool tells = reported.last.time_ns > 0 || (own.last.time_ns == 0 && !reported.blocked_in.empty());
+  if (reported.heartbeat.seen_ns >= own.last.time_ns && tells) {
     own = std::move(reported);
     return;
   }
