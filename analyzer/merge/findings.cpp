@@ -8,6 +8,7 @@
 #include <cctype>
 #include <limits>
 
+#include "analyzer/merge/false_steps.h"
 #include "analyzer/merge/figures/units.h"
 
 namespace fastmon {
@@ -30,8 +31,19 @@ struct Facts {
   }
 };
 
+// One step alone may copy something else to the device, as DDP's second does with the order of its buckets.
+bool waits_for_input_repeatedly(const RankReport& rank) {
+  if (rank.averaged.size() < 3) return true;
+  int waits = 0;
+  for (const Step& step : rank.result.steps) {
+    if (step.idle_loading_ns > 0 && !step.warmup && ++waits == 2) return true;
+  }
+  return false;
+}
+
 MaybeFinding input_pipeline(const Facts& facts) {
   if (!facts.exceeds(facts.time.idle_loading_s, 0.05)) return {};
+  if (std::ranges::none_of(facts.report.ranks, waits_for_input_repeatedly)) return {};
   return Finding{"input_pipeline", "Input pipeline",
                  fmt::format("The GPU idles for {} of {} until its input arrives.",
                              facts.share(facts.time.idle_loading_s), facts.span),
@@ -269,6 +281,14 @@ constexpr std::array kRules = {leak,      allocator_retries,     input_pipeline,
 
 }  // namespace
 
+bool stopped_in_warmup(const Report& report) {
+  const auto few_steps = [](const RankReport& rank) {
+    return failed_in_first_step(rank.result) || rank.result.first_step + std::ssize(rank.result.steps) < 3;
+  };
+  return !report.diagnoses.empty() && report.diagnoses[0].kind < DiagnosisKind::kSlowedDown &&
+         std::ranges::all_of(report.ranks, few_steps);
+}
+
 std::vector<Finding> findings_of(const Report& report) {
   constexpr size_t kMostFindings = 3;
   const Facts facts{report};
@@ -276,6 +296,8 @@ std::vector<Finding> findings_of(const Report& report) {
   for (const auto rule : kRules) {
     if (MaybeFinding finding = rule(facts)) findings.push_back(std::move(*finding));
   }
+  if (stopped_in_warmup(report))
+    std::erase_if(findings, [](const Finding& one) { return one.cost_s.has_value(); });
   // What has no cost in time threatens to end the job, which is worse.
   std::ranges::stable_sort(findings, std::greater{},
                            [](const Finding& finding) { return std::pair(!finding.cost_s, finding.cost_s); });

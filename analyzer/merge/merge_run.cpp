@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "analyzer/merge/collectives.h"
+#include "analyzer/merge/false_steps.h"
 #include "analyzer/merge/findings.h"
 #include "analyzer/merge/history/restarts.h"
 #include "analyzer/merge/history/slowdown.h"
@@ -62,6 +63,15 @@ void add_model(Report& report) {
   add_notices(report, report.model.notices);
 
   Figure<int64_t>& whole = report.model.size.parameters;
+  const auto saw_no_update = [](const RankReport& rank) {
+    return failed_in_first_step(rank.result) &&
+           rank.result.tensors.model.local_trainable.value.value_or(0) == 0;
+  };
+  if (std::ranges::any_of(report.ranks, saw_no_update)) {
+    constexpr const char* kReason = "a rank failed before its first update";
+    qualify(whole, Certainty::kEstimate, kReason);
+    report.model.size.trainable = {.reason = kReason};
+  }
   if (!report.options.step_kernel.empty()) {
     // Weights are told by what each step reads and updates, so a wrong cut would miscount them.
     for (Figure<int64_t>* count : {&whole, &report.model.size.trainable})
@@ -192,6 +202,8 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
       std::ranges::any_of(report.ranks, [](const RankReport& rank) { return rank.result.process.modelled; });
 
   spread_profiled_steps(report.ranks);
+  mark_waits_for_pauses(report.ranks);
+  mark_layers_of_a_failed_pass(report.ranks);
   measure_performance(report);
   add_rank_notices(report);
   if (std::optional<Warning> warning = sampled_timing_warning(report))

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "analyzer/merge/false_steps.h"
 #include "analyzer/merge/profiled_steps.h"
 #include "analyzer/merge/sampled_timing.h"
 
@@ -411,7 +412,8 @@ bool count_is_doubtful(const RankFacts& result) {
 double kernel_total_steps(const RankReport& rank) {
   const size_t steps =
       rank.performance.basis == Basis::kWarmupSteps ? rank.result.steps.size() : rank.averaged.size();
-  return static_cast<double>(std::max<size_t>(steps + steps_held_up(rank.result), 1));
+  return static_cast<double>(
+      std::max<size_t>(steps + steps_held_up(rank.result) + waits_for_pauses(rank.result), 1));
 }
 
 }  // namespace fastmon

@@ -177,6 +177,15 @@ TEST(Findings, AreTheThreeCostliest) {
   EXPECT_NEAR(report.findings[0].cost_s.value_or(0), 0.170, 1e-9);
 }
 
+TEST(Findings, OneStepThatCopiesIsNoInputPipeline) {
+  LoadedRun run =
+      MadeUpJob{.ranks = 1, .idle_ns = [](int, int step) { return step == 5 ? 900 * kMs : 0; }}.run();
+  run.ranks[0].steps[5].idle_loading_ns = 900 * kMs;
+  EXPECT_EQ(std::ranges::count(codes_of(merge_run(run).findings), "input_pipeline"), 0);
+  run.ranks[0].steps[7].idle_loading_ns = 1;
+  EXPECT_EQ(std::ranges::count(codes_of(merge_run(run).findings), "input_pipeline"), 1);
+}
+
 TEST(Findings, LeadWithALeakAndWithRetriesThatRecur) {
   LoadedRun run = MadeUpJob{.ranks = 2, .transfer_ns = [](int, int) { return 90 * kMs; }}.run();
   TensorResult& tensors = run.ranks[1].tensors;

@@ -150,6 +150,26 @@ TEST(WallTime, TellsAStallThatOthersWaitOutFromOneThatAllMake) {
   EXPECT_NEAR(split.steps_s, 3, 1e-9);
 }
 
+TEST(WallTime, WaitingForAnotherRanksCheckpointIsAPauseAndNoSlowStep) {
+  const auto saves = [](int rank, int step) { return kMs + (step == 10 && rank == 0 ? 20 * kSecond : 0); };
+  std::vector<PackedRank> ranks = attempt_at(100, {.ranks = 2, .steps = 30, .idle_ns = saves}, {0, 0});
+  std::vector<Step> steps = ranks[0].steps.unpacked();
+  ranks[0].pauses.push_back({steps[10].start_ns, steps[10].start_ns + 20 * kSecond});
+  steps[10].start_ns += 20 * kSecond;
+  steps[10].timeline.idle_ns -= 20 * kSecond;
+  ranks[0].steps = PackedList<Step>(steps);
+  ranks[1].whole.end_ns += 1;  // The rank that lived longest tells the story.
+  const Report report = merge_run(PackedRun{std::move(ranks)});
+  EXPECT_NEAR(value_of(report.performance.step_time_s), 0.1, 1e-9);
+  EXPECT_NEAR(report.wall_time.value_or(WallTime{}).split.pauses_s, 20, 1e-6);
+}
+
+TEST(WallTime, LayersOfAFirstPassThatFailedAreNoSteps) {
+  std::vector<PackedRank> ranks = attempt_at(100, {.ranks = 1, .steps = 30}, {0});
+  ranks[0].vitals.shortage.emplace();
+  EXPECT_FALSE(merge_run(PackedRun{std::move(ranks)}).performance.step_time_s.value);
+}
+
 TEST(WallTime, IsExactWithMergedStepsAndABoundWhereTheJobOutranItsTrace) {
   const auto wall_time = [](int64_t last_work_ns) {
     std::vector<PackedRank> ranks = attempt_at(100, {.ranks = 1, .steps = 30}, {0});

@@ -233,7 +233,10 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
 
   issued.input =
       awaiting_input_ && launch.direction == CopyDirection::kHostToDevice && phase == Phase::kForward;
-  if (kernel.multiplies || launch.kind == LaunchKind::kGraph) awaiting_input_ = false;
+  // FSDP sends lists of addresses to the device as it unpacks the weights that it has gathered.
+  const bool gathers =
+      communicates && kernel.collective == CollectiveKind::kAllGather && phase == Phase::kForward;
+  if (kernel.multiplies || gathers || launch.kind == LaunchKind::kGraph) awaiting_input_ = false;
   if (phase == Phase::kBackward) awaiting_input_ = true;
 
   const auto graph = launch.kind == LaunchKind::kGraph ? graphs_.find(launch.graph) : graphs_.end();

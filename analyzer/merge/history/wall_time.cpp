@@ -61,6 +61,18 @@ bool some_rank_waited(const std::vector<RankReport>& ranks, int64_t number, int6
   });
 }
 
+// As where one rank saves a checkpoint or evaluates, and the others wait for it.
+bool some_rank_paused(const std::vector<RankReport>& ranks, int64_t number, int64_t least_ns) {
+  return std::ranges::any_of(ranks, [&](const RankReport& rank) {
+    const PackedList<Step>& steps = rank.result.steps;
+    const auto pause_before = [&](size_t index) {
+      return index > 0 && index < steps.size() && steps[index].start_ns - steps[index - 1].end_ns >= least_ns;
+    };
+    const auto index = static_cast<size_t>(number - rank.result.first_step);
+    return !rank.result.pauses.empty() && (pause_before(index) || pause_before(index + 1));
+  });
+}
+
 // From the start of the first step to the end of the last.
 void split_steps(const Report& report, const PackedRank& rank, WallSplit& wall) {
   const std::vector<Step> steps = rank.steps.unpacked();
@@ -69,7 +81,9 @@ void split_steps(const Report& report, const PackedRank& rank, WallSplit& wall) 
     const int64_t stall_ns = stall_in(steps, i);
     wall.steps_s += seconds(duration_of(steps[i]) - stall_ns);
     if (stall_ns == 0) continue;
-    const bool hung = some_rank_waited(report.ranks, rank.first_step + static_cast<int64_t>(i), stall_ns / 2);
+    const int64_t number = rank.first_step + static_cast<int64_t>(i);
+    const bool hung = some_rank_waited(report.ranks, number, stall_ns / 2) &&
+                      !some_rank_paused(report.ranks, number, stall_ns / 2);
     (hung ? wall.hangs_s : wall.pauses_s) += seconds(stall_ns);
   }
 }

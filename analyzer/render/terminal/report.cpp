@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "analyzer/merge/findings.h"
 #include "analyzer/render/terminal/history.h"
 #include "analyzer/render/terminal/sections.h"
 #include "analyzer/render/terminal/terminal.h"
@@ -192,6 +193,7 @@ std::string render(const Report& report, const TerminalOptions& options, const R
 }  // namespace
 
 std::string verdict_without_findings(const Report& report) {
+  if (stopped_in_warmup(report)) return "none, since the job stopped before its steps settled.";
   return !report.performance.time ? "none, since the trace has no GPU times."
          : report.stragglers      ? "nothing stands out, and no rank holds the others up."
                                   : "nothing stands out.";
