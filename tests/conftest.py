@@ -1,7 +1,13 @@
 import os
+import signal
 
 import pytest
 from support.paths import ROOT
+
+
+def pytest_configure():
+    # A shell's background jobs ignore SIGINT, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
