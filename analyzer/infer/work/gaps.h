@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <utility>
 
 #include "analyzer/infer/rank_result.h"
 #include "fastmon/events.h"
@@ -26,12 +25,15 @@ class Gaps {
     }
   }
 
-  // Takes the steps in their order. True if this one touches a gap.
-  bool mark(Step& step) {
+  // Takes the steps in their order, and whether timing was on for their launches. True if this one is marked.
+  bool mark(Step& step, bool timing_on) {
     const bool touches = touches_gap(step);
-    // Where a step without times ended is a guess, which costs the next one its times too.
-    const bool follows = std::exchange(previous_touched_, touches) && step.unsampled;
+    // Where a step without times ended is a guess, which costs the next one its times too. One that is far
+    // too late costs several.
+    const bool follows = step.unsampled && (previous_touched_ || (previous_marked_ && timing_on));
     if (touches || follows) step.profiled = step.partial = true;
+    previous_touched_ = touches;
+    previous_marked_ = step.profiled;
     return step.profiled;
   }
 
@@ -51,7 +53,7 @@ class Gaps {
   }
 
   std::deque<Pause> waiting_;
-  bool previous_touched_ = false;
+  bool previous_touched_ = false, previous_marked_ = false;
 };
 
 }  // namespace fastmon

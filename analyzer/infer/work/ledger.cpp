@@ -104,6 +104,7 @@ void Ledger::place(Account&& account) {
   step.start_ns = start_ns;
   const int64_t end_ns = end_of(account, start_ns);
   step.end_ns = std::max(start_ns, end_ns);
+  const bool timing_on = !step.unsampled;
   // A step that begins at a guess is no sample either.
   step.unsampled |= previous_end_guessed_;
   previous_end_guessed_ = step.unsampled && (!any_times || end_ns < start_ns);
@@ -125,7 +126,7 @@ void Ledger::place(Account&& account) {
   }
   if (segment.unfinished) return;
   if (unfinished_->step.unsampled) unfinished_->drop_times();
-  if (is_step && gaps_.mark(unfinished_->step)) unfinished_->drop_times();
+  if (is_step && gaps_.mark(unfinished_->step, timing_on)) unfinished_->drop_times();
   if (!unfinished_->step.gpu_timed) unfinished_->step.timeline = {};
   log_.add(std::move(*unfinished_));
   unfinished_.reset();
