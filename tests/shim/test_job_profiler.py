@@ -9,8 +9,6 @@ from support.paths import A100, NULLGPU, PYTHON, SANITIZER
 from support.shim_runs import SCENARIO, run, run_both_ways, run_unharmed, traces_in, wait_until
 
 STICKY_CLOCK = {"NULLGPU_QUIRKS": "device_clock_sticks=1"}
-# They carry the time, so no two runs would print the same.
-NO_TORCH_WARNINGS = {"KINETO_LOG_LEVEL": 5, "TORCH_CPP_LOG_LEVEL": "ERROR", "PYTHONWARNINGS": "ignore"}
 
 
 def timed_launches(trace):
@@ -92,7 +90,7 @@ def test_a_gap_costs_no_step_and_makes_no_wrong_figure(tmp_path):
     """In a job with data-loader workers and three sessions of torch.profiler."""
     command = [NULLGPU, A100, PYTHON, Path(__file__).parent / "programs/torch_profiled.py"]
     command += [] if SANITIZER else ["--workers"]  # A forked child can inherit a sanitizer's own lock.
-    result = run_both_ways(tmp_path, command, **NO_TORCH_WARNINGS, **STICKY_CLOCK)
+    result = run_both_ways(tmp_path, command, KINETO_LOG_LEVEL=5, PYTHONWARNINGS="ignore", **STICKY_CLOCK)
     facts, report = json.loads(result.output), result.report
     assert facts["data"] == [step % 12 for step in range(28)]
     assert len(list(tmp_path.rglob("*.jsonl"))) == 1

@@ -16,7 +16,8 @@ optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
 # The workers are forked after CUDA has started, and anew for each epoch.
 workers = {"num_workers": 2, "multiprocessing_context": "fork"} if "--workers" in sys.argv else {}
 loader = torch.utils.data.DataLoader(range(12), **workers)
-batches = (int(number) for _ in range(3) for number in loader)
+# No tensor is kept: one from before a session would make PyTorch warn, with the time, when it is freed.
+batches = (number for _ in range(3) for number in map(int, loader))
 
 
 def train(steps, profiler=None):
