@@ -81,11 +81,12 @@ endfunction()
 
 nullgpu_library(cuda 1 LIBRARIES ${NULLGPU_LZ4} ${NULLGPU_ZSTD} SOURCES
   driver/address_space.cpp driver/allocation.cpp driver/capacity.cpp driver/copies.cpp driver/devices.cpp
-  driver/faults.cpp driver/graphs.cpp driver/images.cpp driver/kernels.cpp driver/startup.cpp driver/streams.cpp
-  driver/timeline.cpp)
+  driver/faults.cpp driver/graphs.cpp driver/images.cpp driver/kernels.cpp driver/later_calls.cpp
+  driver/startup.cpp driver/streams.cpp driver/timeline.cpp)
 nullgpu_library(cudart 13 VERSIONED ARCHIVE SOURCES
   runtime/devices.cpp runtime/kernels.cpp runtime/memory.cpp runtime/streams.cpp)
-nullgpu_library(cupti 13 VERSIONED SOURCES cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp)
+nullgpu_library(cupti 13 VERSIONED SOURCES
+  cupti/activity.cpp cupti/buffers.cpp cupti/callbacks.cpp cupti/failures.cpp)
 nullgpu_library(cublasLt 13 VERSIONED ARCHIVE SOURCES
   cublas/lt_descriptors.cpp cublas/lt_log.cpp cublas/lt_matmul.cpp)
 nullgpu_library(cublas 13 VERSIONED ARCHIVE SOURCES cublas/blas.cpp LIBRARIES nullgpu_cublasLt)

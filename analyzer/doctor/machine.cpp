@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 #include <cupti_callbacks.h>
+#include <cupti_version.h>
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 
 #include "analyzer/merge/figures/units.h"
 #include "analyzer/merge/figures/utilization.h"
+#include "fastmon/cupti_releases.h"
 #include "fastmon/cupti_search.h"
 #include "fastmon/environment.h"
 #include "fastmon/modelled_marker.h"
@@ -109,6 +111,20 @@ std::vector<std::string> cupti_of_python() {
   return {};
 }
 
+// Some releases crash in cuptiGetVersion unless a subscription has attached them to the driver.
+std::string describe_release(void* library) {
+  uint32_t version = 0;
+  const auto get_version = FASTMON_FROM(library, cuptiGetVersion);
+  if (get_version == nullptr || get_version(&version) != CUPTI_SUCCESS) return "";
+  std::string text = "; release " + cupti_release_name(version);
+  for (const CuptiFault& fault : kCuptiFaults) {
+    if (!fault.affects(version)) continue;
+    text += fmt::format(". Before {} it {}: {}", cupti_release_name(fault.fixed_in), fault.symptom,
+                        fault.precaution);
+  }
+  return text;
+}
+
 // Subscribes as the shim would, which also shows whether another tool holds CUPTI.
 DoctorVerdict check_cupti(std::vector<std::string> candidates, bool has_driver, std::string& rival) {
   const std::string chosen = environment("FASTMON_CUPTI");
@@ -128,10 +144,11 @@ DoctorVerdict check_cupti(std::vector<std::string> candidates, bool has_driver, 
     CUpti_SubscriberHandle subscriber = nullptr;
     const CUptiResult result = subscribe(
         &subscriber, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
+    const std::string release = result == CUPTI_SUCCESS ? describe_release(library) : "";
     if (result == CUPTI_SUCCESS) FASTMON_FROM(library, cuptiUnsubscribe)(subscriber);
     const bool held = result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     if (held) rival = "another tool";
-    if (held || result == CUPTI_SUCCESS) return {"CUPTI", Health::kFine, found};
+    if (held || result == CUPTI_SUCCESS) return {"CUPTI", Health::kFine, found + release};
     if (refusal.empty())
       refusal = fmt::format("{} does not work with this driver (error {})", found, static_cast<int>(result));
   }

@@ -11,6 +11,7 @@
 #include "analyzer/infer/vitals/shortage_split.h"
 #include "analyzer/infer/vitals/vitals_watch.h"
 #include "analyzer/infer/work/ledger.h"
+#include "fastmon/time_losses.h"
 
 namespace fastmon {
 namespace {
@@ -59,6 +60,12 @@ class Rank final : SegmentSink, StepLogListener {
     ++received_;
     finder_.add(std::move(event));
     watch_.take_count(steps_found_);
+  }
+
+  void lose_times(bool launches_too) {
+    watch_.lose_times(launches_too);
+    ledger_.lose_times();
+    if (launches_too) finder_.lose_launches();
   }
 
   VitalsWatch& watch() { return watch_; }
@@ -230,7 +237,12 @@ struct Inference::State {
   }
 
   void add_to_process(const Event& event) {
-    if (const auto* notice = event.as<Notice>()) return add_notice(notices, *notice);
+    if (const auto* notice = event.as<Notice>()) {
+      for (auto& [device, rank] : ranks) {
+        if (is_loss_of_times(notice->code)) rank.lose_times(notice->code == kCuptiStopped);
+      }
+      return add_notice(notices, *notice);
+    }
     if (const auto* group = event.as<Communicator>()) communicators[group->id] = event;
     const auto* annotation = event.as<Annotation>();
     if (annotation != nullptr && annotation->kind == AnnotationKind::kStep) open_step = event;

@@ -20,6 +20,7 @@
 #include "analyzer/merge/sampled_timing.h"
 #include "analyzer/merge/shapes.h"
 #include "analyzer/merge/stragglers.h"
+#include "fastmon/time_losses.h"
 
 namespace fastmon {
 namespace {
@@ -53,6 +54,19 @@ void add_rank_notices(Report& report) {
 void add_notices(Report& report, std::vector<Notice> notices) {
   for (Notice& notice : notices)
     report.warnings.push_back({std::move(notice.code), std::move(notice.message)});
+}
+
+bool cupti_stopped(const RankReport& rank) {
+  return std::ranges::count(rank.result.notices, kCuptiStopped, &Notice::code) > 0;
+}
+
+// The driver's allocations come through CUPTI too. The framework's do not.
+void mark_unseen_allocations(std::vector<RankReport>& ranks) {
+  for (RankReport& rank : ranks) {
+    if (!cupti_stopped(rank)) continue;
+    rank.result.tensors.memory.peak_device_bytes.weaken(Certainty::kLowerBound,
+                                                        "allocations after CUPTI stopped were not seen");
+  }
 }
 
 void add_model(Report& report) {
@@ -215,6 +229,7 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
 void add_tables(Report& report) {
   add_model(report);
   add_tokens(report);
+  mark_unseen_allocations(report.ranks);
   report.memory = memory_of(report.ranks);
   PackedRank& fullest = report.ranks[report.memory.fullest].result;
   fullest.tensors.memory.curve.samples = fullest.curve.unpacked();

@@ -12,6 +12,7 @@
 #include "analyzer/merge/sampled_timing.h"
 
 #include "analyzer/read/in_parallel.h"
+#include "fastmon/time_losses.h"
 
 namespace fastmon {
 namespace {
@@ -38,6 +39,8 @@ constexpr auto kDoubtfulCounts = std::to_array<DoubtfulCount>({
     {"malformed_events", "malformed events were left out"},
     {"whole_graphs", "the kernels of CUDA graphs are unknown"},
     {"no_cupti", "kernels were not seen, so attention is not counted"},
+    {kCuptiStopped, "kernels were not seen after CUPTI stopped"},
+    {"unmatched_times", "some of the GPU's work matches no launch"},
     {"other_profiler", "kernels were not seen, so attention is not counted"},
 });
 
@@ -214,8 +217,10 @@ void measure_rank(RankReport& rank, const Report& report) {
   if (total(options.flops_per_step) > 0) declare_flops(rank, report);
   if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, kDeclaredSteps);
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
-  if (std::cmp_greater(performance.steps, rank.averaged.size()))
-    add_doubt(performance, "most steps were timed on the host");
+  if (std::cmp_greater(performance.steps, rank.averaged.size())) {
+    add_doubt(performance, lost_times(result) ? "steps whose GPU times were lost are timed on the host"
+                                              : "most steps were timed on the host");
+  }
   if (profiled_throughout(result)) add_doubt(performance, "slowed by the job's own profiler");
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }

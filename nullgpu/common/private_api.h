@@ -68,6 +68,7 @@ struct Activity {
   uint32_t fill_value = 0;
   uint32_t graph_id = 0;
   uint64_t graph_node_id = 0;
+  bool cooperative = false;
 };
 
 // Where work landed on a stream's timeline. While it waits behind a rendezvous, only `pending` is set.
@@ -123,6 +124,7 @@ class Driver {
   // A kernel of this name that takes a LibraryKernelArgument.
   virtual CUfunction library_kernel(const char* name) = 0;
   virtual void finish(CUstream stream, int64_t end_ns) = 0;
+  virtual bool has_faulted() = 0;
 
   // Memory that belongs to a module, which no allocation call shows. Zero if the card is full.
   virtual CUdeviceptr allocate_global(size_t bytes) = 0;

@@ -30,6 +30,16 @@ constexpr auto kQuirks = std::to_array<std::pair<std::string_view, uint64_t Quir
     {"device_clock_sticks", &Quirks::device_clock_sticks},
     {"cudnn_version", &Quirks::cudnn_version},
     {"nccl_plugin_version", &Quirks::nccl_plugin_version},
+    {"cupti_version", &Quirks::cupti_version},
+    {"driver_version", &Quirks::driver_version},
+    {"cupti_fatal_after", &Quirks::cupti_fatal_after},
+    {"zero_times_after", &Quirks::zero_times_after},
+    {"flush_crashes_after", &Quirks::flush_crashes_after},
+    {"slows_every", &Quirks::slows_every},
+    {"host_pinned_error", &Quirks::host_pinned_error},
+    {"ids_need_api_records", &Quirks::ids_need_api_records},
+    {"calls_in_callbacks", &Quirks::calls_in_callbacks},
+    {"under_mps", &Quirks::under_mps},
 });
 
 template <class Number>

@@ -26,6 +26,16 @@ struct Quirks {
   uint64_t device_clock_sticks = 0;
   uint64_t cudnn_version = 0;
   uint64_t nccl_plugin_version = 5;
+  uint64_t cupti_version = 0;
+  uint64_t driver_version = 0;
+  uint64_t cupti_fatal_after = 0;
+  uint64_t zero_times_after = 0;
+  uint64_t flush_crashes_after = 0;
+  uint64_t slows_every = 0;
+  uint64_t host_pinned_error = 0;
+  uint64_t ids_need_api_records = 0;
+  uint64_t calls_in_callbacks = 0;
+  uint64_t under_mps = 0;
 };
 
 // NULLGPU_OVERCOMMIT: what becomes of a request for more memory than the card has left.

@@ -6,7 +6,9 @@
 #include <cstring>
 #include <vector>
 
+#include "nullgpu/common/settings.h"
 #include "nullgpu/cupti/buffers.h"
+#include "nullgpu/cupti/failures.h"
 
 namespace nullgpu {
 namespace {
@@ -20,6 +22,11 @@ constinit std::array<std::array<std::atomic<Choice>, Driver::kMaxCallbackIds>, 2
 constinit std::array<std::atomic<size_t>, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE_DEVICE_GRAPHS + 1>
     attributes{};
 constinit std::atomic<int64_t> grids_launched = 0;
+constinit std::atomic<bool> host_pinned = false;
+
+// The graph whose nodes this thread is launching, while graphs are traced as a whole.
+constinit thread_local CUpti_ActivityGraphTrace2 replay{};
+thread_local std::shared_ptr<Span> replay_end;
 
 std::vector<uint64_t>& external_ids(CUpti_ExternalCorrelationKind kind) {
   static thread_local std::array<std::vector<uint64_t>, CUPTI_EXTERNAL_CORRELATION_KIND_SIZE> stacks;
@@ -35,7 +42,8 @@ CUpti_ActivityKind kind_of(Api api) {
 CUptiResult enable_kind(CUpti_ActivityKind kind, bool enable) {
   require(kind > CUPTI_ACTIVITY_KIND_INVALID && kind < CUPTI_ACTIVITY_KIND_COUNT, CUPTI_ERROR_INVALID_KIND);
   attach();
-  enabled_kinds[kind] = enable;
+  if (enabled_kinds[kind].exchange(enable) != enable && kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
+    enable ? failures::on_enable_kernels() : failures::on_disable_kernels();
   for (const Api api : {Api::kDriver, Api::kRuntime}) {
     auto& choices = chosen_calls[static_cast<size_t>(api)];
     if (kind == kind_of(api) && !enable) std::fill(choices.begin(), choices.end(), Choice::kAsItsKind);
@@ -88,7 +96,51 @@ std::atomic<size_t>& attribute_slot(CUpti_ActivityAttribute attribute, const siz
   return attributes[attribute];
 }
 
+bool is_part_of_whole_graph(const Activity& activity) {
+  return activity.graph_id != 0 && enabled_kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE];
+}
+
+void add_to_replay(const Activity& node, CUcontext context, CUstream stream, Placement placement,
+                   uint32_t correlation_id) {
+  if (replay.graphId == 0) {
+    const auto device = static_cast<uint32_t>(context->device);
+    replay = {CUPTI_ACTIVITY_KIND_GRAPH_TRACE,
+              correlation_id,
+              static_cast<uint64_t>(placement.start_ns),
+              0,
+              device,
+              node.graph_id,
+              context->id,
+              stream->id,
+              nullptr,
+              device,
+              context->id};
+  }
+  replay.end = placement.end_ns;
+  replay_end = std::move(placement.pending);
+}
+
 }  // namespace
+
+void finalize() {
+  for (int kind = CUPTI_ACTIVITY_KIND_INVALID + 1; kind < CUPTI_ACTIVITY_KIND_COUNT; ++kind) {
+    enable_kind(static_cast<CUpti_ActivityKind>(kind), false);
+  }
+  buffers::flush(true);
+  unsubscribe();
+}
+
+bool buffer_is_on_host() { return host_pinned; }
+
+bool records_any_call() {
+  return enabled_kinds[CUPTI_ACTIVITY_KIND_DRIVER] || enabled_kinds[CUPTI_ACTIVITY_KIND_RUNTIME];
+}
+
+void record_replay() {
+  if (replay.graphId == 0) return;
+  buffers::append(&replay, sizeof replay, static_cast<int64_t>(replay.end), std::move(replay_end));
+  replay = {};
+}
 
 bool records_call(Api api, uint32_t id) {
   const Choice choice = chosen_calls[static_cast<size_t>(api)][id].load(std::memory_order_relaxed);
@@ -121,8 +173,9 @@ void record_external_ids(uint32_t correlation_id) {
   }
 }
 
-bool records_work(Activity::Kind kind) {
-  switch (kind) {
+bool records_work(const Activity& activity) {
+  if (is_part_of_whole_graph(activity)) return true;
+  switch (activity.kind) {
     case Activity::Kind::kCopy:
       return enabled_kinds[CUPTI_ACTIVITY_KIND_MEMCPY];
     case Activity::Kind::kFill:
@@ -135,6 +188,9 @@ bool records_work(Activity::Kind kind) {
 
 void record_work(const Activity& activity, CUcontext context, CUstream stream, Placement placement,
                  uint32_t correlation_id) {
+  if (is_part_of_whole_graph(activity))
+    return add_to_replay(activity, context, stream, std::move(placement), correlation_id);
+  correlation_id = failures::on_work(activity, correlation_id);
   const auto append = [&](auto record) {
     record.start = placement.start_ns;
     record.end = placement.end_ns;
@@ -166,8 +222,16 @@ void record_work(const Activity& activity, CUcontext context, CUstream stream, P
 
 namespace api {
 
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return enable_kind(kind, true); }
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enable_kind(kind, false); }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  failures::note_call("cuptiActivityEnable");
+  return enable_kind(kind, true);
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  failures::note_call("cuptiActivityDisable");
+  return enable_kind(kind, false);
+}
+
 CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
   return choose_call(Api::kDriver, id, enable);
 }
@@ -175,11 +239,17 @@ CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
   return choose_call(Api::kRuntime, id, enable);
 }
 
-// Attributes tune the real CUPTI's memory. Here they are only remembered.
+// Attributes tune the real CUPTI's memory. Here only the place of its buffer has an effect, until the first
+// context has its buffer.
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t* size, void* value) {
   std::atomic<size_t>& slot = attribute_slot(attribute, size, value);
   size_t number = 0;
   std::memcpy(&number, value, std::min(*size, sizeof number));
+  if (attribute == CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED) {
+    const uint64_t error = settings().quirks.host_pinned_error;
+    require(error == 0, static_cast<int>(error));
+    if (attach().current_context() == nullptr) host_pinned = number != 0;
+  }
   slot = number;
   return CUPTI_SUCCESS;
 }
@@ -204,11 +274,7 @@ CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind 
 }
 
 CUptiResult cuptiFinalize() {
-  for (int kind = CUPTI_ACTIVITY_KIND_INVALID + 1; kind < CUPTI_ACTIVITY_KIND_COUNT; ++kind) {
-    enable_kind(static_cast<CUpti_ActivityKind>(kind), false);
-  }
-  buffers::flush(true);
-  unsubscribe();
+  finalize();
   return CUPTI_SUCCESS;
 }
 

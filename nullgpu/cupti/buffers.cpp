@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "nullgpu/common/settings.h"
+#include "nullgpu/cupti/failures.h"
 
 namespace nullgpu {
 namespace buffers {
@@ -22,6 +23,7 @@ constexpr int64_t kDefaultPeriodNs = 100'000'000;
 constexpr auto kUnknownKind = static_cast<CUpti_ActivityKind>(CUPTI_ACTIVITY_KIND_COUNT + 100);
 constexpr size_t kUnknownRecordBytes = 72;
 constexpr size_t kCacheLineBytes = 64;
+constexpr uint32_t kFirstVersionToChangeClocks = 130300;
 
 struct Buffer {
   pid_t thread;
@@ -113,6 +115,8 @@ uint64_t* times_of(uint8_t* record) {
     case CUPTI_ACTIVITY_KIND_MEMCPY:
     case CUPTI_ACTIVITY_KIND_MEMSET:
       return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityMemcpy6, start));
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityGraphTrace2, start));
     case CUPTI_ACTIVITY_KIND_DRIVER:
     case CUPTI_ACTIVITY_KIND_RUNTIME:
       return reinterpret_cast<uint64_t*>(record + offsetof(CUpti_ActivityAPI, start));
@@ -126,7 +130,7 @@ bool settle(Buffer& buffer, int64_t time_ns) {
   std::erase_if(buffer.pending, [&](const auto& entry) {
     const int64_t end_ns = entry.second->end_ns;
     uint64_t* times = times_of(buffer.data + entry.first);
-    times[0] = entry.second->start_ns;
+    if (times[0] == 0) times[0] = entry.second->start_ns;
     times[1] = end_ns;
     buffer.last_end_ns = std::max(buffer.last_end_ns, end_ns);
     return end_ns != 0;
@@ -137,11 +141,13 @@ bool settle(Buffer& buffer, int64_t time_ns) {
 // Moves the records to the client's clock, blanks the times of unfinished work, and disturbs their order.
 void finalize(Buffer& buffer, int64_t time_ns, const Clock& host_clock, const Clock& device_clock) {
   uint8_t* previous = nullptr;
+  const bool lost = failures::buffer_is_lost();
   for (uint8_t* record = buffer.data; record < buffer.data + buffer.used;) {
     const CUpti_ActivityKind kind = reinterpret_cast<CUpti_Activity*>(record)->kind;
     const size_t bytes = record_bytes(kind);
     if (uint64_t* times = times_of(record)) {
-      const bool ended = times[1] != 0 && static_cast<int64_t>(times[1]) <= time_ns;
+      const bool ended =
+          times[1] != 0 && static_cast<int64_t>(times[1]) <= time_ns && (!lost || is_api_call(kind));
       const Clock& clock = is_api_call(kind) ? host_clock : device_clock;
       for (uint64_t* time : {&times[0], &times[1]}) *time = ended ? clock.at(static_cast<int64_t>(*time)) : 0;
     }
@@ -227,6 +233,8 @@ size_t record_bytes(CUpti_ActivityKind kind) {
     case CUPTI_ACTIVITY_KIND_DRIVER:
     case CUPTI_ACTIVITY_KIND_RUNTIME:
       return sizeof(CUpti_ActivityAPI);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return sizeof(CUpti_ActivityGraphTrace2);
     case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION:
       return sizeof(CUpti_ActivityExternalCorrelation);
     default:
@@ -242,6 +250,7 @@ void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Sp
   all.timed_kernel |= kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
   const auto is_due = [number = ++all.appended](uint64_t every) { return every != 0 && number % every == 0; };
   const Quirks& quirks = settings().quirks;
+  failures::count_record();
   const size_t unknown_bytes = is_due(quirks.unknown_record_every) ? kUnknownRecordBytes : 0;
   Buffer* buffer =
       is_due(quirks.drop_record_every) ? nullptr : buffer_with_room(slot_bytes + unknown_bytes, lock);
@@ -254,7 +263,11 @@ void append(const void* record, size_t bytes, int64_t end_ns, std::shared_ptr<Sp
   std::memcpy(slot, record, written);
   std::memset(slot + written, 0xdb, slot_bytes + unknown_bytes - written);
   if (unknown_bytes > 0) std::memcpy(slot + slot_bytes, &kUnknownKind, sizeof kUnknownKind);
-  if (pending) buffer->pending.emplace_back(buffer->used, std::move(pending));
+  if (uint64_t* times = failures::times_are_zero() && !is_api_call(kind) ? times_of(slot) : nullptr) {
+    times[0] = times[1] = 0;
+  } else if (pending) {
+    buffer->pending.emplace_back(buffer->used, std::move(pending));
+  }
   buffer->used += slot_bytes + unknown_bytes;
   buffer->last_end_ns = std::max(buffer->last_end_ns, end_ns);
   // Another core read this buffer last, and the next record would wait for its lines.
@@ -292,8 +305,9 @@ CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc c
   const buffers::Clock registered{clock};
   const std::lock_guard lock(state().mutex);
   state().host_clock = registered;
-  const bool stuck = settings().quirks.device_clock_sticks != 0 && state().timed_kernel;
-  if (!stuck) state().device_clock = registered;
+  const bool sticks = settings().quirks.device_clock_sticks != 0 ||
+                      failures::version() < buffers::kFirstVersionToChangeClocks;
+  if (!sticks || !state().timed_kernel) state().device_clock = registered;
   return CUPTI_SUCCESS;
 }
 
@@ -305,6 +319,7 @@ CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  failures::on_flush();
   buffers::flush((flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0);
   return CUPTI_SUCCESS;
 }

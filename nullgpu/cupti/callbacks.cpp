@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "nullgpu/common/settings.h"
-#include "nullgpu/cupti/tool.h"
+#include "nullgpu/cupti/failures.h"
 
 struct CUpti_Subscriber_st {
   CUpti_CallbackFunc callback;
@@ -17,6 +17,10 @@ constinit std::atomic<CUpti_Subscriber_st*> subscriber = nullptr;
 constinit std::array<std::array<std::atomic<bool>, Driver::kMaxCallbackIds>, CUPTI_CB_DOMAIN_SIZE> enabled{};
 constinit std::atomic<uint32_t> calls_numbered = 0;
 constinit std::mutex update_mutex;
+constinit thread_local bool in_callback = false;
+
+// CUPTI 12.6 brought the domain of its own state, and 13.2 callbacks beyond those of 13.0's headers.
+constexpr uint32_t kFirstVersionWithState = 24, kFirstVersionWithLaterCalls = 130200;
 
 // A runtime call shares its id with the driver calls that it makes. Zero: the thread is in no call.
 constinit thread_local uint32_t current_correlation_id = 0;
@@ -56,7 +60,9 @@ void call_back(ApiCall& call, CUpti_ApiCallbackSite site) {
                                 context != nullptr ? context->id : 0,
                                 &call.correlation_data,
                                 current_correlation_id};
+  const bool outer = std::exchange(in_callback, true);
   listener->callback(listener->user_data, domain_of(call.api), call.id, &data);
+  in_callback = outer;
 }
 
 class Cupti final : public Tool {
@@ -73,6 +79,8 @@ class Cupti final : public Tool {
   }
 
   void exit(ApiCall& call) override {
+    if (in_callback) failures::on_call_in_callback(call);
+    record_replay();
     if (call.announced) call_back(call, CUPTI_API_EXIT);
     if (call.start_ns != 0) record_call(call, current_correlation_id);
     if (call.outermost) current_correlation_id = 0;
@@ -92,9 +100,10 @@ class Cupti final : public Tool {
   }
 
   void record(const Activity& activity, CUcontext context, CUstream stream, Placement placement) override {
-    if (!records_work(activity.kind)) return;
+    if (!records_work(activity)) return;
     record_work(activity, context, stream, std::move(placement),
                 current_correlation_id != 0 ? current_correlation_id : new_correlation_id());
+    failures::stop_if_due();
   }
 };
 
@@ -106,11 +115,16 @@ void require_subscriber(CUpti_SubscriberHandle handle) {
 
 auto& callbacks_of(CUpti_CallbackDomain domain) {
   require(domain > CUPTI_CB_DOMAIN_INVALID && domain < CUPTI_CB_DOMAIN_SIZE, CUPTI_ERROR_INVALID_PARAMETER);
+  require(domain != CUPTI_CB_DOMAIN_STATE || failures::version() >= kFirstVersionWithState,
+          CUPTI_ERROR_INVALID_PARAMETER);
   return enabled[domain];
 }
 
 std::atomic<bool>& switch_of(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  const uint32_t count = domain == CUPTI_CB_DOMAIN_DRIVER_API    ? uint32_t{CUPTI_DRIVER_TRACE_CBID_SIZE}
+  const uint32_t driver_calls = failures::version() >= kFirstVersionWithLaterCalls
+                                    ? uint32_t{Driver::kMaxCallbackIds}
+                                    : uint32_t{CUPTI_DRIVER_TRACE_CBID_SIZE};
+  const uint32_t count = domain == CUPTI_CB_DOMAIN_DRIVER_API    ? driver_calls
                          : domain == CUPTI_CB_DOMAIN_RUNTIME_API ? uint32_t{CUPTI_RUNTIME_TRACE_CBID_SIZE}
                                                                  : uint32_t{CUPTI_CBID_RESOURCE_SIZE};
   static_assert(CUPTI_DRIVER_TRACE_CBID_SIZE <= Driver::kMaxCallbackIds);
@@ -141,13 +155,15 @@ Driver& attach() {
 void update_traced_calls() {
   Driver& driver = attach();
   const std::lock_guard lock(update_mutex);
+  const bool watches_all = settings().quirks.calls_in_callbacks != 0;
   for (const Api api : {Api::kDriver, Api::kRuntime}) {
     for (uint32_t id = 0; id < Driver::kMaxCallbackIds; ++id) {
       // A replay's kernels share an id, whether or not anyone watches the call.
       const bool replays = api == Api::kDriver && (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ||
                                                    id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch_ptsz);
       driver.traced[static_cast<size_t>(api)][id].store(
-          replays || enabled[domain_of(api)][id] || records_call(api, id), std::memory_order_release);
+          replays || watches_all || enabled[domain_of(api)][id] || records_call(api, id),
+          std::memory_order_release);
     }
   }
 }
@@ -159,9 +175,16 @@ void unsubscribe() {
   update_traced_calls();
 }
 
+void announce_fatal_error(CUptiResult result, const char* message) {
+  const CUpti_Subscriber_st* listener = subscriber;
+  if (listener == nullptr || !enabled[CUPTI_CB_DOMAIN_STATE][CUPTI_CBID_STATE_FATAL_ERROR]) return;
+  const CUpti_StateData data{{{result, message}}};
+  listener->callback(listener->user_data, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &data);
+}
+
 namespace api {
 
-CUptiResult cuptiGetVersion(uint32_t* version) { return answer(version, CUPTI_API_VERSION); }
+CUptiResult cuptiGetVersion(uint32_t* version) { return answer(version, failures::version()); }
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char** text) {
   require(text != nullptr, CUPTI_ERROR_INVALID_PARAMETER);
@@ -190,6 +213,7 @@ CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  failures::note_call("cuptiUnsubscribe");
   require_subscriber(handle);
   unsubscribe();
   return CUPTI_SUCCESS;
@@ -212,6 +236,7 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CU
 
 CUptiResult cuptiEnableAllDomains(uint32_t enable, CUpti_SubscriberHandle handle) {
   for (int domain = CUPTI_CB_DOMAIN_DRIVER_API; domain < CUPTI_CB_DOMAIN_SIZE; ++domain) {
+    if (domain == CUPTI_CB_DOMAIN_STATE && failures::version() < kFirstVersionWithState) continue;
     api::cuptiEnableDomain(enable, handle, static_cast<CUpti_CallbackDomain>(domain));
   }
   return CUPTI_SUCCESS;

@@ -22,13 +22,19 @@ Driver& attach();
 // Tells the driver which calls have a callback or a record now.
 void update_traced_calls();
 void unsubscribe();
+void announce_fatal_error(CUptiResult result, const char* message);
 
 // activity.cpp
+void finalize();
+bool buffer_is_on_host();
+bool records_any_call();
 bool records_call(Api api, uint32_t id);
 void record_call(const ApiCall& call, uint32_t correlation_id);
 void record_external_ids(uint32_t correlation_id);
-bool records_work(Activity::Kind kind);
+bool records_work(const Activity& activity);
 void record_work(const Activity& activity, CUcontext context, CUstream stream, Placement placement,
                  uint32_t correlation_id);
+// Ends a call. If it replayed a graph that is traced as a whole, that gets its record.
+void record_replay();
 
 }  // namespace nullgpu

@@ -85,6 +85,11 @@ CUresult copy_now(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   return submit_copy({to, from, bytes}, nullptr, true);
 }
 
+void require_batch_stream(CUstream handle) {
+  const Stream& stream = resolve(handle);
+  require_valid(&stream != stream.context->legacy_stream);
+}
+
 Copy rows_of(const CUDA_MEMCPY2D* rows) {
   require_valid(rows != nullptr && rows->srcMemoryType != CU_MEMORYTYPE_ARRAY &&
                 rows->dstMemoryType != CU_MEMORYTYPE_ARRAY);
@@ -154,6 +159,33 @@ CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, CUstream
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes,
                            CUstream stream) {
   return copy_async(to, from, bytes, stream);
+}
+
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                               CUmemcpyAttributes* attributes, size_t*, size_t, CUstream stream) {
+  require_valid(to != nullptr && from != nullptr && sizes != nullptr && attributes != nullptr);
+  require_batch_stream(stream);
+  for (size_t index = 0; index < count; ++index) copy_async(to[index], from[index], sizes[index], stream);
+  return CUDA_SUCCESS;
+}
+
+// Only between pointers, whose elements are bytes.
+CUresult cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP* copies, unsigned long long,
+                                 CUstream stream) {
+  require_valid(copies != nullptr);
+  require_batch_stream(stream);
+  for (const auto& [from, to, extent, order, flags] : std::span(copies, count)) {
+    require_valid(from.type == CU_MEMCPY_OPERAND_TYPE_POINTER && to.type == CU_MEMCPY_OPERAND_TYPE_POINTER);
+    const size_t to_pitch = std::max(to.op.ptr.rowLength, extent.width);
+    const size_t from_pitch = std::max(from.op.ptr.rowLength, extent.width);
+    for (size_t layer = 0; layer < extent.depth; ++layer) {
+      submit_copy({to.op.ptr.ptr + layer * to_pitch * std::max(to.op.ptr.layerHeight, extent.height),
+                   from.op.ptr.ptr + layer * from_pitch * std::max(from.op.ptr.layerHeight, extent.height),
+                   extent.width, extent.height, to_pitch, from_pitch},
+                  stream, false);
+    }
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpy2D_v2(const CUDA_MEMCPY2D* rows) { return submit_copy(rows_of(rows), nullptr, true); }

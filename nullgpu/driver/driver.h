@@ -100,6 +100,8 @@ struct CapturePoint {
   std::vector<CUgraphNode> nodes;
 };
 bool any_capture();
+// What is captured replaces the graph's nodes.
+CUresult begin_recapture(CUstream stream, CUgraph graph);
 void capture_work(Stream& stream, Work&& work);
 CapturePoint capture_point(Stream& stream);
 void join_capture(Stream& stream, const CapturePoint& point);

@@ -38,6 +38,7 @@ struct Capture {
   Graph* graph;
   std::vector<Stream*> streams;  // The first began it; the others joined through events.
   bool invalidated = false;
+  bool owns_graph = true;
 };
 
 namespace {
@@ -106,7 +107,28 @@ CUresult list_nodes(const std::vector<CUgraphNode>& nodes, CUgraphNode* out, siz
   return CUDA_SUCCESS;
 }
 
+Stream& stream_to_capture(CUstream handle) {
+  Stream& stream = resolve(handle);
+  require(&stream != stream.context->legacy_stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  require(stream.capture == nullptr, CUDA_ERROR_ILLEGAL_STATE);
+  return stream;
+}
+
+CUresult begin_capture(Stream& stream, Graph& graph, bool owns_graph) {
+  const std::lock_guard lock(graphs().mutex);
+  stream.capture =
+      &graphs().captures.emplace(graph.id, Capture{&graph, {&stream}, false, owns_graph}).first->second;
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
+
+CUresult begin_recapture(CUstream stream, CUgraph handle) {
+  Stream& capturing = stream_to_capture(stream);
+  auto& graph = from_handle<Graph>(handle);
+  graph.nodes.clear();
+  return begin_capture(capturing, graph, false);
+}
 
 bool any_capture() {
   const std::lock_guard lock(graphs().mutex);
@@ -154,14 +176,10 @@ void forbid_capture(Stream& stream) {
 namespace api {
 
 CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode) {
-  Stream& stream = resolve(handle);
-  require(&stream != stream.context->legacy_stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  require(stream.capture == nullptr, CUDA_ERROR_ILLEGAL_STATE);
+  Stream& stream = stream_to_capture(handle);
   auto* graph = new Graph{{graphs().next_id++}};
   announce_graph(CUPTI_CBID_RESOURCE_GRAPH_CREATED, {.graph = graph});
-  const std::lock_guard lock(graphs().mutex);
-  stream.capture = &graphs().captures.emplace(graph->id, Capture{graph, {&stream}}).first->second;
-  return CUDA_SUCCESS;
+  return begin_capture(stream, *graph, true);
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
@@ -184,9 +202,11 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
     member->capture_tail.clear();
   }
   Graph* graph = capture->graph;
+  const bool owned = capture->owns_graph;
   graphs().captures.erase(graph->id);
   lock.unlock();
-  if (status != CUDA_SUCCESS || result == nullptr) api::cuGraphDestroy(std::exchange(graph, nullptr));
+  if (owned && (status != CUDA_SUCCESS || result == nullptr))
+    api::cuGraphDestroy(std::exchange(graph, nullptr));
   if (result != nullptr) *result = graph;
   return status;
 }
@@ -276,6 +296,22 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* result, CUgraph handle, unsign
   announce_graph(CUPTI_CBID_RESOURCE_GRAPH_CLONED, {.graph = &clone, .original_graph = &graph});
   announce_graph(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATED, {.graph = &graph, .executable = executable});
   return answer(result, executable);
+}
+
+CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph handle, CUgraphExecUpdateResultInfo* result) {
+  std::deque<Node>& nodes = from_handle<Executable>(executable).clone.nodes;
+  const auto& graph = from_handle<Graph>(handle);
+  require_valid(result != nullptr);
+  const bool alike = std::ranges::equal(nodes, graph.nodes, {}, type_of, type_of);
+  *result = {alike ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
+  require(alike, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    Node& node = nodes[index];
+    node.work = graph.nodes[index].work;
+    node.work.activity.graph_id = executable->id;
+    node.work.activity.graph_node_id = node.id;
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec handle) {

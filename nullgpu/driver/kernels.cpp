@@ -243,6 +243,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
              .name = kernel.name,
              .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
              .block = {config->blockDimX, config->blockDimY, config->blockDimZ}}};
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs))
+    work.activity.cooperative |=
+        attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute.value.cooperative != 0;
   double seconds = kKernelSeconds;
   if (kernel.module == nullptr) {
     const LibraryKernelArgument& argument = library_argument(parameters, extra);
@@ -265,8 +268,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                    unsigned block_x, unsigned block_y, unsigned block_z,
                                    unsigned shared_bytes, CUstream stream, void** parameters) {
-  return api::cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-                             stream, parameters, nullptr);
+  CUlaunchAttribute cooperative{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE};
+  cooperative.value.cooperative = 1;
+  const CUlaunchConfig config{grid_x,  grid_y,       grid_z, block_x,      block_y,
+                              block_z, shared_bytes, stream, &cooperative, 1};
+  return api::cuLaunchKernelEx(&config, function, parameters, nullptr);
 }
 
 // Only kernels read a tensor map, so its contents do not matter.

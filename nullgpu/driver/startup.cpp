@@ -8,6 +8,7 @@
 
 #include "nullgpu/common/settings.h"
 #include "nullgpu/driver/address_space.h"
+#include "nullgpu/driver/faults.h"
 #include "nullgpu/driver/timeline.h"
 
 // Lets a profiler label what it measures here.
@@ -39,6 +40,7 @@ class PrivateApi final : public Driver {
   void finish(CUstream stream, int64_t end_ns) override {
     timeline::finish(*static_cast<Stream*>(stream), end_ns);
   }
+  bool has_faulted() override { return nullgpu::has_faulted(); }
   CUdeviceptr allocate_global(size_t bytes) override try {
     return allocate_device_memory(bytes);
   } catch (const Failure&) {
@@ -115,7 +117,10 @@ CUresult cuInit(unsigned flags) {
   return status;
 }
 
-CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) {
+  const uint64_t posed = settings().quirks.driver_version;
+  return answer(version, posed != 0 ? posed : CUDA_VERSION);
+}
 
 CUresult cuGetErrorName(CUresult error, const char** name) {
   require_valid(name != nullptr);

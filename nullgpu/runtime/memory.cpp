@@ -163,6 +163,14 @@ cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t byt
   return api::cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
 }
 
+cudaError_t cudaMemcpyBatchAsync(void* const* to, const void* const* from, const size_t* sizes, size_t count,
+                                 cudaMemcpyAttributes* attributes, size_t* indices, size_t attribute_count,
+                                 cudaStream_t stream) {
+  return FORWARD(cuMemcpyBatchAsync, reinterpret_cast<CUdeviceptr*>(const_cast<void**>(to)),
+                 reinterpret_cast<CUdeviceptr*>(const_cast<const void**>(from)), const_cast<size_t*>(sizes),
+                 count, reinterpret_cast<CUmemcpyAttributes*>(attributes), indices, attribute_count, stream);
+}
+
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
                          size_t height, cudaMemcpyKind) {
   const CUDA_MEMCPY2D copy = rows(to, to_pitch, from, from_pitch, width, height);

@@ -89,6 +89,14 @@ RELEASE_12(cudaGraphNodeGetDependencies, CUgraphNode node, CUgraphNode* dependen
   return status_of([&] { return FORWARD(cuGraphNodeGetDependencies, node, dependencies, nullptr, count); });
 }
 
+RELEASE_12(cudaMemcpyBatchAsync, CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+           CUmemcpyAttributes* attributes, size_t* indices, size_t attribute_count, size_t*,
+           cudaStream_t stream) {
+  return status_of([&] {
+    return FORWARD(cuMemcpyBatchAsync, to, from, sizes, count, attributes, indices, attribute_count, stream);
+  });
+}
+
 RELEASE_12(cudaMemPrefetchAsync, const void* pointer, size_t bytes, int device, cudaStream_t stream) {
   const CUmemLocation location{device >= 0 ? CU_MEM_LOCATION_TYPE_DEVICE : CU_MEM_LOCATION_TYPE_HOST, device};
   return status_of(

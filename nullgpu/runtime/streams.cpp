@@ -133,6 +133,12 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
   return api::cudaGraphInstantiateWithFlags(executable, graph, flags);
 }
 
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* result) {
+  return FORWARD(cuGraphExecUpdate, executable, graph,
+                 reinterpret_cast<CUgraphExecUpdateResultInfo*>(result));
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return FORWARD(cuGraphLaunch, executable, stream);
 }

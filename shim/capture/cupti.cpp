@@ -7,7 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "fastmon/cupti_releases.h"
 #include "fastmon/cupti_search.h"
+#include "shim/capture/cupti_health.h"
+#include "shim/capture/driver.h"
 #include "shim/capture/driver_callbacks.h"
 #include "shim/capture/gpu_times.h"
 #include "shim/capture/hook.h"
@@ -52,6 +55,7 @@ void report_other_profiler() {
 
 CUptiResult CUPTIAPI flush_own_buffers(uint32_t flags) {
   if (job_has_activity() || in_resource_callback()) return CUPTI_SUCCESS;
+  const Flush flush(flags);
   return cupti_library.cuptiActivityFlushAll(flags);
 }
 
@@ -59,6 +63,8 @@ void attach(CUpti_SubscriberHandle subscriber) {
   const std::lock_guard lock(cupti_control);
   cupti = cupti_library;
   cupti.subscriber = subscriber;
+  // Some releases crash in this call unless they are attached to a driver.
+  cupti.cuptiGetVersion(&cupti.version);
   cupti.cuptiEnableCallback = enable_own_callback;
   cupti.cuptiActivityRegisterCallbacks = register_own_buffers;
   cupti.cuptiActivityFlushAll = flush_own_buffers;
@@ -67,14 +73,23 @@ void attach(CUpti_SubscriberHandle subscriber) {
   for (const LoadedObject& object : loaded_objects()) {
     if (object.holds(inside)) attached_library = new LoadedObject(object);
   }
+  find_driver_queries();
+  watch_cupti_health();
   enable_driver_callbacks();
+  pin_cupti_buffer();
   start_gpu_times();
 }
 
-void detach() {
-  if (!std::exchange(attached, false)) return;
-  if (!job_has_activity()) stop_gpu_times();
+void detach(Successor successor) {
+  if (!shim_uses_cupti()) return;
+  attached = false;
+  if (!job_has_activity()) stop_gpu_times(successor);
   end_own_subscription();
+}
+
+const CuptiFault* fault_against_sampling() {
+  if (kDisableDeadlocks.affects(cupti.version)) return &kDisableDeadlocks;
+  return kGraphIdsGoStale.affects(cupti.version) && job_uses_graphs() ? &kGraphIdsGoStale : nullptr;
 }
 
 }  // namespace
@@ -103,14 +118,14 @@ bool is_attached_cupti(const void* function) {
   return library != nullptr && library->holds(reinterpret_cast<uintptr_t>(function));
 }
 
-bool shim_uses_cupti() { return attached; }
+bool shim_uses_cupti() { return attached && cupti_stop() == nullptr; }
 
 void leave_cupti_to_job() {
   job_has_profiler = true;
   if (attached_library.load() == nullptr) return;
   contained([] {
     const std::lock_guard lock(cupti_control);
-    detach();
+    detach(Successor::kProfiler);
     report_loss(
         "gave_way",
         "the job started a profiler that cannot share CUPTI, so fastmon gave way and recorded nothing "
@@ -126,21 +141,34 @@ void abandon_cupti() {
   if (lock) attached = false;
 }
 
+// A profiler that has the activity API would record the probe as a call of the job's.
+void check_cupti() {
+  const std::lock_guard lock(cupti_control);
+  if (shim_uses_cupti() && !job_has_activity()) probe_cupti();
+  if (cupti_stop() != nullptr && std::exchange(attached, false)) forget_subscription();
+}
+
 void flush_cupti(bool last) {
   const std::lock_guard lock(cupti_control);
-  if (!attached) return;
-  if (last) return detach();
+  if (!shim_uses_cupti()) return;
+  if (last) return detach(Successor::kNone);
   cupti.cuptiActivityFlushAll(0);
 }
 
 void flush_unfinished_gpu_times() {
   const std::lock_guard lock(cupti_control);
-  if (attached) cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  if (shim_uses_cupti()) cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
 bool switch_gpu_times(bool on) {
   const std::lock_guard lock(cupti_control);
-  if (is_capturing_graph()) return false;
+  if (!shim_uses_cupti() || is_capturing_graph()) return false;
+  if (const CuptiFault* fault = on ? nullptr : fault_against_sampling()) {
+    report_loss("not_sampled", "FASTMON_TIMING=sampled is not followed, and every step is timed: CUPTI " +
+                                   cupti_release_name(cupti.version) + " " + std::string(fault->symptom) +
+                                   "; " + cupti_release_name(fault->fixed_in) + " does not");
+    return false;
+  }
   want_gpu_times(on);
   return true;
 }

@@ -10,6 +10,9 @@ namespace fastmon::shim {
 
 #define FASTMON_CUPTI_FUNCTIONS(X)          \
   X(cuptiSubscribe)                         \
+  X(cuptiGetVersion)                        \
+  X(cuptiGetResultString)                   \
+  X(cuptiActivitySetAttribute)              \
   X(cuptiUnsubscribe)                       \
   X(cuptiEnableCallback)                    \
   X(cuptiEnableDomain)                      \
@@ -29,6 +32,7 @@ struct Cupti {
   FASTMON_CUPTI_FUNCTIONS(FASTMON_MEMBER)
 #undef FASTMON_MEMBER
   CUpti_SubscriberHandle subscriber = nullptr;
+  uint32_t version = 0;
 };
 
 // Both are filled in before any callback can arrive. Capture calls the first, whose functions leave room for
@@ -55,6 +59,9 @@ void forget_cupti();
 // A writer that wakes while the process is being torn down must not call it. Never waits.
 void abandon_cupti();
 
+// Finds out whether CUPTI still works. If not, the shim makes no further call of it.
+void check_cupti();
+
 // Asks CUPTI for the GPU times that it holds. `last` takes unfinished buffers too, and ends all its work for
 // us.
 void flush_cupti(bool last);
@@ -62,7 +69,8 @@ void flush_cupti(bool last);
 // Takes unfinished buffers too. The work in them that has not ended is never timed.
 void flush_unfinished_gpu_times();
 
-// Turns the timing of kernels on or off. False, with nothing done, while the job captures a graph.
+// Turns the timing of kernels on or off. False, with nothing done, while the job captures a graph, or if this
+// release of CUPTI cannot bear it.
 bool switch_gpu_times(bool on);
 
 void report_no_cupti(const char* code, const std::string& cause, const std::string& remedy);

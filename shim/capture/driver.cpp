@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <atomic>
 #include <cstdio>
 
@@ -34,22 +35,49 @@ bool succeeds(CUresult (*function)(Parameters...), Arguments... arguments) {
   return function != nullptr && function(arguments...) == CUDA_SUCCESS;
 }
 
-template <typename Handle>
-std::vector<Parameter> list_parameters(CUresult (*describe)(Handle, size_t, size_t*, size_t*),
-                                       const void* kernel) {
+// A launch may be given a CUfunction or a CUkernel, and each has queries that refuse the other.
+struct KernelQueries {
+  void find(const std::string& prefix) {
+    name = reinterpret_cast<decltype(name)>(driver_symbol((prefix + "GetName").c_str()));
+    parameter = reinterpret_cast<decltype(parameter)>(driver_symbol((prefix + "GetParamInfo").c_str()));
+    count = reinterpret_cast<decltype(count)>(driver_symbol((prefix + "GetParamCount").c_str()));
+  }
+
+  CUresult (*name)(const char** name, const void* kernel) = nullptr;
+  CUresult (*parameter)(const void* kernel, size_t index, size_t* offset, size_t* size) = nullptr;
+  CUresult (*count)(const void* kernel, size_t* parameters) = nullptr;  // From CUDA 13.2 on.
+};
+
+constinit std::array<KernelQueries, 2> kernel_queries;
+
+// The driver may log a call that fails, so the kind of handle that came last is tried first.
+bool ask_about_kernel(const auto& ask) {
+  static constinit std::atomic<size_t> latest{0};
+  const size_t first = latest;
+  if (ask(kernel_queries[first])) return true;
+  if (!ask(kernel_queries[1 - first])) return false;
+  latest = 1 - first;
+  return true;
+}
+
+// Without a count, the list ends at the first query that fails.
+bool list_parameters(const KernelQueries& queries, const void* kernel, std::vector<Parameter>& parameters) {
   constexpr size_t kMostBytes = 32764;  // The driver's own limit.
-  std::vector<Parameter> parameters;
-  size_t offset = 0, size = 0, end = 0;
-  while (
-      succeeds(describe, static_cast<Handle>(const_cast<void*>(kernel)), parameters.size(), &offset, &size)) {
-    if (offset < end || offset > kMostBytes || size > kMostBytes - offset || parameters.size() > kMostBytes) {
-      return {};
+  size_t count = kMostBytes, offset = 0, size = 0, end = 0;
+  const bool counted = succeeds(queries.count, kernel, &count);
+  while (parameters.size() < count &&
+         succeeds(queries.parameter, kernel, parameters.size(), &offset, &size)) {
+    if (offset < end || offset > kMostBytes || size > kMostBytes - offset) {
+      parameters.clear();
+      break;
     }
     parameters.push_back({static_cast<uint32_t>(offset), static_cast<uint32_t>(size)});
     end = offset + size;
   }
-  return parameters;
+  return counted || !parameters.empty();
 }
+
+auto driver_version_query() { return FASTMON_DRIVER(cuDriverGetVersion); }
 
 std::string format_uuid(const CUuuid& uuid) {
   std::string text = "GPU";
@@ -63,6 +91,17 @@ std::string format_uuid(const CUuuid& uuid) {
 }
 
 }  // namespace
+
+void find_driver_queries() {
+  kernel_queries[0].find("cuFunc");
+  kernel_queries[1].find("cuKernel");
+  driver_version_query();
+}
+
+int driver_version() {
+  int version = 0;
+  return succeeds(driver_version_query(), &version) ? version : 0;
+}
 
 int current_device() {
   CUdevice device = 0;
@@ -86,16 +125,17 @@ Device describe_device(int index) {
 }
 
 std::string kernel_name_from_driver(const void* kernel) {
-  void* handle = const_cast<void*>(kernel);
   const char* name = nullptr;
-  const bool found = succeeds(FASTMON_DRIVER(cuFuncGetName), &name, static_cast<CUfunction>(handle)) ||
-                     succeeds(FASTMON_DRIVER(cuKernelGetName), &name, static_cast<CUkernel>(handle));
+  const bool found =
+      ask_about_kernel([&](const KernelQueries& queries) { return succeeds(queries.name, &name, kernel); });
   return found && name != nullptr ? name : "";
 }
 
 std::vector<Parameter> kernel_parameters(const void* kernel) {
-  std::vector<Parameter> parameters = list_parameters(FASTMON_DRIVER(cuFuncGetParamInfo), kernel);
-  return parameters.empty() ? list_parameters(FASTMON_DRIVER(cuKernelGetParamInfo), kernel) : parameters;
+  std::vector<Parameter> parameters;
+  ask_about_kernel(
+      [&](const KernelQueries& queries) { return list_parameters(queries, kernel, parameters); });
+  return parameters;
 }
 
 std::string driver_error_name(int code) {
@@ -104,7 +144,7 @@ std::string driver_error_name(int code) {
   return known && name != nullptr ? name : "";
 }
 
-bool driver_describes_parameters() { return FASTMON_DRIVER(cuFuncGetParamInfo) != nullptr; }
+bool driver_describes_parameters() { return kernel_queries[0].parameter != nullptr; }
 
 bool times_are_modelled() { return driver_symbol("nullgpu_times_are_modelled") != nullptr; }
 

@@ -2,13 +2,16 @@
 // given the address before it returns. What a call creates is recorded when it has succeeded.
 #include "shim/capture/driver_callbacks.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
 
+#include "fastmon/later_driver_calls.h"
 #include "shim/capture/cublas_log.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/driver_calls.h"
+#include "shim/capture/gpu_times.h"
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
@@ -35,6 +38,7 @@ struct Places {
 [[gnu::tls_model("initial-exec")]] constinit thread_local Places places{};
 std::atomic<uint32_t> stream_generation{1};  // Handles are used again once a stream is destroyed.
 std::atomic<int> open_captures{0};
+std::atomic<bool> graphs_used{false};
 
 class Call {
  public:
@@ -67,7 +71,12 @@ class Call {
     }
     const KeepErrno keep_errno;
     uint32_t id = 0;
-    if (cupti.cuptiGetStreamIdEx(data.context, handle, per_thread_ ? 1 : 0, &id) != CUPTI_SUCCESS) return 0;
+    // Only a default stream needs the context. Another may belong to a green context, which CUPTI would
+    // refuse.
+    const bool is_default = handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+    if (cupti.cuptiGetStreamIdEx(is_default ? data.context : nullptr, handle, per_thread_ ? 1 : 0, &id) !=
+        CUPTI_SUCCESS)
+      return 0;
     places.streams[places.streams_seen++ % places.streams.size()] = {handle, id, per_thread_};
     return id;
   }
@@ -143,14 +152,24 @@ void record_launch(const Call& call, CUfunction function, const auto& shape, voi
          });
 }
 
+bool is_cooperative(const CUlaunchConfig& config) {
+  return config.attrs != nullptr &&
+         std::any_of(config.attrs, config.attrs + config.numAttrs, [](const CUlaunchAttribute& attribute) {
+           return attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute.value.cooperative != 0;
+         });
+}
+
 template <typename Parameters>
 void on_launch(const Call& call, const Parameters& p) {
   if (!call.entering()) return;
   if constexpr (requires { p.config; }) {
-    if (p.config != nullptr) record_launch(call, p.f, *p.config, p.kernelParams, p.extra);
+    if (p.config == nullptr) return;
+    if (is_cooperative(*p.config)) prepare_cooperative_launch();
+    record_launch(call, p.f, *p.config, p.kernelParams, p.extra);
   } else if constexpr (requires { p.extra; }) {
     record_launch(call, p.f, p, p.kernelParams, p.extra);
   } else {
+    prepare_cooperative_launch();
     record_launch(call, p.f, p, p.kernelParams, nullptr);
   }
 }
@@ -208,14 +227,42 @@ void on_copy(const Call& call, const Parameters& p) {
     if (p.pCopy->srcMemoryType != CU_MEMORYTYPE_HOST) copy.from = p.pCopy->srcDevice;
     if (p.pCopy->dstMemoryType != CU_MEMORYTYPE_HOST) copy.to = p.pCopy->dstDevice;
   }
-  if constexpr (requires { p.sizes; }) {
-    for (size_t i = 0; p.sizes != nullptr && i < p.count; ++i) copy.size += static_cast<int64_t>(p.sizes[i]);
-  }
   if (call.entering()) record_transfer(call, copy, call.stream_of(p));
   // A copy to pageable memory waits for its stream, whatever the call is named.
   constexpr int64_t kLongerThanQueueingNs = 50'000;
   if (copy.direction == CopyDirection::kDeviceToHost || copy.direction == CopyDirection::kUnknown) {
     time_wait(call, kLongerThanQueueingNs);
+  }
+}
+
+// An array has no address, and its elements are taken for bytes.
+Launch copy_of(const CUDA_MEMCPY3D_BATCH_OP& copy) {
+  const auto address = [](const CUmemcpy3DOperand& end) {
+    return end.type == CU_MEMCPY_OPERAND_TYPE_POINTER ? end.op.ptr.ptr : 0;
+  };
+  return {.kind = LaunchKind::kCopy,
+          .size = static_cast<int64_t>(copy.extent.width * copy.extent.height * copy.extent.depth),
+          .from = address(copy.src),
+          .to = address(copy.dst)};
+}
+
+// Each copy of a batch is a launch, and all share the call's correlation id.
+template <typename Parameters>
+void on_copies(const Call& call, const Parameters& p) {
+  if (!call.entering()) return;
+  const auto add = [&](const Launch& copy) { record_transfer(call, copy, call.stream_of(p)); };
+  const auto add_plain = [&](Address to, Address from, size_t bytes) {
+    add({.kind = LaunchKind::kCopy, .size = static_cast<int64_t>(bytes), .from = from, .to = to});
+  };
+  if constexpr (requires { p.sizes; }) {
+    if (p.dsts == nullptr || p.srcs == nullptr || p.sizes == nullptr) return;
+    for (size_t i = 0; i < p.count; ++i) add_plain(p.dsts[i], p.srcs[i], p.sizes[i]);
+  } else if constexpr (requires { p.opList; }) {
+    for (size_t i = 0; p.opList != nullptr && i < p.numOps; ++i) add(copy_of(p.opList[i]));
+  } else if constexpr (requires { p.op; }) {
+    if (p.op != nullptr) add(copy_of(*p.op));
+  } else {
+    add_plain(p.dst, p.src, p.size);
   }
 }
 
@@ -289,7 +336,11 @@ template <typename Parameters>
 void on_begin_capture(const Call& call, const Parameters& p) {
   if (!call.succeeded()) return;
   if (open_captures++ == 0) follow_events();
-  record(call.device(), GraphCall{.kind = GraphCall::kBeginCapture, .stream = call.stream_of(p)});
+  graphs_used = true;
+  GraphCall begin{.kind = GraphCall::kBeginCapture, .stream = call.stream_of(p)};
+  if constexpr (requires { p.hGraph; }) begin.handle = p.hGraph;
+  if constexpr (requires { p.dependencies; }) begin.source = p.hGraph;
+  record(call.device(), begin);
 }
 
 // A capture that failed has ended too.
@@ -333,11 +384,12 @@ template <typename Parameters>
 void on_graph_launch(const Call& call, const Parameters& p) {
   if (!call.entering()) return;
   const auto& [executable, stream] = p;
+  graphs_used.store(true, std::memory_order_relaxed);
   record(call.device(), GraphCall{.kind = GraphCall::kLaunch,
                                   .stream = call.stream(stream),
                                   .correlation = call.data.correlationId,
                                   .handle = executable,
-                                  .unsampled = times_are_off()});
+                                  .unsampled = !prepare_replay()});
 }
 
 // These act on both sides of the call, as the handle may be looked up or given out again in between.
@@ -360,12 +412,17 @@ void on_destroy_context(const Call&, const Parameters&) {
 struct cuCtxSynchronize_params {};
 
 // clang-format off
-#define FASTMON_ROW(name, handler, per_thread)                                                      \
-  {CUPTI_DRIVER_TRACE_CBID_##name, [](const CUpti_CallbackData& data) {                             \
-     static constexpr name##_params kNone{};                                                        \
-     const auto* parameters = static_cast<const name##_params*>(data.functionParams);               \
+#define FASTMON_HANDLE(id, Parameters, handler, per_thread)                                         \
+  {id, [](const CUpti_CallbackData& data) {                                                         \
+     static constexpr Parameters kNone{};                                                           \
+     const auto* parameters = static_cast<const Parameters*>(data.functionParams);                  \
      handler(Call(data, per_thread), parameters != nullptr ? *parameters : kNone);                  \
    }},
+#define FASTMON_ROW(name, handler, per_thread) \
+  FASTMON_HANDLE(CUPTI_DRIVER_TRACE_CBID_##name, name##_params, handler, per_thread)
+#define FASTMON_LATER(name, handler)                                                      \
+  FASTMON_HANDLE(later::name##_params::kCallbackId, later::name##_params, handler, false) \
+  FASTMON_HANDLE(later::name##_params::kCallbackId + 1, later::name##_params, handler, true)
 #define FASTMON_ONE(name, handler) FASTMON_ROW(name, handler, false)
 #define FASTMON_ASYNC(name, handler) FASTMON_ONE(name, handler) FASTMON_ROW(name##_ptsz, handler, true)
 #define FASTMON_SYNC(name, handler) FASTMON_ONE(name, handler) FASTMON_ROW(name##_ptds, handler, true)
@@ -378,11 +435,12 @@ struct Row {
   Handler handler;
 };
 
-constexpr Row kCalls[] = {FASTMON_DRIVER_CALLS(FASTMON_ONE, FASTMON_ASYNC, FASTMON_SYNC)};
+constexpr Row kCalls[] = {FASTMON_DRIVER_CALLS(FASTMON_ONE, FASTMON_ASYNC, FASTMON_SYNC)
+                              FASTMON_LATER_CALLS(FASTMON_LATER)};
 constexpr Row kEventCalls[] = {FASTMON_EVENT_CALLS(FASTMON_ASYNC)};
 
 constexpr auto kHandlers = [] {
-  std::array<Handler, CUPTI_DRIVER_TRACE_CBID_SIZE> handlers{};
+  std::array<Handler, std::ranges::max(kCalls, {}, &Row::id).id + 1> handlers{};
   for (const Row& row : kCalls) handlers[row.id] = row.handler;
   for (const Row& row : kEventCalls) handlers[row.id] = row.handler;
   return handlers;
@@ -402,6 +460,8 @@ void follow_events() { enable(kEventCalls); }
 void enable_driver_callbacks() { enable(kCalls); }
 
 bool is_capturing_graph() { return open_captures.load(std::memory_order_relaxed) > 0; }
+
+bool job_uses_graphs() { return graphs_used; }
 
 void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= kHandlers.size() || is_off()) return;

@@ -8,6 +8,7 @@ namespace fastmon::shim {
 void enable_driver_callbacks();
 
 bool is_capturing_graph();
+bool job_uses_graphs();
 
 void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
 

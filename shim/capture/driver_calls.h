@@ -20,7 +20,8 @@
   SYNC(cuMemcpy2D_v2, on_copy) ASYNC(cuMemcpy2DAsync_v2, on_copy) SYNC(cuMemcpy2DUnaligned_v2, on_copy)   \
   SYNC(cuMemcpy3D_v2, on_copy) ASYNC(cuMemcpy3DAsync_v2, on_copy)                                         \
   SYNC(cuMemcpy3DPeer, on_copy) ASYNC(cuMemcpy3DPeerAsync, on_copy)                                       \
-  ASYNC(cuMemcpyBatchAsync_v2, on_copy)                                                                   \
+  ASYNC(cuMemcpyBatchAsync, on_copies) ASYNC(cuMemcpyBatchAsync_v2, on_copies)                            \
+  ASYNC(cuMemcpy3DBatchAsync, on_copies) ASYNC(cuMemcpy3DBatchAsync_v2, on_copies)                        \
   SYNC(cuMemsetD8_v2, on_memset) ASYNC(cuMemsetD8Async, on_memset)                                        \
   SYNC(cuMemsetD16_v2, on_memset) ASYNC(cuMemsetD16Async, on_memset)                                      \
   SYNC(cuMemsetD32_v2, on_memset) ASYNC(cuMemsetD32Async, on_memset)                                      \
@@ -43,6 +44,11 @@
   ONE(cuModuleUnload, on_unload) ONE(cuLibraryUnload, on_unload)                                          \
   ONE(cuStreamDestroy_v2, on_destroy_stream) ONE(cuCtxDestroy_v2, on_destroy_context)                     \
   ONE(cuDevicePrimaryCtxReset_v2, on_destroy_context)
+
+// Those of fastmon/later_driver_calls.h, each with its twin.
+#define FASTMON_LATER_CALLS(LATER)                                                                        \
+  LATER(cuMemcpyWithAttributesAsync, on_copies) LATER(cuMemcpy3DWithAttributesAsync, on_copies)           \
+  LATER(cuStreamBeginRecaptureToGraph, on_begin_capture)
 
 // Frequent, and of no use until the job captures a graph.
 #define FASTMON_EVENT_CALLS(ASYNC) \

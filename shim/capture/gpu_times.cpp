@@ -1,5 +1,7 @@
 #include "shim/capture/gpu_times.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -8,9 +10,13 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fastmon/cupti_releases.h"
+#include "fastmon/environment.h"
+#include "fastmon/time_losses.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/driver_calls.h"
 #include "shim/capture/kernels.h"
+#include "shim/job_profiler/activity.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 
@@ -25,8 +31,12 @@ constexpr CUpti_ActivityKind kKinds[] = {FASTMON_ACTIVITY_KINDS};
 
 std::array<std::atomic<uint8_t*>, 8> spare_buffers;
 std::atomic<int64_t> dropped{0};
+std::atomic<int> forced_flushes{0};
+std::atomic<bool> zero_times{false}, host_pinned{false};
+std::atomic<bool> under_mps{false}, stopped_for_good{false};
+std::atomic<bool> stale_graph_ids{false}, told_of_graph_ids{false};
 int64_t clock_offset_ns = 0;
-bool started = false, times_wanted = true;  // Guarded by the lock in cupti.cpp.
+bool started = false, times_wanted = true, ever_enabled = false;  // Guarded by the lock in cupti.cpp.
 
 struct Arrivals {
   struct Name {
@@ -80,7 +90,11 @@ void keep_for_reuse(uint8_t* buffer) {
 template <typename Activity>
 void collect(const CUpti_Activity* record, LaunchKind kind, Arrivals& arrived) {
   const auto& activity = *reinterpret_cast<const Activity*>(record);
-  if (activity.start == 0 || activity.end < activity.start) return;  // It had not finished.
+  if (activity.start == 0 || activity.end < activity.start) {
+    if (kind == LaunchKind::kKernel && forced_flushes == 0) zero_times = true;
+    return;
+  }
+  if (activity.graphId != 0 && stale_graph_ids) return;
   if (arrived.work.size() >= kMostWaiting) {
     ++dropped;
     return;
@@ -142,13 +156,15 @@ int64_t measure_clock_offset() {
 
 bool accepted(CUptiResult result) {
   if (result == CUPTI_SUCCESS) return true;
-  report_loss("no_gpu_times", "CUPTI refused to time kernels (error " + std::to_string(result) +
-                                  "), so steps are timed on the host; use a CUPTI as new as the GPU");
+  report_loss(kNoGpuTimes, "CUPTI refused to time kernels (error " + std::to_string(result) +
+                               "), so steps are timed on the host; use a CUPTI as new as the GPU");
   return false;
 }
 
 // The job runs on meanwhile. What it launches during a switch counts as not timed.
 void enable_kinds() {
+  if (stopped_for_good) return;
+  if (std::exchange(ever_enabled, true) && kGraphIdsGoStale.affects(cupti.version)) stale_graph_ids = true;
   if (!accepted(cupti.cuptiActivityEnable(kKinds[0]))) return;
   for (size_t i = 1; i < std::size(kKinds); ++i) cupti.cuptiActivityEnable(kKinds[i]);
   recorder.times_off = false;
@@ -159,9 +175,26 @@ void disable_kinds() {
   for (const CUpti_ActivityKind kind : kKinds) cupti.cuptiActivityDisable(kind);
 }
 
+// A client finds the MPS daemon by this socket.
+bool mps_is_running() {
+  const std::string folder = environment("CUDA_MPS_PIPE_DIRECTORY");
+  return access(((folder.empty() ? "/tmp/nvidia-mps" : folder) + "/control").c_str(), F_OK) == 0;
+}
+
 }  // namespace
 
+// Confidential computing refuses it.
+void pin_cupti_buffer() {
+  uint8_t on = 1;
+  size_t size = sizeof on;
+  host_pinned = cupti.cuptiActivitySetAttribute(CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, &size,
+                                                &on) == CUPTI_SUCCESS;
+}
+
+bool times_survive_faults() { return host_pinned; }
+
 void start_gpu_times() {
+  if (!ever_enabled) under_mps = mps_is_running();
   clock_offset_ns = measure_clock_offset();
   started = accepted(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer));
   if (started && times_wanted) enable_kinds();
@@ -173,12 +206,44 @@ void want_gpu_times(bool wanted) {
   wanted ? enable_kinds() : disable_kinds();
 }
 
-void stop_gpu_times() {
+// A profiler changes CUPTI's attributes, which is undefined while records are being taken.
+void stop_gpu_times(Successor successor) {
   started = false;
-  cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-  disable_kinds();
+  cupti.cuptiActivityFlushAll(0);
+  if (successor == Successor::kProfiler || !kDisableDeadlocks.affects(cupti.version)) disable_kinds();
   cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
+
+bool prepare_replay() {
+  if (times_are_off()) return false;
+  if (!stale_graph_ids.load(std::memory_order_relaxed)) return true;
+  if (!told_of_graph_ids.exchange(true)) {
+    contained([] {
+      report_loss(kNoGpuTimes,
+                  "CUPTI " + cupti_release_name(cupti.version) + " " + std::string(kGraphIdsGoStale.symptom) +
+                      ", so their times match no launch and steps with graphs are timed on the host; " +
+                      cupti_release_name(kGraphIdsGoStale.fixed_in) + " does not");
+    });
+  }
+  return false;
+}
+
+// It hangs only on some cards and drivers, but which these are cannot be asked from a callback.
+void prepare_cooperative_launch() {
+  if (!under_mps.load(std::memory_order_relaxed) || stopped_for_good.exchange(true)) return;
+  contained([] {
+    if (!job_has_activity()) disable_kinds();
+    report_loss(kNoGpuTimes,
+                "CUPTI can hang when it times a cooperative kernel under MPS, so steps are timed on the host "
+                "from here on");
+  });
+}
+
+Flush::Flush(uint32_t flags) : forced_((flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0 ? 1 : 0) {
+  forced_flushes += forced_;
+}
+
+Flush::~Flush() { forced_flushes -= forced_; }
 
 void take_gpu_times(std::vector<TimedWork>& work) {
   work.clear();
@@ -187,5 +252,7 @@ void take_gpu_times(std::vector<TimedWork>& work) {
 }
 
 int64_t dropped_gpu_times() { return dropped; }
+
+bool saw_zero_times() { return zero_times; }
 
 }  // namespace fastmon::shim

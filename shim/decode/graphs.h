@@ -17,7 +17,8 @@ class GraphTracker {
     const uint32_t capture = capturing(device, call.stream);
     switch (call.kind) {
       case GraphCall::kBeginCapture:
-        streams_[stream] = ++last_id_;
+        streams_[stream] = call.source != nullptr ? id_of(call.source) : ++last_id_;
+        if (call.handle != nullptr) graphs_[call.handle] = streams_[stream];
         break;
       case GraphCall::kRecordEvent:
         events_[call.handle] = capture;

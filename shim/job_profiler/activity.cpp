@@ -73,7 +73,7 @@ void take() {
   contained([] {
     if (!shim_uses_cupti()) return;
     mark({});
-    stop_gpu_times();
+    stop_gpu_times(Successor::kProfiler);
     report_loss(
         "gave_way",
         "the job started a profiler of its own, so fastmon gave way: the steps that it covers have no "

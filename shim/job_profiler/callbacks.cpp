@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "shim/capture/cupti.h"
+#include "shim/capture/cupti_health.h"
 #include "shim/capture/driver_callbacks.h"
 
 namespace fastmon::shim {
@@ -16,7 +17,7 @@ struct Listener {
   void* data;
 };
 
-// The shim asks for callbacks of the driver alone, so all others are the job's.
+// The shim asks for callbacks of the driver and for CUPTI's fatal error, so all others are the job's.
 constexpr CUpti_CallbackDomain kDriver = CUPTI_CB_DOMAIN_DRIVER_API;
 constexpr CUpti_CallbackId kMostIds = 1024;
 static_assert(CUPTI_DRIVER_TRACE_CBID_SIZE <= kMostIds);
@@ -27,7 +28,7 @@ bool subscribed = true, shim_listens = true;
 std::array<bool, kMostIds> shim_wants;
 std::array<std::atomic<bool>, kMostIds> job_wants;
 std::atomic<const Listener*> listener{nullptr};  // Never freed: another thread may be calling it.
-std::atomic<bool> ever_shared{false};
+std::atomic<bool> ever_shared{false}, job_wants_fatal_error{false};
 
 struct Position {
   bool in_own_call, in_resource_callback;
@@ -41,6 +42,15 @@ CUptiResult apply(CUpti_CallbackId id) {
   return cupti_library.cuptiEnableCallback(wanted ? 1 : 0, cupti.subscriber, kDriver, id);
 }
 
+bool is_fatal_error(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  return domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR;
+}
+
+CUptiResult apply_fatal_error() {
+  return cupti_library.cuptiEnableCallback(shim_listens || job_wants_fatal_error ? 1 : 0, cupti.subscriber,
+                                           CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR);
+}
+
 // Turning the whole domain off would hide other threads' launches from the shim for a moment.
 CUptiResult switch_domain(bool on, CUpti_CallbackDomain domain) {
   if (domain == kDriver) {
@@ -49,7 +59,12 @@ CUptiResult switch_domain(bool on, CUpti_CallbackDomain domain) {
     }
     if (!on) return CUPTI_SUCCESS;
   }
-  return cupti_library.cuptiEnableDomain(on ? 1 : 0, cupti.subscriber, domain);
+  const CUptiResult result = cupti_library.cuptiEnableDomain(on ? 1 : 0, cupti.subscriber, domain);
+  if (domain == CUPTI_CB_DOMAIN_STATE) {
+    job_wants_fatal_error = on;
+    apply_fatal_error();
+  }
+  return result;
 }
 
 // An older CUPTI refuses the domains that it does not know.
@@ -73,7 +88,7 @@ void tell_shim(CUpti_CallbackId id, const CUpti_CallbackData& shared) {
 }
 
 [[gnu::noinline]] void tell_both(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (position.in_own_call) return;
+  if (position.in_own_call || (is_fatal_error(domain, id) && !job_wants_fatal_error)) return;
   if (domain == kDriver) {
     tell_shim(id, *static_cast<const CUpti_CallbackData*>(data));
     if (id < kMostIds && !job_wants[id].load(std::memory_order_relaxed)) return;
@@ -89,6 +104,9 @@ void tell_shim(CUpti_CallbackId id, const CUpti_CallbackData& shared) {
 }  // namespace
 
 void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  if (is_sign_of_health(domain, id)) [[unlikely]] {
+    hear_sign_of_health(domain, id, data);
+  }
   if (ever_shared.load(std::memory_order_relaxed)) [[unlikely]] {
     return tell_both(domain, id, data);
   }
@@ -98,6 +116,7 @@ void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId i
 CUptiResult CUPTIAPI enable_own_callback(uint32_t enable, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
                                          CUpti_CallbackId id) {
   const std::lock_guard lock(changing);
+  if (is_fatal_error(domain, id)) return apply_fatal_error();
   if (!shim_listens || domain != kDriver || id >= kMostIds) return CUPTI_ERROR_INVALID_PARAMETER;
   shim_wants[id] = enable != 0;
   return apply(id);
@@ -110,6 +129,12 @@ void end_own_subscription() {
   for (CUpti_CallbackId id = 0; id < kMostIds; ++id) {
     if (std::exchange(shim_wants[id], false) && subscribed) apply(id);
   }
+}
+
+void forget_subscription() {
+  const std::lock_guard lock(changing);
+  subscribed = shim_listens = false;
+  listener = nullptr;
 }
 
 OwnDriverCall::OwnDriverCall() { position.in_own_call = true; }
@@ -154,6 +179,10 @@ CUptiResult unsubscribe() {
 CUptiResult enable(bool on, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   const std::lock_guard lock(changing);
   if (listener.load() == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (is_fatal_error(domain, id)) {
+    job_wants_fatal_error = on;
+    return apply_fatal_error();
+  }
   if (domain != kDriver || id >= kMostIds)
     return cupti_library.cuptiEnableCallback(on ? 1 : 0, cupti.subscriber, domain, id);
   job_wants[id] = on;

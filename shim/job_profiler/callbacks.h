@@ -15,6 +15,9 @@ CUptiResult CUPTIAPI enable_own_callback(uint32_t enable, CUpti_SubscriberHandle
 // The subscription lasts for as long as the job shares it.
 void end_own_subscription();
 
+// CUPTI has finalized itself, so a profiler that the job starts later subscribes as it would alone.
+void forget_subscription();
+
 // Spans a question of the shim's to the driver, which is none of the job's calls.
 class OwnDriverCall {
  public:

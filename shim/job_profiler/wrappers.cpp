@@ -4,6 +4,7 @@
 #include <cupti_pmsampling.h>
 
 #include "shim/capture/cupti.h"
+#include "shim/capture/gpu_times.h"
 #include "shim/capture/hook.h"
 #include "shim/job_profiler/activity.h"
 #include "shim/job_profiler/buffers.h"
@@ -201,6 +202,7 @@ FASTMON_EXPORT CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
 FASTMON_EXPORT CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   const auto real = FASTMON_CUPTI(cuptiActivityFlushAll);
   const auto share = [&] {
+    const Flush flush(flags);
     const CUptiResult result = real(flags);
     note_job_flush();
     return result;

@@ -44,7 +44,8 @@ struct GraphCall {
   Kind kind;
   uint32_t stream = 0, correlation = 0;
   const void* handle = nullptr;  // An event, a graph or an executable graph.
-  const void* source = nullptr;  // kDerive: the graph that `handle` was cloned or instantiated from.
+  // kDerive: the graph that `handle` was cloned or instantiated from. kBeginCapture: the one that it adds to.
+  const void* source = nullptr;
   bool unsampled = false;
 };
 

@@ -9,7 +9,9 @@
 #include "analyzer/infer/vitals/queue_book.h"
 #include "analyzer/infer/vitals/vitals_json.h"
 #include "shim/capture/cupti.h"
+#include "shim/capture/cupti_health.h"
 #include "shim/capture/driver.h"
+#include "shim/capture/gpu_times.h"
 #include "shim/session.h"
 #include "shim/write/log_channel.h"
 
@@ -87,8 +89,8 @@ void Tail::take_errors(Inference* inference, int64_t seen_ns) {
   std::ranges::copy(take_failed_calls(), std::back_inserter(failed_));
   while (!failed_.empty() && failed_[0].unix_ns - base_ns_ <= seen_ns) {
     const FailedCall& failed = failed_[0];
-    const CallError error{
-        {failed.unix_ns - base_ns_}, failed.call, name_of(failed), failed.code, failed.nccl};
+    CallError error{{failed.unix_ns - base_ns_}, failed.call, name_of(failed), failed.code, failed.nccl};
+    error.timed = !failed.fatal || times_survive_faults();
     if (inference != nullptr) inference->add_error(failed.device, error, failed.communicator, failed.fatal);
     // One unfinished kernel withholds the times of thousands that did finish.
     wants_times_ |= failed.fatal || (failed.awaited && failed.nccl && failed.code != ncclInvalidArgument);
@@ -101,7 +103,8 @@ void Tail::take_errors(Inference* inference, int64_t seen_ns) {
 
 void Tail::watch_waits(int64_t seen_ns) {
   const uint64_t waits = signs.waits.load(std::memory_order_relaxed);
-  if (waits != blockage_.waits) {
+  // A call that was under way when CUPTI stopped is never heard to return.
+  if (waits != blockage_.waits || cupti_stop() != nullptr) {
     changed_ |= blockage_.told;
     blockage_ = {waits, seen_ns};
   } else if (waits % Signs::kEntered != 0 && seen_ns - blockage_.since_ns >= kLongWaitNs) {

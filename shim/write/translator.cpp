@@ -31,7 +31,6 @@ void Translator::add(const TimedWork& work) {
     kernel_state(*work.kernel);
     time.kernel = work.kernel->kernel;
   }
-  kernels_timed_ += time.kind == LaunchKind::kKernel ? 1 : 0;
   device_state(work.device);
   sink_.add({.time_ns = time.start_ns, .device = work.device, .what = time});
 }
@@ -51,7 +50,6 @@ void Translator::translate(const KernelLaunch& raw) {
                 .stream = raw.stream,
                 .graph = graphs_.capturing(record_->device, raw.stream),
                 .size = int64_t{raw.grid[0]} * raw.grid[1] * raw.grid[2]};
-  kernels_launched_ += launch.graph == 0 ? 1 : 0;
   // A communicator that does not block launches from a thread of its own.
   if (communicates && launch.call == 0) launch.call = device_state(record_->device).last_collective;
   if (!raw.has_arguments || launch.call != 0) return emit_launch(launch);

@@ -19,9 +19,6 @@ class Translator {
   void add(const RecordHeader& record);
   void add(const TimedWork& work);
 
-  int64_t kernels_launched() const { return kernels_launched_; }
-  int64_t kernels_timed() const { return kernels_timed_; }
-
  private:
   struct KernelState {
     bool named = false, warned = false;
@@ -64,7 +61,6 @@ class Translator {
   GraphTracker graphs_;
   std::vector<KernelState> kernels_;
   std::vector<DeviceState> devices_;
-  int64_t kernels_launched_ = 0, kernels_timed_ = 0;
 };
 
 }  // namespace fastmon::shim

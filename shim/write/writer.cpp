@@ -1,5 +1,6 @@
 #include "shim/write/writer.h"
 
+#include "fastmon/cupti_releases.h"
 #include "fastmon/tail_format.h"
 #include "shim/capture/cupti.h"
 #include "shim/job_profiler/activity.h"
@@ -9,13 +10,18 @@
 #include "shim/session.h"
 #include "shim/tail/tail.h"
 #include "shim/thin/thinner.h"
+#include "shim/write/flush_schedule.h"
 #include "shim/write/late_collectives.h"
 #include "shim/write/log_channel.h"
+#include "shim/write/time_audit.h"
 #include "shim/write/timing_sampler.h"
 #include "shim/write/trace_file.h"
 #include "shim/write/translator.h"
 
 namespace fastmon::shim {
+
+extern int64_t traced_cupti_version;
+
 namespace {
 
 // Rounds come faster until the model is known, which may take only milliseconds of the job's time.
@@ -38,6 +44,7 @@ void pause_briefly() {
 RunPlace locate(const WriterStart& start) {
   RunPlace place = find_run(start.launch);
   place.process.base_ns = start.unix_ns / trace::kSecondNs * trace::kSecondNs;
+  traced_cupti_version = cupti.version;
   place.process.modelled = times_are_modelled();
   place.process.tokens_per_step = start.settings.tokens_per_step;
   set_log_rank(place.process.rank.value_or(0));
@@ -85,14 +92,16 @@ class Writer final : EventSink {
       if (caught_up) tail_.refresh(live_.inference(), goal_ns_);
       drain_log_channel();
       if (steady_ns() - flushed_ns_ < kFlushEveryNs) continue;
-      flush_cupti(false);
+      fetch_times();
       flush();
     }
+    check_cupti();
     flush_cupti(true);
     // Once for a round that was under way, and once for what came after it.
     for (int rounds = 0; rounds < 2;) rounds += translate_some(kLongestHoleNs / 20) ? 1 : 0;
     late_collectives_.flush();
-    check_gpu_times();
+    report_lost_times(saw_zero_times(), true);
+    for (Notice& notice : start_.mailbox.take_notices()) notify(std::move(notice));
     note_dropped();
     tail_.finish(live_.inference(), now_ns());
     thinner_.finish(live_.inference(), now_ns());
@@ -106,6 +115,7 @@ class Writer final : EventSink {
   void add(Event&& event) override {
     // On a starved core one round can last longer than an exit waits for a silent writer.
     if (++events_ % kEventsBetweenSignsOfLife == 0) start_.mailbox.writer_is_alive();
+    if (const auto* launch = event.as<Launch>()) audit_.add(*launch);
     tail_.add(event, live_.inference());
     thinner_.add(event);
     live_.add(std::move(event));
@@ -141,7 +151,9 @@ class Writer final : EventSink {
     recorder.wants_operands.store(live_.wants_operands(), std::memory_order_relaxed);
     sampler_.advance(live_.steps_found(), records_.awaited(), start_.buffers.next_sequence());
     if (records_.awaited() < goal_) return false;
-    for (const TimedWork& work : gpu_times_) translator_.add(work);
+    for (const TimedWork& work : gpu_times_) {
+      if (audit_.add(work)) translator_.add(work);
+    }
     for (Notice& notice : notices_) notify(std::move(notice));
     return true;
   }
@@ -187,15 +199,22 @@ class Writer final : EventSink {
     live_.give_up_waiting();
   }
 
-  // CUPTI can accept every call and still deliver nothing. A few kernels may just not have finished.
-  void check_gpu_times() {
-    constexpr int64_t kMoreThanAQueueHolds = 4096;
-    if (translator_.kernels_launched() > kMoreThanAQueueHolds && translator_.kernels_timed() == 0) {
-      start_.mailbox.post({"no_gpu_times",
-                           "CUPTI timed none of the job's kernels, so steps are timed on the "
-                           "host; use a CUPTI as new as the GPU, and no other profiler"});
-    }
-    for (Notice& notice : start_.mailbox.take_notices()) notify(std::move(notice));
+  void fetch_times() {
+    // A CUPTI that stops returns unfinished work too, so its zeros are looked at first.
+    const bool zeros = saw_zero_times();
+    check_cupti();
+    if (!kFlushCrashes.affects(cupti.version) || flushes_.is_due(audit_.launches(), steady_ns()))
+      flush_cupti(false);
+    report_lost_times(zeros, false);
+  }
+
+  void report_lost_times(bool zeros, bool ended) {
+    Mailbox& mailbox = start_.mailbox;
+    if (const CuptiStop* stop = cupti_stop()) return mailbox.post(notice_of(*stop, start_.unix_ns));
+    if (zeros) return mailbox.post(zero_times_notice());
+    if (start_.buffers.dropped() > 0 || dropped_gpu_times() > 0) return;
+    if (std::optional<Notice> notice = audit_.unmatched_times(ended)) mailbox.post(std::move(*notice));
+    if (std::optional<Notice> notice = audit_.missing_times(ended)) mailbox.post(std::move(*notice));
   }
 
   const WriterStart& start_;
@@ -208,6 +227,8 @@ class Writer final : EventSink {
   LateCollectives late_collectives_{*this};
   TimingSampler sampler_;
   Translator translator_;
+  TimeAudit audit_;
+  FlushSchedule flushes_;
   std::vector<TimedWork> gpu_times_;
   std::vector<Notice> notices_;
   trace::Dropped dropped_;

@@ -97,12 +97,23 @@ void Backlog::hand_over(uint64_t to_event, Segment segment) {
 
   for (const Event& event : events) bytes_ -= bytes_held(event);
   events_gone_ += count;
-  while (marks_gone_ < marks_.size() && marks_[marks_gone_].event < first_event()) ++marks_gone_;
+  for (; marks_gone_ < marks_.size() && marks_[marks_gone_].event < first_event(); ++marks_gone_) {
+    if (is_step) open_calls_.add(marks_[marks_gone_]);
+  }
+  if (is_step && !segment.unfinished) end_calls();
   if (events_.borrowed()) return;
   for (Event& event : events) {
     if (event.as<Operands>()) event.what = Launch{};
   }
   if (2 * events_gone_ >= events_->size()) compact();
+}
+
+void Backlog::end_calls() {
+  if (open_calls_ == latest_calls_) {
+    usual_calls_ = open_calls_;
+    calls_settled_ = true;
+  }
+  latest_calls_ = std::exchange(open_calls_, {});
 }
 
 void Backlog::compact() {

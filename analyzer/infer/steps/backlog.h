@@ -8,6 +8,7 @@
 #include "analyzer/infer/steps/borrowable_events.h"
 #include "analyzer/infer/steps/marks.h"
 #include "analyzer/infer/steps/segment.h"
+#include "analyzer/infer/steps/step_calls.h"
 
 namespace fastmon {
 
@@ -48,10 +49,17 @@ class Backlog {
   bool mid_step() const { return mid_step_; }
   int64_t steps() const { return steps_; }
 
+  // Of the latest step that was like the one before it, and of what has been handed over of the open step.
+  const StepCalls& usual_calls() const { return calls_settled_ ? usual_calls_ : latest_calls_; }
+  const StepCalls& open_calls() const { return open_calls_; }
+
+  void lose_launches() { marker_.lose_launches(marks_); }
+
   Marker& marker() { return marker_; }
   const Marker& marker() const { return marker_; }
 
  private:
+  void end_calls();
   void compact();
 
   Marker marker_;
@@ -62,7 +70,8 @@ class Backlog {
   size_t events_gone_ = 0, marks_gone_ = 0;        // Still there, and handed over.
   size_t bytes_ = 0;
   int64_t steps_ = 0;
-  bool mid_step_ = false;
+  StepCalls open_calls_, latest_calls_, usual_calls_;
+  bool mid_step_ = false, calls_settled_ = false;
 };
 
 }  // namespace fastmon

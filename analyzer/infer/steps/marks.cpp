@@ -125,6 +125,7 @@ void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) 
         } else if constexpr (requires { mark_of(what); }) {
           Mark mark = mark_of(what);
           mark.event = number;
+          mark.wrapped = std::is_same_v<Kind, Gemm> || std::is_same_v<Kind, Convolution>;
           add_call(event, what.call, mark, marks);
         } else if constexpr (std::is_same_v<Kind, Synchronize>) {
           // A blocking copy is recorded as a wait only when it is slow, which would break a repetition.
@@ -139,6 +140,12 @@ void Marker::add(const Event& event, uint64_t number, std::vector<Mark>& marks) 
   Mark& last = marks.back();
   if (last.event + 1 >= number && (last.role == Role::kPlain || last.role == Role::kFetch))
     last.role = Role::kWritesWeight;
+}
+
+void Marker::lose_launches(std::vector<Mark>& marks) {
+  for (const auto& [call, mark] : unlaunched_) append(call, mark, marks);
+  unlaunched_.clear();
+  launches_seen_ = false;
 }
 
 const Marker::Signature& Marker::signature_of(KernelId id) {

@@ -37,6 +37,7 @@ struct Mark {
   bool shaped = false;    // The token of a product tells its layer's sizes.
   bool gradient = false;  // A product with the form of a weight's gradient.
   bool graph = false;
+  bool wrapped = false;  // A call that the shim sees without CUPTI. Most attention is not one.
 };
 
 using Marks = std::span<const Mark>;
@@ -52,6 +53,9 @@ class Marker {
 
   // Appends the event's marks, or revises the last one.
   void add(const Event& event, uint64_t number, std::vector<Mark>& marks);
+
+  // Calls are marked at once from here on.
+  void lose_launches(std::vector<Mark>& marks);
 
   UpdateWatch& watch() { return watch_; }
   const UpdateWatch& watch() const { return watch_; }

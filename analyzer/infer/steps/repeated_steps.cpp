@@ -160,8 +160,12 @@ void RepeatedSteps::make_room() {
                      {.kind = backlog_.steps() == 0 ? SegmentKind::kStartup : SegmentKind::kPause});
 }
 
-void RepeatedSteps::flush() {
+void RepeatedSteps::decide() {
   if (!period_) search(true);
+}
+
+void RepeatedSteps::flush() {
+  decide();
   if (period_) cut_steps(true);
   backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});
 }

@@ -17,6 +17,8 @@ class RepeatedSteps {
   // Call when the backlog has new marks.
   void advance();
   void make_room();
+  // Takes the best period in the work so far, if it has none yet.
+  void decide();
   void flush();
 
   const std::optional<Period>& period() const { return period_; }

@@ -5,6 +5,12 @@
 namespace fastmon {
 
 void StepFinder::add(Event&& event) {
+  if (by_calls_) {
+    backlog_.add(std::move(event));
+    if (!flushed_) by_calls_->advance();
+    if (backlog_.full()) make_room();
+    return;
+  }
   if (declared_) {
     declared_->add(std::move(event));
     if (backlog_.full()) make_room();
@@ -46,9 +52,24 @@ void StepFinder::add_marks(uint64_t from) {
   if (!training_ && !backlog_.marks().empty()) repeated_.advance();
 }
 
+// Where no step is known yet, the calls must do as all the evidence there is.
+void StepFinder::lose_launches() {
+  if (flushed_ || by_calls_) return;
+  const uint64_t known_marks = backlog_.end_mark();
+  backlog_.lose_launches();
+  if (training_) training_->release_held_update();
+  if (!training_ && !declared_) repeated_.decide();
+  if (backlog_.steps() > 0) {
+    by_calls_.emplace(backlog_);
+  } else if (!declared_) {
+    add_marks(known_marks);
+  }
+}
+
 void StepFinder::make_room() {
   if (backlog_.first_event() == backlog_.end_event()) return;
   if (flushed_) return flush();
+  if (by_calls_) return by_calls_->make_room();
   if (declared_) return declared_->make_room();
   if (annotated_) return annotated_->make_room();
   if (training_) return training_->make_room();
@@ -58,6 +79,7 @@ void StepFinder::make_room() {
 void StepFinder::flush() {
   if (std::exchange(flushed_, true))
     return backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kRest});
+  if (by_calls_) return by_calls_->flush();
   if (declared_) return declared_->flush();
   if (annotated_) return annotated_->flush();
   if (training_) return training_->flush();

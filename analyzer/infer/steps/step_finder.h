@@ -8,6 +8,7 @@
 
 #include "analyzer/infer/steps/annotated_steps.h"
 #include "analyzer/infer/steps/backlog.h"
+#include "analyzer/infer/steps/call_steps.h"
 #include "analyzer/infer/steps/declared_steps.h"
 #include "analyzer/infer/steps/repeated_steps.h"
 #include "analyzer/infer/steps/training_steps.h"
@@ -23,6 +24,9 @@ class StepFinder {
   }
 
   void add(Event&& event);
+
+  // Only library calls come from here on.
+  void lose_launches();
 
   // Hands some events over before their step is known to have ended.
   void make_room();
@@ -42,6 +46,7 @@ class StepFinder {
 
   const bool from_start_;
   Backlog backlog_;
+  std::optional<CallSteps> by_calls_;      // Takes over from all the others.
   std::optional<DeclaredSteps> declared_;  // Goes before all evidence.
   std::optional<AnnotatedSteps> annotated_;
   std::optional<TrainingSteps> training_;

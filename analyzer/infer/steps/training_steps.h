@@ -21,6 +21,9 @@ class TrainingSteps {
   void make_room();
   void flush();
 
+  // Ends a first step that waits to see whether the next update is another model's.
+  void release_held_update();
+
   bool wants_operands() const;
 
   // The best sign of an update that was seen. With none, whether some intervals stood out by their size.
@@ -40,7 +43,6 @@ class TrainingSteps {
   bool holds_update(const Cut& cut);
   void add_update(const Cut& cut);
   bool completes_step(uint64_t shapes);
-  void release_held_update();
   void keep_in_step(const Cut& cut);
   void decide_by_size();
   void begin_first_step(const Opening* later, bool cut_short);

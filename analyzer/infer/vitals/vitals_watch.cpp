@@ -107,6 +107,11 @@ void VitalsWatch::add_shortage(const Event& event, MemoryShortage shortage) {
   at_shortage_ = work_;
 }
 
+void VitalsWatch::lose_times(bool launches_too) {
+  times_lost_ = true;
+  if (launches_too) launches_ = {};
+}
+
 void VitalsWatch::explain_shortage(const std::optional<MemorySplit>& split) {
   if (shortage_) shortage_->split = split;
 }
@@ -127,11 +132,17 @@ void VitalsWatch::add_error(CallError error, uint32_t communicator, bool fatal) 
     if (waits_[i].end_ns < time_ns) waited.reach(waits_[i].stream, waits_[i].correlation);
   }
   suspects_.clear();
+  last_waited_for_.reset();
   for (size_t i = 0; i < launches_.size(); ++i) {
     const Launched& launch = launches_[i];
     // Only a wait can tell that an untimed launch has ended, whatever its stream.
     const bool old = launch.unsampled && waited.passed(launch.stream, launch.correlation, true);
-    if (launch.time_ns <= time_ns && !old && !launch.passed(waited)) suspects_.push_back(launch);
+    if (launch.time_ns > time_ns || old) continue;
+    if (!launch.passed(waited)) {
+      suspects_.push_back(launch);
+    } else if (launch.kind == LaunchKind::kKernel) {
+      last_waited_for_ = launch;
+    }
   }
 }
 
@@ -143,11 +154,23 @@ bool VitalsWatch::survived_error() const {
   return work_.kernels + work_.products - at_error_.kernels - at_error_.products > kMoreThanAQueueHolds;
 }
 
+// A fault can take CUPTI's buffer with it. Kernels that a wait has shown to be over then lack their times, or
+// more seem to be in flight than a stream holds.
+bool VitalsWatch::times_cover_error() const {
+  constexpr std::ptrdiff_t kMostInStream = 1100;
+  if (times_lost_ || timed_.empty() || (last_waited_for_ && !last_waited_for_->passed(timed_))) return false;
+  const auto in_flight = [&](const Launched& launch) { return !launch.passed(ended_before_error_); };
+  const auto oldest = std::ranges::find_if(suspects_, in_flight);
+  return std::count_if(oldest, suspects_.end(), [&](const Launched& launch) {
+           return launch.stream == oldest->stream;
+         }) <= kMostInStream;
+}
+
 CallError VitalsWatch::error_with(const KernelTable& kernels) const {
   constexpr std::ptrdiff_t kAtEachEnd = 6;
   CallError error = error_.value_or(CallError{});
   error.survived = survived_error();
-  error.timed = !timed_.empty();
+  error.timed = error.timed && times_cover_error();
   for (const Launched& launch : suspects_) {
     if (error.survived || launch.passed(ended_before_error_)) continue;
     ++error.launches_in_flight;
@@ -177,7 +200,8 @@ std::vector<RecentOperation> VitalsWatch::last_operations(const KernelTable& ker
 Vitals VitalsWatch::vitals(const KernelTable& kernels, int64_t now_ns) const {
   Vitals vitals{
       .last = position_.now(), .step_ns = position_.step_ns(), .operations = last_operations(kernels)};
-  vitals.timed = !timed_.empty() && launches_.size() > 0 && !launches_[launches_.size() - 1].unsampled;
+  vitals.timed =
+      !times_lost_ && !timed_.empty() && launches_.size() > 0 && !launches_[launches_.size() - 1].unsampled;
   queues_.fill(vitals, timed_, now_ns);
   if (error_) vitals.error = error_with(kernels);
   vitals.shortage = shortage_;

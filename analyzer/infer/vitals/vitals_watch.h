@@ -19,10 +19,14 @@ class VitalsWatch {
   void add(const Event& event, const KernelTable& kernels);
   void take_count(int64_t steps_found) { position_.take_count(steps_found); }
 
+  // A launch without a time may have ended all the same, from here on.
+  void lose_times(bool launches_too);
+
   // What filled the card at the latest OutOfMemory.
   void explain_shortage(const std::optional<MemorySplit>& split);
 
-  // After the events that came before it. `communicator` is a Communicator::id, or 0.
+  // After the events that came before it. `communicator` is a Communicator::id, or 0. `error.timed` says
+  // whether the times of finished work outlast such an error.
   void add_error(CallError error, uint32_t communicator, bool fatal);
 
   // Without the heartbeat, nor what only the shim knows.
@@ -64,6 +68,7 @@ class VitalsWatch {
   void add_shortage(const Event& event, MemoryShortage shortage);
   bool survived_error() const;
   std::vector<RecentOperation> last_operations(const KernelTable& kernels) const;
+  bool times_cover_error() const;
   CallError error_with(const KernelTable& kernels) const;
 
   PositionTracker position_;
@@ -73,6 +78,7 @@ class VitalsWatch {
   CallId described_ = 0;  // The latest call, which stands for its launches among the operations.
   Ring<Waited, 64> waits_;
   StreamMarks timed_;
+  bool times_lost_ = false;
   Tally work_;
   int64_t device_bytes_ = 0, computed_ns_ = 0;
 
@@ -85,6 +91,7 @@ class VitalsWatch {
   bool fatal_ = false;
   Tally at_error_;
   std::vector<Launched> suspects_;
+  std::optional<Launched> last_waited_for_;  // The kernel before them, whose time is due.
   StreamMarks ended_before_error_;
 };
 

@@ -48,7 +48,8 @@ bool Ledger::first_is_ready() const {
   const size_t most_accounts = live_ ? 1 << 12 : 1 << 14;
   // A job that launches little takes minutes to fill one, and its times are worth the wait unless they are
   // lost.
-  const int64_t live_patience_ns = any_times_ && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;
+  const int64_t live_patience_ns =
+      any_times_ && !times_lost_ && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;
   if (open_.empty()) return false;
   const Account& first = open_.front();
   // Nothing says how many times a replay will bring, and an empty copy brings none.
@@ -135,7 +136,8 @@ void Ledger::place(Account&& account) {
 int64_t Ledger::end_of(const Account& account, int64_t start_ns) {
   if (account.step.gpu_timed) return account.gpu_end_ns;
   if (account.any_times) return std::max(account.gpu_end_ns, account.host.end_ns);
-  return account.step.unsampled ? untimed_ends_.guess_ns(account, start_ns) : account.host.end_ns;
+  return account.step.unsampled || times_lost_ ? untimed_ends_.guess_ns(account, start_ns)
+                                               : account.host.end_ns;
 }
 
 void Ledger::flush() {

@@ -21,6 +21,9 @@ class Ledger {
   // False if no segment that is still open launched it.
   bool add(const GpuTime& time);
 
+  // Many launches will get none from here on.
+  void lose_times() { times_lost_ = true; }
+
   // Stops waiting for times.
   void flush();
 
@@ -42,7 +45,7 @@ class Ledger {
   size_t latest_ = 0;  // The open account that took the last time.
   uint32_t highest_correlation_ = 0;
   int64_t strays_after_ = 0, strays_before_ = 0;  // No open account has a correlation id between these.
-  bool any_times_ = false;
+  bool any_times_ = false, times_lost_ = false;
   std::optional<Account> closed_;  // Its span can hold some of the next account's work.
   TimelineSweep timeline_;
   std::optional<int64_t> previous_end_ns_;

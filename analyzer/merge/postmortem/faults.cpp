@@ -38,14 +38,20 @@ void add_kernels_in_flight(Diagnosis& diagnosis, const CallError& error) {
   const std::vector<std::string> texts = texts_of(error.in_flight);
   diagnosis.facts.emplace_back("kernels_in_flight", texts);
   diagnosis.facts.emplace_back("launches_in_flight", error.launches_in_flight);
-  if (texts.empty()) return diagnosis.evidence.push_back("No kernel was in flight.");
+  diagnosis.facts.emplace_back("in_flight", std::string(error.timed ? "known" : "unknown"));
+  if (texts.empty()) {
+    return diagnosis.evidence.push_back(error.timed ? "No kernel was in flight."
+                                                    : "Which kernel was running is unknown.");
+  }
   std::vector<std::string> shown = texts;
   if (shown.size() > 2 * kAtEachEnd)
     *(shown.erase(shown.begin() + kAtEachEnd + 1, shown.end() - kAtEachEnd) - 1) = "…";
-  diagnosis.evidence.push_back(
-      fmt::format("{} ({}, oldest first): {}.",
-                  error.timed ? "Kernels in flight" : "Without GPU times, kernels possibly in flight",
-                  format_grouped(error.launches_in_flight), fmt::join(shown, "; ")));
+  diagnosis.evidence.push_back(fmt::format(
+      "{} ({}, oldest first): {}.",
+      error.timed
+          ? "Kernels in flight"
+          : "Which kernel was running is unknown, for want of GPU times. Candidates since the last wait",
+      format_grouped(error.launches_in_flight), fmt::join(shown, "; ")));
 }
 
 Diagnosis failed(Rank rank, const CallError& error) {
