@@ -75,6 +75,10 @@ void Ledger::close_first() {
   account.issued = std::vector<Issued>();
   account.calls = std::vector<ShapeTotal>();
   account.busy = std::vector<Busy>();
+  // Where only library calls are seen, the update and all else after a step's last call fill the time until
+  // the next.
+  if (closed_ && times_lost_ && closed_->step.launches == 0 && account.segment.kind != SegmentKind::kRest)
+    closed_->host.end_ns = std::max(closed_->host.end_ns, account.host.start_ns);
   if (closed_) place(std::move(*closed_));
   closed_ = std::move(account);
 }
