@@ -38,6 +38,7 @@ function(sanitized_shim name sanitizers)
   target_sources(sanitized_${name} PRIVATE $<TARGET_OBJECTS:unsanitized_lookups>)
   set_target_properties(sanitized_${name} PROPERTIES OUTPUT_NAME fastmon LIBRARY_OUTPUT_DIRECTORY ${folder})
 
+  list(REMOVE_ITEM libraries fastmon_shim_loader)
   add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS}
     "$<FILTER:$<TARGET_OBJECTS:${parts}>,INCLUDE,shim/decode/|shim/record/buffers>")
   target_compile_options(sanitized_${name}_test PRIVATE $<TARGET_PROPERTY:${parts},INTERFACE_COMPILE_OPTIONS>)

@@ -8,10 +8,15 @@ add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/ti
 target_link_libraries(fastmon_shim_core PUBLIC fastmon_summary PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
 target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
 
+# What runs inside the dynamic loader: before calls through the PLT work, and before a sanitizer's strlen does.
+file(GLOB loader_sources CONFIGURE_DEPENDS loader/*.cpp)
+add_library(fastmon_shim_loader OBJECT ${loader_sources})
+target_compile_options(fastmon_shim_loader PRIVATE -fno-plt -fno-builtin)
+
 file(GLOB_RECURSE shim_sources CONFIGURE_DEPENDS *.cpp)
 get_target_property(core_sources fastmon_shim_core SOURCES)
 list(TRANSFORM core_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
-list(REMOVE_ITEM shim_sources ${core_sources})
+list(REMOVE_ITEM shim_sources ${core_sources} ${loader_sources})
 
 # It is loaded into every process of a job, so it needs nothing but the C library and shows only its wrappers.
 add_library(fastmon_shim SHARED ${shim_sources})
@@ -20,7 +25,7 @@ target_include_directories(fastmon_shim SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(fastmon_shim PRIVATE FMT_HEADER_ONLY SPDLOG_NO_TLS)
 target_link_libraries(fastmon_shim PRIVATE
-  fastmon_shim_core fastmon_model fastmon_figures fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  fastmon_shim_loader fastmon_shim_core fastmon_model fastmon_figures fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

@@ -72,7 +72,7 @@ spdlog::memory_buf_t format(LogLevel level, int rank, std::string_view message) 
 
 void remember_stderr() {
   struct stat file {};
-  if (fstat(STDERR_FILENO, &file) == 0) accept_as_stderr(file);
+  if (fstat(STDERR_FILENO, &file) == 0 && fcntl(STDERR_FILENO, F_GETFD) == 0) accept_as_stderr(file);
 }
 
 // The first local time reads the environment, which the job may be changing while the writer runs.

@@ -12,7 +12,10 @@
 #include "shim/capture/cupti.h"
 #include "shim/capture/nccl_plugin.h"
 #include "shim/job_profiler/activity.h"
+#include "shim/leak_check.h"
+#include "shim/loader/scope.h"
 #include "shim/log.h"
+#include "shim/preload_order.h"
 #include "shim/record/recorder.h"
 #include "shim/tail/signs.h"
 #include "shim/thread.h"
@@ -30,8 +33,9 @@ constexpr const char* kInjectionVariable = "CUDA_INJECTION64_PATH";
 pid_t loaded_in = 0;
 char* first_directory = nullptr;
 char* own_path = nullptr;
-std::atomic<bool> injected{false}, forked_after_cuda{false};
+std::atomic<bool> injected{false}, forked_after_cuda{false}, disabled{false};
 std::atomic<pid_t> writer_process{0};
+clockid_t writer_processor_time{};
 
 Mailbox& mailbox() {
   static Mailbox instance;
@@ -43,7 +47,7 @@ void finish_at_exit(int code, void*) {
   if (!is_off()) signs.exit_code.store(code);
   const KeepErrno keep_errno;
   stop_session();
-  if (!mailbox().wait_for_writer()) abandon_cupti();
+  if (!mailbox().wait_for_writer(writer_processor_time)) abandon_cupti();
 }
 
 // Handlers run last in, first out, so this one runs while CUPTI and the driver still work.
@@ -56,6 +60,24 @@ void after_fork_in_child() {
   recorder.state.store(RecorderState::kOff);
   forked_after_cuda = true;
   forget_cupti();
+}
+
+// Asked when the shim loads and again when CUDA starts, since a script may set the variable in between. Of
+// two preloaded copies, as a site's and a user's, only the first works.
+bool turn_off_if_unwanted() {
+  const char* choice = std::getenv("FASTMON_DISABLE");
+  if ((choice != nullptr && std::string_view(choice) == "1") ||
+      (is_preloaded() && library_ahead_of_shim("libfastmon") != nullptr)) {
+    disabled = true;
+    recorder.state.store(RecorderState::kOff);
+  }
+  return disabled;
+}
+
+// Another copy of the shim that a parent had is no rival.
+bool names_other_tool(const char* path) {
+  const std::string_view text = path != nullptr ? path : "";
+  return !text.empty() && !text.substr(text.rfind('/') + 1).starts_with("libfastmon");
 }
 
 void explain_missing_injection() {
@@ -80,7 +102,7 @@ void start_writer(Buffers& buffers) {
   mailbox().writer_is_alive();
   mark_open_gap();
   prepare_log();
-  start_thread("fastmon", [writer] { run_writer(*writer); });
+  writer_processor_time = start_thread("fastmon", [writer] { run_writer(*writer); });
   writer_process.store(getpid());
   arrange_finish();
 }
@@ -89,20 +111,26 @@ void start_writer(Buffers& buffers) {
 [[gnu::constructor]] void on_load() {
   const KeepErrno keep_errno;
   loaded_in = getpid();
+  if (turn_off_if_unwanted() || !is_preloaded()) {
+    recorder.state.store(RecorderState::kOff);
+    if (library_ahead_of_shim("libfastmon") == nullptr) withdraw_cublas_log();
+    return;
+  }
   remember_stderr();
   first_directory = getcwd(nullptr, 0);
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   Dl_info self{};
   if (dladdr(&loaded_in, &self) != 0) own_path = realpath(self.dli_fname, nullptr);
-  const char* tool = std::getenv(kInjectionVariable);
-  if (own_path != nullptr && (tool == nullptr || *tool == '\0')) setenv(kInjectionVariable, own_path, 1);
+  if (own_path != nullptr && !names_other_tool(std::getenv(kInjectionVariable)))
+    setenv(kInjectionVariable, own_path, 1);
   request_cublas_log();
 }
 
 }  // namespace
 
 bool start_session() {
-  if (is_off()) return false;
+  if (is_off() || (!injected.load() && turn_off_if_unwanted())) return false;
+  const NoLeakCheck no_leak_check;
   contained([] {
     void* memory = mmap(nullptr, sizeof(Buffers), PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -126,6 +154,8 @@ void report_loss(const char* code, std::string message) noexcept {
 }
 
 bool is_forked_after_cuda() { return forked_after_cuda.load(std::memory_order_relaxed); }
+
+bool is_disabled() { return disabled.load(std::memory_order_relaxed); }
 
 void stop_session() {
   recorder.state.store(RecorderState::kOff);
@@ -154,8 +184,13 @@ void step_aside(const std::exception& error) noexcept {
 // The driver calls this from the first cuInit, before any context exists.
 extern "C" FASTMON_EXPORT int InitializeInjection() {
   using namespace fastmon::shim;
-  if (injected.exchange(true) || is_off()) return 1;
-  contained(attach_cupti);
+  if (injected.exchange(true) || (!is_recording() && turn_off_if_unwanted())) return 1;
+  const NoLeakCheck no_leak_check;
+  if (!is_preloaded()) contained(say_not_preloaded);
+  if (is_off()) return 1;
+  contained([] {
+    if (check_preload_order()) attach_cupti();
+  });
   contained([] { offer_nccl_plugin(own_path); });
   return 1;
 }

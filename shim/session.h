@@ -23,6 +23,9 @@ bool hurry_writer();
 // Such a child may have inherited any lock in a state that no thread of its own will change.
 bool is_forked_after_cuda();
 
+// The shim only passes calls on, and always has.
+bool is_disabled();
+
 // Says that the shim failed, and turns it off.
 void step_aside(const std::exception& error) noexcept;
 

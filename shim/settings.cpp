@@ -111,8 +111,9 @@ Settings parse_settings() {
   read("FASTMON_KERNEL_ARGUMENTS", settings.kernel_arguments, parse_switch, "0 or 1");
   read("FASTMON_TIMING", settings.sampled_timing, parse_sampled, "all or sampled");
   read("FASTMON_TIMING_EVERY", settings.timing_every, parse_count<10>, "a whole number from 10");
-  bool cublas_log = false;  // It is acted on when the shim loads, and only checked here.
-  read("FASTMON_CUBLAS_LOG", cublas_log, parse_switch, "0 or 1");
+  bool unused = false;  // These are acted on when the shim loads, and only checked here.
+  read("FASTMON_CUBLAS_LOG", unused, parse_switch, "0 or 1");
+  read("FASTMON_DISABLE", unused, parse_switch, "0 or 1");
   read("FASTMON_LOG_LEVEL", settings.log_level, parse_level, "debug, info, warning or off");
   read("FASTMON_LOG_INTERVAL", settings.log_interval, parse_interval,
        "a number of steps, such as 10, or a time, such as 30s");

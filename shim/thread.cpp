@@ -9,6 +9,8 @@
 #include <memory>
 #include <system_error>
 
+#include "shim/leak_check.h"
+
 namespace fastmon::shim {
 namespace {
 
@@ -26,6 +28,7 @@ void wake_gently() {
 }
 
 void* run(void* argument) {
+  const NoLeakCheck no_leak_check;
   const std::unique_ptr<Task> task(static_cast<Task*>(argument));
   pthread_setname_np(pthread_self(), task->name);
   wake_gently();
@@ -37,12 +40,11 @@ void* run(void* argument) {
 
 }  // namespace
 
-void start_thread(const char* name, std::function<void()> work) {
+clockid_t start_thread(const char* name, std::function<void()> work) {
   auto task = std::make_unique<Task>(Task{name, std::move(work)});
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, kStackBytes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   // A thread starts with the signal mask of the one that made it.
   sigset_t all, before;
   sigfillset(&all);
@@ -53,6 +55,10 @@ void start_thread(const char* name, std::function<void()> work) {
   pthread_attr_destroy(&attributes);
   if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start a thread");
   [[maybe_unused]] const auto* now_the_threads = task.release();
+  clockid_t processor_time{};
+  pthread_getcpuclockid(thread, &processor_time);
+  pthread_detach(thread);
+  return processor_time;
 }
 
 }  // namespace fastmon::shim

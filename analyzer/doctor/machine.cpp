@@ -179,6 +179,8 @@ DoctorVerdict check_profilers(const std::string& injected, const std::string& ri
 }
 
 DoctorVerdict check_folder(size_t cards) {
+  if (environment("FASTMON_DISABLE") == "1")
+    return {"Traces", Health::kFault, "FASTMON_DISABLE is 1, so none is written", "Unset it."};
   const std::string chosen = environment("FASTMON_DIR");
   std::error_code error;
   const fs::path folder = fs::absolute(chosen.empty() ? "fastmon-traces" : chosen, error);

@@ -24,6 +24,7 @@ Variables for_shim(const RunSetup& setup) {
       {"FASTMON_DETAIL", "full"},
       {"FASTMON_DISK_BUDGET_MB", "4096"},
       {"FASTMON_LOG_LEVEL", "off"},
+      {"FASTMON_DISABLE", {}},
       {"FASTMON_TIMING", {}},
       {"FASTMON_KERNEL_ARGUMENTS", {}},
       {"FASTMON_STDERR_SUMMARIES", {}},

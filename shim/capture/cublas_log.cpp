@@ -122,6 +122,14 @@ void request_cublas_log() {
   });
 }
 
+void withdraw_cublas_log() {
+  const char* file = std::getenv(kFileVariable);
+  const std::string_view path = file != nullptr ? file : "";
+  if (!path.ends_with("/cublas-%i") || path.find("/fastmon-") == path.npos) return;
+  unsetenv(kFileVariable);
+  unsetenv("CUBLASLT_LOG_MASK");
+}
+
 CallId claim_logged_gemms(CallId wrapped_call, int device) {
   static const bool tf32_forbidden = environment("NVIDIA_TF32_OVERRIDE") == "0";
   static std::atomic<bool> told{false};

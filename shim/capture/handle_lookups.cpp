@@ -2,6 +2,7 @@
 // - dlsym tells whose RTLD_NEXT and RTLD_DEFAULT it serves by its return address, so all that is not ours
 //   leaves by a jump, with the stack as it came.
 // - Only a wrapped function's exact name is ours, and the answer leads to the function that the handle gave.
+// - A lookup in the global scope fails where it would find nothing but the shim's wrapper.
 // - The real dlsym is the last call to the loader, so dlerror says what it would have said.
 #include "shim/capture/handle_lookups.h"
 
@@ -18,6 +19,8 @@
 #include <utility>
 
 #include "shim/capture/cupti.h"
+#include "shim/loader/elf_object.h"
+#include "shim/loader/scope.h"
 #include "shim/session.h"
 
 // The linker's marks around the shim's code.
@@ -160,15 +163,29 @@ Dlsym next_dlsym() {
   return next;
 }
 
-// Compares by hand, since a sanitizer's strcmp does not work until its own lookups are done.
 const Wrapped* find_wrapped(const char* name) {
-  if (name == nullptr || (name[0] != 'c' && name[0] != 'n')) return nullptr;
+  if (name[0] != 'c' && name[0] != 'n') return nullptr;
   for (const Wrapped& wrapped : kWrapped) {
-    size_t same = 0;
-    while (name[same] != '\0' && name[same] == wrapped.name.data()[same]) ++same;
-    if (name[same] == '\0' && same == wrapped.name.size()) return &wrapped;
+    if (same_name(name, wrapped.name.data())) return &wrapped;
   }
   return nullptr;
+}
+
+// Not a tail call, so that the search starts behind the shim.
+void* look_up_behind_shim(void*, const char* name) {
+  void* volatile found = next_dlsym()(RTLD_NEXT, name);
+  return found;
+}
+
+// Whether a lookup in the global scope would get from the shim what is not the job's: a wrapper of a function
+// that the caller cannot see, or a plugin's table.
+bool would_be_misled(void* handle, const char* name, uintptr_t caller) {
+  const ElfObject::Symbol* own = ElfObject::of_shim().definition(name);
+  if (own == nullptr) return false;
+  if (ELF64_ST_TYPE(own->st_info) == STT_FUNC && look_up_behind_shim(handle, name) != nullptr) return false;
+  if (handle == RTLD_NEXT) return stands_ahead_of_shim(caller) && !is_defined_ahead_of_shim(name, caller);
+  return is_preloaded() && !is_defined_ahead_of_shim(name) &&
+         !(handle == RTLD_DEFAULT && is_defined_beside(name, caller));
 }
 
 void* look_up_wrapped(void* handle, const char* name) {
@@ -190,8 +207,14 @@ bool is_in_cudnn(const void* address) {
 
 // The function to which dlsym jumps.
 extern "C" [[gnu::used]] Dlsym fastmon_route_dlsym(void* handle, const char* name, const void* caller) {
-  const bool ours = handle != RTLD_NEXT && handle != RTLD_DEFAULT && !is_forked_after_cuda() &&
-                    !is_in_shim(caller) && find_wrapped(name) != nullptr && !is_in_cudnn(caller);
+  if (name == nullptr || is_in_shim(caller)) return next_dlsym();
+  // A handle is the loader's entry for an object, and the first entry is the program's.
+  if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || handle == _r_debug.r_map) {
+    return would_be_misled(handle, name, reinterpret_cast<uintptr_t>(caller)) ? look_up_behind_shim
+                                                                              : next_dlsym();
+  }
+  const bool ours =
+      find_wrapped(name) != nullptr && !is_forked_after_cuda() && !is_disabled() && !is_in_cudnn(caller);
   return ours ? look_up_wrapped : next_dlsym();
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "shim/capture/handle_lookups.h"
+#include "shim/leak_check.h"
 #include "shim/session.h"
 
 namespace fastmon::shim {
@@ -95,6 +96,7 @@ bool read_if_mapped(void* to, const void* from, size_t size) {
 
 void* Hook::bind(uintptr_t caller) noexcept {
   const KeepErrno keep_errno;
+  const NoLeakCheck no_leak_check;
   void* target = nullptr;
   try {
     const std::vector<LoadedObject> objects = loaded_objects();

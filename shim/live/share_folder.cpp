@@ -22,6 +22,7 @@ constexpr int64_t kClockSkewS = 2;
 ShareFolder::ShareFolder(const RunPlace& place)
     : folder_(name_for_user(place.folder + "/.model") + "/" + place.process.run + "." +
               std::to_string(place.process.attempt)),
+      own_names_(place.own_names + 2),
       started_s_(place.process.base_ns / trace::kSecondNs) {}
 
 std::string ShareFolder::path_of(int rank, int world_size) const {
@@ -31,7 +32,7 @@ std::string ShareFolder::path_of(int rank, int world_size) const {
 // A file starts with its time, by which readers pass over those of an earlier job of the same name.
 void ShareFolder::publish(int rank, int world_size, const RankModel& model, bool for_other_processes) {
   shares_[rank] = model;
-  if (!for_other_processes || !make_folders(folder_, 2)) return;
+  if (!for_other_processes || !make_folders(folder_, own_names_)) return;
   replace_file(path_of(rank, world_size), std::to_string(std::time(nullptr)) + "\n" + encode_share(model));
 }
 

@@ -24,6 +24,7 @@ class ShareFolder {
   std::string path_of(int rank, int world_size) const;
 
   std::string folder_;
+  int own_names_;
   int64_t started_s_;
   std::map<int, RankModel> shares_;
 };

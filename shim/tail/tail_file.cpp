@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "shim/write/writer_progress.h"
+
 namespace fastmon::shim {
 
 void TailFile::create(const std::string& path) {
@@ -32,6 +34,7 @@ void TailFile::write_slot(std::string_view vitals, std::string_view events) {
   const std::string number = std::to_string(++slots_written_) + "}";
   slot_.assign(trace::kSlotBegins).append(number).append("\n").append(vitals).append(events);
   slot_.append(trace::kSlotEnds).append(number).resize(trace::kTailSlotBytes - 1, ' ');
+  note_progress();
   write(slot_, trace::kTailBeatBytes + static_cast<size_t>(slots_written_ % 2) * trace::kTailSlotBytes);
 }
 

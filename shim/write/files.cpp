@@ -8,6 +8,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <vector>
+
+#include "shim/write/writer_progress.h"
 
 namespace fastmon::shim {
 namespace {
@@ -26,13 +29,35 @@ bool may_follow(const struct stat& link, const std::string& path) {
   return parent.st_uid == link.st_uid || (parent.st_mode & S_IWOTH) == 0;
 }
 
-bool make_folder(const std::string& path, bool own_name) {
+// A folder above the trace folder may be one that the job would have made for files of its own.
+enum class FolderRole : uint8_t { kAbove, kTraces, kInside };
+
+mode_t mode_for(FolderRole role, const std::string& path) {
+  constexpr mode_t kOthersRead = 0055;
+  if (role == FolderRole::kAbove) return S_IRWXU | kOthersRead;
+  struct stat parent {};
+  if (role == FolderRole::kInside) stat(path.substr(0, path.rfind('/') + 1).c_str(), &parent);
+  return S_IRWXU | (parent.st_mode & kOthersRead);
+}
+
+void hide_from_git(const std::string& folder) {
+  OwnFile file;
+  if (file.open(folder + "/.gitignore", O_WRONLY | O_CREAT | O_EXCL))
+    write_all(file.descriptor(), "# fastmon made this folder.\n*\n");
+}
+
+bool make_folder(const std::string& path, FolderRole role) {
+  note_progress();
   struct stat entry {};
   if (lstat(path.c_str(), &entry) != 0) {
-    if (mkdir(path.c_str(), 0755) == 0) return true;
+    if (mkdir(path.c_str(), mode_for(role, path)) == 0) {
+      if (role == FolderRole::kTraces) hide_from_git(path);
+      return true;
+    }
     if (errno != EEXIST || lstat(path.c_str(), &entry) != 0) return false;
   }
-  return !S_ISLNK(entry.st_mode) || (!own_name && may_follow(entry, path)) || fail(ELOOP, false);
+  return !S_ISLNK(entry.st_mode) || (role != FolderRole::kInside && may_follow(entry, path)) ||
+         fail(ELOOP, false);
 }
 
 }  // namespace
@@ -49,10 +74,17 @@ int move_up(int descriptor) {
 }
 
 bool make_folders(const std::string& path, int own_names) {
-  for (size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    const auto names_after = end == std::string::npos ? 0 : std::ranges::count(path.substr(end), '/');
-    if (!make_folder(path.substr(0, end), names_after < own_names)) return false;
+  std::vector<size_t> name_ends;
+  for (size_t begin = 0, end = 0; begin < path.size(); begin = end + 1) {
+    end = std::min(path.find('/', begin), path.size());
+    if (end > begin && path.compare(begin, end - begin, ".") != 0) name_ends.push_back(end);
+  }
+  auto names_after = std::ssize(name_ends);
+  for (const size_t end : name_ends) {
+    const FolderRole role = --names_after > own_names  ? FolderRole::kAbove
+                            : names_after == own_names ? FolderRole::kTraces
+                                                       : FolderRole::kInside;
+    if (!make_folder(path.substr(0, end), role)) return false;
   }
   return true;
 }
@@ -63,6 +95,7 @@ std::string name_for_user(const std::string& folder) {
 }
 
 int open_own_file(const std::string& path, int flags) {
+  note_progress();
   // Opening a named pipe would wait for its reader.
   const int opened = open(path.c_str(), (flags & ~O_TRUNC) | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644);
   const int descriptor = opened < 0 ? -1 : move_up(opened);
@@ -85,6 +118,7 @@ int open_for_append(const std::string& path, int flags) {
 
 bool write_all(int descriptor, std::string_view text) {
   while (!text.empty()) {
+    note_progress();
     const ssize_t written = write(descriptor, text.data(), text.size());
     if (written < 0 && errno != EINTR) return false;
     text.remove_prefix(static_cast<size_t>(std::max<ssize_t>(written, 0)));

@@ -11,7 +11,9 @@
 namespace fastmon::shim {
 
 // Whether the folder is there afterwards. The shim chose the last `own_names` parts of the path, which must
-// be no links. Before those, the user's own links are followed.
+// be no links. What comes before them is the trace folder, on the way to which the user's own links are
+// followed. If the shim has to make the trace folder, that is its owner's alone and ignores itself in Git.
+// Folders inside it let in whom it lets in.
 bool make_folders(const std::string& path, int own_names = 0);
 
 // In a folder that users share, the first has taken the name. The others add their user id to it.

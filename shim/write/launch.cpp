@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "fastmon/trace_list.h"
 #include "shim/capture/communicators.h"
 #include "shim/settings.h"
 #include "shim/write/files.h"
@@ -189,9 +190,20 @@ LaunchFacts read_launch(Origin origin) {
   return facts;
 }
 
+std::optional<int> launchers_rank(const LaunchFacts& facts) {
+  ProcessInfo process;
+  read_rank(Variables(facts.variables), process);
+  return process.rank;
+}
+
+TraceLists trace_lists_of(const LaunchFacts& facts) {
+  const Variables variables(facts.variables);
+  return {variables.text({trace_list::kLocalVariable}), variables.text({trace_list::kSharedVariable})};
+}
+
 RunPlace find_run(const LaunchFacts& facts) {
   const Variables variables(facts.variables);
-  RunPlace place{.trace_list = variables.text({"FASTMON_TRACE_LIST"})};
+  RunPlace place{.trace_lists = trace_lists_of(facts)};
   ProcessInfo& process = place.process;
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, sizeof host - 1);

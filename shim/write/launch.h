@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "fastmon/events.h"
+#include "shim/write/trace_list.h"
 
 namespace fastmon::shim {
 
@@ -24,11 +25,14 @@ struct LaunchFacts {
 
 LaunchFacts read_launch(Origin origin);
 
+std::optional<int> launchers_rank(const LaunchFacts& facts);
+TraceLists trace_lists_of(const LaunchFacts& facts);
+
 struct RunPlace {
-  ProcessInfo process;     // Without its times.
-  std::string folder;      // Where the run's traces go. It may not exist yet.
-  std::string trace_list;  // A file in which `fastmon run` wants the trace's path, if any.
-  int own_names = 0;       // How many of the folder's last names the shim chose; see make_folders.
+  ProcessInfo process;  // Without its times.
+  std::string folder;   // Where the run's traces go. It may not exist yet.
+  TraceLists trace_lists;
+  int own_names = 0;  // How many of the folder's last names the shim chose; see make_folders.
 };
 
 // Reads /proc and leaves a mark in the trace folder, so it belongs on the writer thread.

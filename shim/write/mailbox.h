@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "fastmon/events.h"
+#include "fastmon/stall_watch.h"
+#include "shim/write/writer_progress.h"
 
 namespace fastmon::shim {
 
@@ -29,7 +31,10 @@ class Mailbox {
 
   void ask_to_stop() { set(stop_asked_); }
   void ask_to_hurry() { set(hurry_asked_); }
-  void writer_is_alive() { heartbeat_ = Clock::now(); }
+  void writer_is_alive() {
+    heartbeat_ = Clock::now();
+    note_progress();
+  }
   void writer_finished() { set(finished_); }
 
   // The writer's rest between rounds. False once it should stop.
@@ -44,14 +49,14 @@ class Mailbox {
 
   // A writer that is stuck, as on a dead file system, or that crawls must not keep the job from ending.
   // False if it has not finished.
-  bool wait_for_writer() {
-    constexpr std::chrono::seconds kLongestSilence(5), kLongestWait(15);
-    const Clock::time_point deadline = Clock::now() + kLongestWait;
-    const auto patience_ends = [&] { return std::min(heartbeat_.load() + kLongestSilence, deadline); };
+  bool wait_for_writer(clockid_t its_processor_time) {
+    constexpr int64_t kMostLooks = std::chrono::seconds(15) / StallWatch::kLookEvery;
+    StallWatch watch(its_processor_time, std::chrono::seconds(1));
     std::unique_lock lock(mutex_);
-    // One short wait even so, as a process that was stopped has been silent too.
-    changed_.wait_for(lock, std::chrono::milliseconds(500), [&] { return finished_; });
-    while (!finished_ && Clock::now() < patience_ends()) changed_.wait_until(lock, patience_ends());
+    for (int64_t looks = 0; looks < kMostLooks; ++looks) {
+      if (changed_.wait_for(lock, StallWatch::kLookEvery, [&] { return finished_; })) break;
+      if (watch.has_stalled(writer_progress.load(std::memory_order_relaxed))) break;
+    }
     return finished_;
   }
 

@@ -12,22 +12,17 @@
 #include "fastmon/trace_format.h"
 #include "shim/log.h"
 #include "shim/session.h"
+#include "shim/write/writer_progress.h"
 
 namespace fastmon::shim {
 namespace {
 
 constexpr int kNewFile = O_RDWR | O_CREAT | O_EXCL;
 
-void add_to_list(const std::string& list, const std::string& path) {
-  const int descriptor = list.empty() ? -1 : open_for_append(list, 0);
-  if (descriptor < 0) return;
-  write_all(descriptor, path + '\0');
-  close(descriptor);
-}
-
 bool write_at(OwnFile& file, int64_t offset, std::string_view text) {
   const int descriptor = file.descriptor();
   while (descriptor >= 0 && !text.empty()) {
+    note_progress();
     const ssize_t written = pwrite(descriptor, text.data(), text.size(), offset);
     if (written < 0 && errno == EINTR) continue;
     if (written <= 0) return false;
@@ -56,7 +51,7 @@ TraceFile::TraceFile(const RunPlace& place) {
   } else {
     give_up("cannot write to " + place.folder);
   }
-  add_to_list(place.trace_list, path());
+  add_to_trace_list(place.trace_lists, path());
 }
 
 // One write replaces the last line. Spaces make up for a shorter one: had the file to shrink first, readers

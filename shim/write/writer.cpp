@@ -194,6 +194,7 @@ class Writer final : EventSink {
     live_.flush();
     const int64_t deadline_ns = steady_ns() + trace::kSecondNs;
     for (live_.poll(steady_ns()); live_.waits_for_ranks() && steady_ns() < deadline_ns; pause_briefly()) {
+      start_.mailbox.writer_is_alive();
       live_.poll(steady_ns());
     }
     live_.give_up_waiting();

@@ -22,6 +22,21 @@ foreach(major 12 13)
   target_link_libraries(plugin${major} PRIVATE pretend_cublas${major})
 endforeach()
 
+# Probes for cuBLAS: in a program, in a library, and in a plugin that brings that library and cuBLAS along.
+add_executable(probing_program programs/opener.c programs/probe.c)
+target_link_libraries(probing_program PRIVATE ${CMAKE_DL_LIBS})
+add_library(probe SHARED programs/probe.c)
+target_link_options(probe PRIVATE LINKER:-z,relro,-z,now)
+add_library(probe_group MODULE programs/plugin.c)
+target_link_libraries(probe_group PRIVATE -Wl,--no-as-needed probe pretend_cublas12)
+
+foreach(program sanitized sanitized_with_options)
+  add_executable(${program} programs/sanitized.c)
+  target_compile_options(${program} PRIVATE -fsanitize=address)
+  target_link_libraries(${program} PRIVATE -fsanitize=address nullgpu_cuda nullgpu_cublas nvidia_headers)
+endforeach()
+target_compile_definitions(sanitized_with_options PRIVATE OWN_OPTIONS)
+
 add_library(pretend_nccl MODULE programs/pretend_nccl.c)
 foreach(module bad_disk count_allocations pretend_device_calls)
   add_library(${module} MODULE programs/${module}.c)

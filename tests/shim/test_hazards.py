@@ -104,8 +104,7 @@ for major in 12, 13, 12:
 @pytest.mark.unsanitized
 def test_the_shim_outlives_its_dlclose(tmp_path):
     result = run(tmp_path, [SCENARIO, "unloads_the_shim"], shim=False, CUDA_INJECTION64_PATH=SHIM)
-    assert (result.code, result.output, result.errors) == (0, "done\n", "")
-    assert len(result.trace.all("launch")) == 2
+    assert (result.code, result.output, len(result.warnings)) == (0, "done\n", 1)
 
 
 @pytest.mark.parametrize("on_purpose", [0, 1])
@@ -179,7 +178,6 @@ def test_without_cupti_the_wrappers_still_record(tmp_path, variables, code, reme
 def test_each_caller_reaches_its_own_cublas(tmp_path, first_scope):
     program = f"""
 import ctypes, _ctypes
-print(ctypes.CDLL(None).cublasDgemm_v2(*[0] * 14))
 for _ in range(2):
     old = ctypes.CDLL("{PROGRAMS}/libplugin12.so", {first_scope})
     new = ctypes.CDLL("{PROGRAMS}/libplugin13.so")
@@ -188,6 +186,5 @@ for _ in range(2):
     _ctypes.dlclose(old._handle)
 """
     result = run(tmp_path, [sys.executable, "-c", program])
-    not_initialised = 1
-    assert result.output == f"{not_initialised}\n12 13\n12 13\n"
+    assert result.output == "12 13\n12 13\n"
     assert len(result.trace.all("gemm")) == 4

@@ -30,7 +30,7 @@ def test_needs_only_the_c_library_and_exports_only_wrappers():
     for name in "cublas.so.13", "cublasLt.so.13", "cudnn.so.9", "cupti.so.13", "nccl.so.2":
         wrapped |= symbols(ROOT / f"build/lib/nullgpu/lib{name}", "--defined-only")
     others = re.compile(
-        r"InitializeInjection|dlsym|dlclose|cuptiPmSamplingEnable|"
+        r"InitializeInjection|__gmon_start__|dlsym|dlclose|cuptiPmSamplingEnable|"
         r"ncclProfiler_v\d|nccl\w+Config|_ZN3c1027report\w+ToProfiler\w+"
     )
     assert [name for name in symbols(SHIM, "--defined-only") - wrapped if not others.fullmatch(name)] == []

@@ -38,7 +38,7 @@ def test_jobs_of_one_preloaded_shell_are_apart(tmp_path):
     shell = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_PROCID": 0, "SLURM_NTASKS": 4, "SLURM_PTY_PORT": 1}
     run(tmp_path, ["sh", "-c", f"{SCENARIO} launches; {SCENARIO} launches; true"], **shell | RENDEZVOUS)
     assert ranks_by_run(tmp_path) == [[None], [None]]
-    assert len(list((tmp_path / "fastmon-traces").iterdir())) == 2
+    assert len(list((tmp_path / "fastmon-traces").glob("[!.]*"))) == 2
 
 
 @pytest.mark.parametrize("nodes", [1, 2])

@@ -2,9 +2,11 @@
 
 import re
 import shutil
+import stat
+import subprocess
 
 import pytest
-from support.shim_runs import PROGRAMS, once_recorded, run_unharmed
+from support.shim_runs import PROGRAMS, SCENARIO, once_recorded, run, run_unharmed
 
 BAD_DISK = PROGRAMS / "libbad_disk.so"
 
@@ -57,7 +59,43 @@ def test_a_stalled_folder_never_stops_the_job_or_its_exit(tmp_path, from_the_sta
     assert [len(trace.all("launch")) for trace in result.traces] == ([] if from_the_start else [1])
 
 
+def test_a_slow_folder_gets_the_whole_trace(tmp_path):
+    (tmp_path / "slow").touch()
+    result = run(tmp_path, [SCENARIO, "launches", 3], also_preload=BAD_DISK)
+    assert (len(result.trace.launches("touch")), len(result.trace.all("end"))) == (3, 1)
+
+
 def test_an_unwritable_folder(tmp_path):
     (tmp_path / "file").touch()
     (warning,) = run_unharmed(tmp_path, "launches", FASTMON_DIR="file/traces").warnings
     assert re.search("cannot write to .*file/traces .* no trace; set FASTMON_DIR", warning)
+
+
+def modes_after(folder, **variables):
+    """Of all that is there after rank 0 of two nodes has run without a umask, as octal numbers."""
+    variables |= {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "head", "MASTER_PORT": 1}
+    result = run(folder, ["sh", "-c", 'umask 0; exec "$@"', "sh", SCENARIO, "steps", 8], **variables)
+    assert result.trace.all("end")
+    paths = [path for path in folder.rglob("*") if not path.is_symlink()]
+    return {str(path.relative_to(folder)): f"{stat.S_IMODE(path.stat().st_mode):o}" for path in paths}
+
+
+@pytest.mark.parametrize("chosen", ["", "traces", "out/traces/", "./out//traces/."])
+def test_a_folder_that_fastmon_makes_is_private_and_ignores_itself(tmp_path, chosen):
+    modes = modes_after(tmp_path, FASTMON_DIR=chosen)
+    folders = {name: mode for name, mode in modes.items() if (tmp_path / name).is_dir()}
+    assert folders.pop("out", "755") == "755"  # The job may keep its checkpoints there.
+    assert set(folders.values()) == {"700"}
+    (tmp_path / "out").mkdir(exist_ok=True)
+    (tmp_path / "out/checkpoint").touch()
+    status = "git init --quiet && git ls-files --others --exclude-standard"
+    assert subprocess.check_output(status, shell=True, cwd=tmp_path, text=True) == "out/checkpoint\n"
+
+
+@pytest.mark.parametrize(("chosen", "mode"), [("", "755"), ("", "750"), ("fastmon-traces", "755")])
+def test_a_folder_that_the_user_made_decides_who_reads(tmp_path, chosen, mode):
+    (tmp_path / "fastmon-traces").mkdir()
+    (tmp_path / "fastmon-traces").chmod(int(mode, 8))
+    modes = modes_after(tmp_path, FASTMON_DIR=chosen)
+    assert modes == {name: mode if (tmp_path / name).is_dir() else "644" for name in modes}
+    assert "fastmon-traces/.gitignore" not in modes

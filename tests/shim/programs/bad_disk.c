@@ -1,5 +1,5 @@
-// Makes the trace folder a disk that is full, or that never answers, for whichever thread touches it. It goes
-// bad when the file `full` or `stalled` appears in the working folder.
+// Makes the trace folder a disk that is full, slow or never answers, for whichever thread touches it. It goes
+// bad when the file `full`, `slow` or `stalled` appears in the working folder.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -12,6 +12,7 @@
 static int refuses(const char* path) {
   if (strstr(path, "/fastmon-traces") == NULL) return 0;
   while (access("stalled", F_OK) == 0) usleep(100000);
+  if (access("slow", F_OK) == 0) usleep(400000);
   errno = access("full", F_OK) == 0 ? ENOSPC : 0;
   return errno;
 }
@@ -25,6 +26,8 @@ static int refuses_descriptor(int descriptor) {
 #pragma GCC visibility push(default)
 
 int mkdir(const char* path, mode_t mode) { return refuses(path) ? -1 : mkdirat(AT_FDCWD, path, mode); }
+
+int unlink(const char* path) { return refuses(path) ? -1 : unlinkat(AT_FDCWD, path, 0); }
 
 ssize_t write(int descriptor, const void* bytes, size_t count) {
   return refuses_descriptor(descriptor) ? -1 : syscall(SYS_write, descriptor, bytes, count);
