@@ -206,20 +206,9 @@ std::vector<std::string> job_in(const std::vector<std::string>& words) {
   return {words.begin() + (words[2] == "--" ? 3 : 2), words.end()};
 }
 
-// Whatever becomes of the report, the job's own outcome is what the caller gets.
-int run_and_report(const std::vector<std::string>& command) {
-  const RunOutcome outcome = run_command(command);
-  try {
-    if (!outcome.traces.empty()) print_report({outcome.traces}, stderr);
-  } catch (const std::exception& error) {
-    print_error(error.what());
-  }
-  return leave_as(outcome);
-}
-
 int run_cli(int argc, char** argv) {
   if (const std::vector<std::string> job = job_in({argv, argv + argc}); !job.empty())
-    return run_and_report(job);
+    run_command(job, [](const RunOutcome& outcome) { print_report({outcome.traces}, stderr); });
 
   CLI::App app("Model size, memory and MFU of a GPU job, with no change to its code.", "fastmon");
   app.set_version_flag("--version", "fastmon " FASTMON_VERSION, "Print the version and exit");

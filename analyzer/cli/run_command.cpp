@@ -2,30 +2,29 @@
 
 #include <dlfcn.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <set>
 
+#include "analyzer/cli/job_proxy.h"
 #include "analyzer/cli/own_files.h"
+#include "analyzer/cli/report_command.h"
+#include "analyzer/cli/report_process.h"
 #include "analyzer/estimate/processes.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
+#include "fastmon/environment.h"
 #include "fastmon/trace_format.h"
+#include "fastmon/trace_list.h"
 
 namespace fastmon {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
 
 void preload_shim() {
   const std::string shim = shim_path();
@@ -34,76 +33,37 @@ void preload_shim() {
   setenv("LD_PRELOAD", (others != nullptr && *others != '\0' ? shim + ":" + others : shim).c_str(), 1);
 }
 
-// A file in which each process of the job names its trace. It lies with the traces where it can, since ranks
-// on other machines may see that folder.
+// The files in which each process of the job names its trace. Only take() touches the trace folder, which may
+// stall.
 class TraceList {
  public:
   TraceList() {
-    const char* chosen = std::getenv("FASTMON_DIR");
+    constexpr const char* kName = ".fastmon-run-XXXXXX";
     std::error_code refused;
-    const fs::path folder =
-        fs::absolute(chosen != nullptr && *chosen != '\0' ? chosen : "fastmon-traces", refused);
-    if (mkdir(folder.c_str(), 0755) == 0) made_folder_ = folder;
-    for (const fs::path& place : {folder, fs::temp_directory_path(refused)}) {
-      std::string path = place / ".fastmon-run-XXXXXX";
-      if (const int descriptor = mkstemp(path.data()); descriptor >= 0) {
-        close(descriptor);
-        path_ = path;
-        break;
-      }
+    for (const std::string& folder : {environment("TMPDIR", "/tmp"), std::string("/dev/shm")}) {
+      local_ = fs::absolute(folder, refused) / kName;
+      if (const int descriptor = mkstemp(local_.data()); descriptor >= 0 && close(descriptor) == 0) break;
     }
-    setenv("FASTMON_TRACE_LIST", path_.c_str(), 1);
+    shared_ =
+        fs::absolute(environment("FASTMON_DIR", "fastmon-traces"), refused) / fs::path(local_).filename();
+    setenv(trace_list::kLocalVariable, local_.c_str(), 1);
+    setenv(trace_list::kSharedVariable, shared_.c_str(), 1);
   }
 
-  ~TraceList() {
-    unlink(path_.c_str());
-    rmdir(made_folder_.c_str());  // Only if it is empty.
-  }
-
-  // An empty path is a process that could not write its trace.
-  std::set<std::string> read() const {
-    std::set<std::string> paths;
-    std::ifstream list(path_);
-    for (std::string path; std::getline(list, path, '\0');) paths.insert(path);
-    return paths;
+  // Removes the files.
+  std::set<std::string> take() const {
+    std::set<std::string> entries;
+    for (const std::string& path : {local_, shared_}) {
+      std::ifstream list(path);
+      unlink(path.c_str());
+      for (std::string entry; std::getline(list, entry, '\0');) entries.insert(entry);
+    }
+    return entries;
   }
 
  private:
-  std::string path_, made_folder_;
+  std::string local_, shared_;
 };
-
-int run_and_wait(const std::vector<std::string>& command) {
-  sigset_t awaited, before;
-  sigemptyset(&awaited);
-  sigaddset(&awaited, SIGCHLD);
-  for (const int number : kForwarded) sigaddset(&awaited, number);
-  sigprocmask(SIG_BLOCK, &awaited, &before);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would lose the exit code.
-
-  const pid_t child = fork();
-  if (child < 0) throw InputError(std::string("cannot start a process: ") + std::strerror(errno));
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);  // The one signal that cannot be passed on.
-    std::signal(SIGCHLD, on_child);
-    sigprocmask(SIG_SETMASK, &before, nullptr);
-    become(command);
-  }
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    siginfo_t signal{};
-    if (sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
-    // A key pressed at the terminal has reached the whole group already.
-    const bool from_keyboard =
-        signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP && signal.si_signo != SIGALRM;
-    if (!from_keyboard) kill(child, signal.si_signo);
-  }
-  // What was meant for the job must not end the report.
-  constexpr timespec kNow{};
-  while (sigtimedwait(&awaited, nullptr, &kNow) > 0) {
-  }
-  sigprocmask(SIG_SETMASK, &before, nullptr);
-  return status;
-}
 
 std::string run_of(const fs::path& trace) {
   std::string header;
@@ -116,6 +76,7 @@ std::vector<std::string> with_their_peers(const std::set<std::string>& listed) {
   std::set<std::string> runs;
   std::set<fs::path> folders;
   for (const std::string& trace : listed) {
+    if (!trace.starts_with('/')) continue;
     if (const std::string run = run_of(trace); !run.empty()) runs.insert(run);
     folders.insert(fs::path(trace).parent_path());
   }
@@ -132,43 +93,59 @@ std::vector<std::string> with_their_peers(const std::set<std::string>& listed) {
   return traces;
 }
 
-const char* why_no_trace(bool used_cuda) {
-  if (used_cuda) return "it could not be written, or was removed. Set FASTMON_DIR to a writable folder.";
+std::string why_no_trace(const std::set<std::string>& listed) {
+  if (environment("FASTMON_DISABLE") == "1") return "FASTMON_DISABLE is 1.";
+  for (const fs::path trace : listed) {
+    std::error_code unreadable;
+    if (trace.is_absolute() && !fs::exists(trace, unreadable)) {
+      return "it was deleted from " + trace.parent_path().string() +
+             ", or lies on another machine. Set FASTMON_DIR to a folder that lasts.";
+    }
+  }
+  if (listed.contains(std::string(trace_list::kNotPreloaded))) {
+    return "the job unset or replaced LD_PRELOAD before it used CUDA. Have it add to that variable instead: "
+           "LD_PRELOAD=$LD_PRELOAD:LIBRARY.";
+  }
+  if (!listed.empty()) return "it could not be written. Set FASTMON_DIR to a writable folder.";
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (driver == nullptr) {
     return "no process used CUDA, and this machine has no NVIDIA driver (libcuda.so.1). Run the job on a "
            "machine with a GPU, or under scripts/nullgpu.";
   }
-  return "no process used CUDA with the shim loaded. Check that the job runs on the GPU, and that it keeps "
-         "LD_PRELOAD, which containers, ssh and sudo drop.";
+  return "no process used CUDA with the shim loaded. Check that the job runs on the GPU, that it does not "
+         "set "
+         "FASTMON_DISABLE, and that it keeps LD_PRELOAD, which containers, ssh and sudo drop.";
 }
 
 }  // namespace
 
-RunOutcome run_command(const std::vector<std::string>& command) {
+void run_command(const std::vector<std::string>& command,
+                 const std::function<void(const RunOutcome&)>& report) {
   if (command.empty()) throw InputError("no command to run; use: fastmon run -- COMMAND...");
   preload_shim();
   const TraceList list;
-  const int status = run_and_wait(command);
+  const int status = run_as_proxy(command);
   RunOutcome outcome;
   outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   outcome.exit_code = outcome.signal != 0 ? 128 + outcome.signal : WEXITSTATUS(status);
 
-  const std::set<std::string> listed = list.read();
-  outcome.traces = with_their_peers(listed);
-  if (outcome.traces.empty() && outcome.exit_code != kCannotRun && outcome.exit_code != kNotFound) {
-    std::fprintf(stderr, "fastmon: there is no trace: %s\n", why_no_trace(!listed.empty()));
-  }
-  return outcome;
+  report_apart([&] {
+    const std::set<std::string> listed = list.take();
+    outcome.traces = with_their_peers(listed);
+    if (!outcome.traces.empty()) return report(outcome);
+    if (outcome.exit_code != kCannotRun && outcome.exit_code != kNotFound)
+      print_error("there is no trace: " + why_no_trace(listed));
+  });
+  // A library preloaded for the job is in this process too, and a leak checker's exit handler changes the
+  // code.
+  _exit(leave_as(outcome));
 }
 
 int leave_as(const RunOutcome& outcome) {
   if (outcome.signal != 0) {
     std::fflush(nullptr);
-    const rlimit no_core{};  // Ours would replace the job's.
-    setrlimit(RLIMIT_CORE, &no_core);
-    std::signal(outcome.signal, SIG_DFL);
-    std::raise(outcome.signal);
+    prctl(PR_SET_DUMPABLE, 0);  // Our core dump would replace the job's.
+    take_default_action(outcome.signal);
   }
   return outcome.exit_code;
 }

@@ -1,6 +1,7 @@
 // `fastmon run`: starts a command with the shim preloaded, and is otherwise as if it were not there.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,9 @@ struct RunOutcome {
   std::vector<std::string> traces;  // Of its run, other nodes' included where they share the folder.
 };
 
-// Waits for the command and passes signals on to it. Says on stderr why there is no trace, if there is none.
-RunOutcome run_command(const std::vector<std::string>& command);
+// Runs the command, calls `report` or says why there is no trace, and ends this process as the command ended.
+[[noreturn]] void run_command(const std::vector<std::string>& command,
+                              const std::function<void(const RunOutcome&)>& report);
 
 // Ends this process by the command's signal, or returns its exit code.
 int leave_as(const RunOutcome& outcome);

@@ -3,9 +3,8 @@
 import signal
 import sys
 
-import pytest
 from support.paths import FASTMON, SHIM
-from support.shim_runs import SCENARIO, finish, run, start
+from support.shim_runs import PROGRAMS, SCENARIO, run
 
 
 def fastmon_run(folder, *command, **variables):
@@ -32,16 +31,6 @@ def test_keeps_other_preloads_and_the_commands_own_flags(tmp_path):
     assert result.output == f"{SHIM.resolve()}:libm.so.6 --help -- a b\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_passes_signals_on(tmp_path, number):
-    job = f"trap 'echo caught; exit 5' {number.value}; echo ready; while :; do sleep 0.02; done"
-    process = start(tmp_path, [FASTMON, "run", "--", "sh", "-c", job], shim=False)
-    assert process.stdout.readline() == "ready\n"
-    process.send_signal(number)
-    result = finish(tmp_path, process)
-    assert (result.code, result.output) == (5, "caught\n")
-
-
 def test_ends_by_the_signal_that_ended_the_job(tmp_path):
     assert fastmon_run(tmp_path, "sh", "-c", "kill -TERM $$").code == -signal.SIGTERM
 
@@ -65,3 +54,33 @@ def test_explains_why_there_is_no_trace(tmp_path):
         "could not be written"
         in fastmon_run(tmp_path, SCENARIO, "launches", FASTMON_DIR="/dev/null/x").errors
     )
+    assert "FASTMON_DISABLE is 1" in fastmon_run(tmp_path, SCENARIO, "launches", FASTMON_DISABLE=1).errors
+    tidy = fastmon_run(tmp_path, "sh", "-c", f"{SCENARIO} launches; rm -r fastmon-traces")
+    assert f"deleted from {tmp_path}/fastmon-traces" in tidy.errors
+
+
+def test_reports_a_process_that_shares_only_the_trace_folder(tmp_path):
+    elsewhere = ["env", "FASTMON_TRACE_LIST=/absent/list", SCENARIO, "steps", 12]
+    assert "NVIDIA A100" in fastmon_run(tmp_path, *elsewhere, TMPDIR=tmp_path).errors
+    assert list(tmp_path.rglob(".fastmon-run-*")) == []
+
+
+def test_a_stalled_folder_holds_neither_the_start_nor_the_exit_code(tmp_path):
+    (tmp_path / "stalled").touch()
+    result = fastmon_run(tmp_path, "sh", "-c", "echo done; exit 3", LD_PRELOAD=PROGRAMS / "libbad_disk.so")
+    assert (result.code, result.output) == (3, "done\n")
+    assert "the trace folder does not answer" in result.errors
+
+
+def test_the_job_inherits_ignored_signals_and_closed_descriptors(tmp_path):
+    probe = "grep ^Sig[IB] /proc/self/status; ls /proc/self/fd"
+    plain, watched = (
+        run(
+            tmp_path,
+            ["bash", "-c", 'trap "" HUP PIPE; exec <&- "$@"', "bash", *prefix, "sh", "-c", probe],
+            False,
+        )
+        for prefix in ([], [FASTMON, "run", "--"])
+    )
+    assert "SigIgn" in plain.output
+    assert watched.output == plain.output

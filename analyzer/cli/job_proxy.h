@@ -1,0 +1,22 @@
+// Stands for a job towards the shell or scheduler that started `fastmon run`. The job gets each signal once,
+// whether it was sent to this process, to the group or to every process, and this process stops when the job
+// does.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace fastmon {
+
+// How long a sender may take to go from one of a job's processes to the next.
+inline constexpr std::chrono::milliseconds kSignalSpread(250);
+
+// Returns the command's status as waitpid gives it. Afterwards every signal is blocked, and stderr is the
+// only inherited descriptor that is still open.
+int run_as_proxy(const std::vector<std::string>& command);
+
+// Takes the signal's default action, even if it is blocked or ignored.
+void take_default_action(int signal);
+
+}  // namespace fastmon
