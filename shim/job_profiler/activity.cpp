@@ -108,12 +108,10 @@ void finalize() {
 }
 
 void hand_over_clock() {
-  const CUpti_TimestampCallbackFunc clock = job_clock::get();
-  if (clock == nullptr) return;
+  if (job_clock::get() == nullptr) return;
   take();
   clock_handed_over = true;
-  job_clock::set(nullptr);
-  cupti_library.cuptiActivityRegisterTimestampCallback(clock);
+  job_clock::hand_over();
 }
 
 CUptiResult register_clock(CUpti_TimestampCallbackFunc clock) {

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cmath>
 #include <cstring>
 #include <mutex>
 
 #include "shim/capture/cupti.h"
+#include "shim/record/clock.h"
 
 namespace fastmon::shim::job_clock {
 namespace {
@@ -39,6 +42,16 @@ const Layout* layout_of(CUpti_ActivityKind kind) {
   return found != std::end(kLayouts) ? found : nullptr;
 }
 
+std::atomic<CUpti_TimestampCallbackFunc> handed_over{nullptr};
+std::atomic<int64_t> first_clock_offset_ns{0};  // From Unix time, once CUPTI no longer tells that clock.
+
+uint64_t read_first_clock() {
+  if (handed_over.load() != nullptr) return static_cast<uint64_t>(unix_ns() + first_clock_offset_ns);
+  uint64_t time_ns = 0;
+  cupti_library.cuptiGetTimestamp(&time_ns);
+  return time_ns;
+}
+
 // Both clocks at one moment.
 struct Reading {
   uint64_t cupti_ns = 0, ticks = 0;
@@ -49,10 +62,9 @@ Reading read_clocks(CUpti_TimestampCallbackFunc clock) {
   Reading best;
   uint64_t tightest_ns = UINT64_MAX;
   for (int attempt = 0; attempt < 8; ++attempt) {
-    uint64_t before_ns = 0, after_ns = 0;
-    cupti_library.cuptiGetTimestamp(&before_ns);
+    const uint64_t before_ns = read_first_clock();
     const uint64_t ticks = clock();
-    cupti_library.cuptiGetTimestamp(&after_ns);
+    const uint64_t after_ns = read_first_clock();
     if (after_ns - before_ns >= tightest_ns) continue;
     tightest_ns = after_ns - before_ns;
     best = {before_ns + tightest_ns / 2, ticks};
@@ -85,6 +97,9 @@ void convert_record(uint8_t* record, size_t bytes, const Reading& from, const Re
     uint64_t time = CUPTI_TIMESTAMP_UNKNOWN;
     if (offset != 0 && offset + sizeof time <= bytes) std::memcpy(&time, record + offset, sizeof time);
     if (time == CUPTI_TIMESTAMP_UNKNOWN) continue;
+    const bool on_job_clock = handed_over.load() != nullptr &&
+                              std::abs(distance(time, to.ticks)) < std::abs(distance(time, to.cupti_ns));
+    if (on_job_clock) continue;
     time = from.ticks +
            static_cast<uint64_t>(static_cast<int64_t>(distance(from.cupti_ns, time) * ticks_per_ns));
     std::memcpy(record + offset, &time, sizeof time);
@@ -100,6 +115,14 @@ void set(CUpti_TimestampCallbackFunc clock) {
 }
 
 CUpti_TimestampCallbackFunc get() { return current().read; }
+
+void hand_over() {
+  const CUpti_TimestampCallbackFunc clock = get();
+  if (clock == handed_over) return;
+  first_clock_offset_ns = static_cast<int64_t>(read_first_clock()) - unix_ns();
+  handed_over = clock;
+  cupti_library.cuptiActivityRegisterTimestampCallback(clock);
+}
 
 bool converts(CUpti_ActivityKind kind) { return layout_of(kind) != nullptr; }
 

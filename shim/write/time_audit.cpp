@@ -49,16 +49,18 @@ void TimeAudit::add(const Launch& launch) {
   Ids& ids = ids_near(launch.correlation);
   if (const uint32_t first = launch.correlation / 64 * 64; ids.first != first) ids = {first};
   ids.bits |= uint64_t{1} << launch.correlation % 64;
+  latest_id_ = launch.correlation;
   ++launches_;
   kernels_since_time_ += launch.kind == LaunchKind::kKernel && launch.graph == 0 && !launch.unsampled;
 }
 
-bool TimeAudit::add(const TimedWork& work) {
+bool TimeAudit::add(const TimedWork& work, bool recording) {
   const uint32_t id = work.time.correlation;
   const Ids& ids = ids_near(id);
   // The ids wrap around. One that later ones have displaced is given the benefit of the doubt.
   const auto ahead = static_cast<int32_t>(ids.first - id / 64 * 64);
   const bool matched = id != 0 && (ahead == 0 ? (ids.bits >> id % 64 & 1) != 0 : ahead > 0 && ids.bits != 0);
+  if (!matched && !recording && id != 0 && static_cast<int32_t>(id - latest_id_) > 0) return false;
   ++times_;
   all_ns_ += duration_ns(work);
   if (matched) {

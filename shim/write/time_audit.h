@@ -18,8 +18,8 @@ class TimeAudit {
  public:
   void add(const Launch& launch);
 
-  // False if no launch has its correlation id.
-  bool add(const TimedWork& work);
+  // False if no launch has its correlation id. Once the shim is no longer `recording`, work goes on unseen.
+  bool add(const TimedWork& work, bool recording);
 
   int64_t launches() const { return launches_; }
 
@@ -37,6 +37,7 @@ class TimeAudit {
   Ids& ids_near(uint32_t id) { return recent_[id / 64 % recent_.size()]; }
 
   std::vector<Ids> recent_ = std::vector<Ids>(size_t{1} << 14);
+  uint32_t latest_id_ = 0;
   int64_t launches_ = 0, kernels_since_time_ = 0;
   int64_t times_ = 0, all_ns_ = 0, unmatched_ns_ = 0;
   TimedWork longest_unmatched_;

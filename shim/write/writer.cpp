@@ -152,7 +152,7 @@ class Writer final : EventSink {
     sampler_.advance(live_.steps_found(), records_.awaited(), start_.buffers.next_sequence());
     if (records_.awaited() < goal_) return false;
     for (const TimedWork& work : gpu_times_) {
-      if (audit_.add(work)) translator_.add(work);
+      if (audit_.add(work, is_recording())) translator_.add(work);
     }
     for (Notice& notice : notices_) notify(std::move(notice));
     return true;

@@ -55,6 +55,17 @@ def test_a_fault_gets_its_remedy(tmp_path, variables, subject, remedy):
     assert remedy in checks[subject][1]
 
 
+@pytest.mark.parametrize(
+    ("version", "release", "faults"),
+    [(22, "12.4", 5), (130001, "13.0 Update 1", 2), (130501, "13.5 Update 1", 0)],
+)
+def test_cuptis_release_is_given_with_its_known_faults(tmp_path, version, release, faults):
+    code, checks = doctor(tmp_path, NULLGPU_QUIRKS=f"cupti_version={version}")
+    assert code == 0
+    assert f"release {release}" in checks["CUPTI"][1]
+    assert checks["CUPTI"][1].count("Before 13.") == faults
+
+
 def test_a_missing_driver_is_a_fault(tmp_path):
     (tmp_path / "libcuda.so.1").touch()  # It hides a real one.
     code, checks = doctor(tmp_path, card=None, LD_LIBRARY_PATH=tmp_path)

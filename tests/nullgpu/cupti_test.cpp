@@ -173,7 +173,7 @@ TEST(Activity, QuirksWrapIdsAndGrowDropAndAddRecords) {
   });
 }
 
-TEST(Graphs, AReplayHasOneIdAndTheNodesOfTheClone) {
+void replay_a_graph() {
   KernelRecords records;
   std::vector<uint64_t> created;
   std::map<uint64_t, uint64_t> original_of;
@@ -207,6 +207,47 @@ TEST(Graphs, AReplayHasOneIdAndTheNodesOfTheClone) {
   EXPECT_NE(+replayed[1].correlationId, +replayed[2].correlationId);
   EXPECT_EQ(+replayed[3].graphId, executable_id);
   EXPECT_EQ(original_of.at(+replayed[3].graphNodeId), created[1]);
+}
+
+// Only in CUPTI's first session, as it poses as a release before 13.1 Update 1.
+TEST(Graphs, AReplayHasOneIdAndTheNodesOfTheClone) { in_new_process({}, replay_a_graph); }
+
+cudaGraphExec_t graph_of_two_kernels(cudaStream_t stream) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  for (const char* name : {"first", "second"}) launch(load_kernel(name), stream);
+  cudaStreamEndCapture(stream, &graph);
+  cudaGraphInstantiate(&executable, graph);
+  return executable;
+}
+
+TEST(Graphs, KeepTheirFirstIdInLaterSessionsOfOlderReleases) {
+  for (const bool fixed : {false, true}) {
+    in_new_process({{"NULLGPU_QUIRKS", fixed ? "cupti_version=130101" : "cupti_version=130100"}}, [&] {
+      cudaStream_t stream = new_stream();
+      cudaGraphExec_t executable = graph_of_two_kernels(stream);
+      std::set<uint32_t> ids;
+      for (int session = 0; session < 2; ++session) {
+        KernelRecords records;
+        ASSERT_OK(cudaGraphLaunch(executable, stream));
+        ids.insert(records.finished().back().correlationId);
+      }
+      EXPECT_EQ(ids.size(), fixed ? 2U : 1U);
+    });
+  }
+}
+
+TEST(Graphs, ThatAreTracedWholeHaveNoRecordsOfTheirNodes) {
+  in_new_process({}, [] {
+    cudaStream_t stream = new_stream();
+    cudaGraphExec_t executable = graph_of_two_kernels(stream);
+    KernelRecords records;
+    ASSERT_OK(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE));
+    ASSERT_OK(cudaGraphLaunch(executable, stream));
+    ASSERT_OK(launch(load_kernel("eager"), stream));
+    EXPECT_EQ(records.finished().size(), 1U);
+  });
 }
 
 }  // namespace

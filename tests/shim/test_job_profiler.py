@@ -49,8 +49,9 @@ def sessions_ended(folder):
             yield blocks
 
 
-def test_a_profiler_that_needs_cupti_on_its_own_clock_keeps_it(tmp_path):
-    result = run_unharmed(tmp_path, "records_activity", 3)
+@pytest.mark.parametrize("version", [130001, 130300])
+def test_a_profiler_that_needs_cupti_on_its_own_clock_keeps_it(tmp_path, version):
+    result = run_unharmed(tmp_path, "records_activity", 3, NULLGPU_QUIRKS=f"cupti_version={version}")
     assert "had 41 kernels" in result.output
     assert timed_launches(result.trace) == {count: [count == 3] * count for count in (3, 40, 4, 41, 5)}
     assert gap_edges(result.trace)[-1] == "begins"

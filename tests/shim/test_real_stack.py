@@ -84,6 +84,12 @@ CHECKLIST = {
         "test_a_product_without_a_library_makes_mfu_a_lower_bound",
         "test_attention_has_its_shape_and_mask_in_both_directions",
     ],
+    "A CUPTI that stops, gives zero times, loses its buffer or has the faults of its release": [
+        "test_steps_are_counted_after_cupti_has_stopped",
+        "test_steps_with_zero_times_are_timed_on_the_host",
+        "test_a_fault_names_its_kernel_or_the_candidates",
+        "test_timing_is_sampled_only_where_the_release_bears_it",
+    ],
 }
 
 

@@ -136,6 +136,7 @@ SCENARIO(copies_in_batches) {
   CHECK(call_by_name("cuMemcpyWithAttributesAsync", on_host, gpu.first, size_t{400}, &attributes, stream));
   box.extent.width = 50;
   CHECK(call_by_name("cuMemcpy3DWithAttributesAsync", &box, 0ULL, stream));
+  gpu.launch(stream);
   CHECK(cuCtxSynchronize());
 }
 
