@@ -1,16 +1,17 @@
-"""What each watcher adds to a training step."""
+"""What each watcher adds to a training step. A watcher that fails its checks loses only its own rows."""
 
+import contextlib
 import json
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from benchmarks.cost import proofs
 from benchmarks.cost.turns import (
     SHIM_MODES,
+    SUBSCRIBER_MODES,
     WorkMissing,
     environment_for,
     in_turn,
@@ -18,21 +19,26 @@ from benchmarks.cost.turns import (
     samples_of,
     workers,
 )
-from support.paths import FASTMON, JOBS
+from support.paths import JOBS
 
-MODES = ["without", "empty_subscriber", "fastmon", "fastmon_sampled", "torch_profiler"]
+# Each row compares a mode with another.
+WATCHERS = (
+    *((mode, "without") for mode in ("empty_subscriber", "fastmon", "fastmon_sampled", "torch_profiler")),
+    ("fastmon", "empty_subscriber"),
+)
+CHOICES = (
+    *((mode, "without") for mode in ("callbacks", "device_buffers", "empty_subscriber", "whole_graphs")),
+    ("fastmon", "without"),
+    ("device_buffers", "callbacks"),
+    ("empty_subscriber", "device_buffers"),
+    ("whole_graphs", "empty_subscriber"),
+)
 # The sampled mode times its first 20 steps, and the shim reads kernel arguments in the first few.
-WARMUP_STEPS = {
-    "without": 4,
-    "empty_subscriber": 4,
-    "fastmon": 12,
-    "fastmon_sampled": 22,
-    "torch_profiler": 2,
-}
-PROFILER_STEPS = 2  # Its cost is plain at once, and it takes seconds to digest a long round.
-SMALLEST_ACTIVITY_RECORD = 80
-EXPECTED_WARNINGS = {"sampled_timing", "above_peak"}  # Instantaneous kernels can beat the card's peak.
-COMPARISONS = [*((mode, "without") for mode in MODES[1:]), ("fastmon", "empty_subscriber")]
+WARMUP_STEPS = {"fastmon": 12, "fastmon_sampled": 22, "torch_profiler": 2}
+USUAL_WARMUP_STEPS = 4
+# Its cost is plain at once, and it takes seconds to digest a long round.
+PROFILER_STEPS, PROFILER_ROUNDS = 2, 3
+FEWEST_LAUNCHES = 100  # In a step of any job here. The shim's count replaces it, if its trace is sound.
 
 
 @dataclass(frozen=True)
@@ -40,93 +46,123 @@ class Job:
     shape: str
     batch: int
     length: int
-    instant: bool
     sets: int
     rounds: int
+    pinned_rounds: int
     steps: int
+    instant: bool = True
+    graphed: bool = False
+    comparisons: tuple = WATCHERS
     targets: dict = field(default_factory=dict)  # For fastmon, in percent, by what it is compared with.
 
+    @property
+    def modes(self):
+        return list(dict.fromkeys(mode for pair in self.comparisons for mode in pair[::-1]))
 
+
+LAUNCH_BOUND = Job("small-gpt2", 1, 64, sets=1, rounds=20, pinned_rounds=0, steps=10, comparisons=CHOICES)
+CHOICE_JOBS = {"launch-bound": LAUNCH_BOUND, "graph-heavy": replace(LAUNCH_BOUND, graphed=True, steps=30)}
 JOBS_MEASURED = {
-    "gpt2": Job("gpt2", 2, 1024, True, 6, 40, 4, {"empty_subscriber": 3, "without": 5}),
-    "llama": Job("llama-1b", 4, 1024, False, 3, 4, 4, {"without": 0.5}),
+    "gpt2": Job("gpt2", 2, 1024, 6, 16, 6, 8, targets={"empty_subscriber": 3, "without": 5}),
+    "llama": Job("llama-1b", 4, 1024, 1, 8, 4, 4, instant=False, targets={"without": 0.5}),
+    **CHOICE_JOBS,
 }
 
 
-def check_trace(folder, mode, job, flops):
-    """Each step of each round must be there with the formula's FLOPs, all its launches, and its GPU times."""
-    command = [FASTMON, "report", folder / mode, "--json"]
-    report = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    steps = report["ranks"][0]["steps"][WARMUP_STEPS[mode] :]
-    warnings = [warning for warning in report["warnings"] if warning["code"] not in EXPECTED_WARNINGS]
-    if warnings or len(steps) != job.rounds * job.steps:
-        raise WorkMissing(f"{mode} saw {len(steps)} of {job.rounds * job.steps} steps: {warnings}")
-    launches = statistics.mode(step["launches"] for step in steps)
-    for number, step in enumerate(steps):
-        timed = step["timeline"] is not None or (mode == "fastmon_sampled" and step["unsampled"])
-        whole = step["flops"]["model"] == flops and step["launches"] == launches
-        if not (timed and whole and step["peak_allocated_bytes"]):
-            raise WorkMissing(f"the trace of {mode} lacks work in round {number // job.steps + 1}: {step}")
-    timelines = [step["timeline"] for step in steps if step["timeline"]]
-    facts = {"timed_steps": len(timelines), "steps": len(steps)}
-    return facts | {"timing": report["timing"], "launches_per_step": launches}
+@contextlib.contextmanager
+def blaming(mode, faults):
+    try:
+        yield
+    except WorkMissing as error:
+        faults[mode] = str(error)
 
 
-def check_peers(rounds, job, launches):
-    for number, turn in enumerate(rounds, 1):
-        if turn["empty_subscriber"]["activity_bytes"] < job.steps * launches * SMALLEST_ACTIVITY_RECORD:
-            raise WorkMissing(f"the empty subscriber was given too few records in round {number}")
-        if turn["torch_profiler"]["gpu_records"] < 0.99 * PROFILER_STEPS * launches:
-            raise WorkMissing(f"torch.profiler's trace lacks kernels in round {number}")
+def take_turn(ask, requests, faults):
+    answers = {}
+    for mode, request in requests.items():
+        with blaming(mode, faults):
+            if mode not in faults:
+                answers[mode] = ask(mode, request)
+    return answers
 
 
-def run_set(job, shim, folder):
+def requests_for(job, number, pinned):
+    steps = dict.fromkeys(in_turn(job.modes, number), job.steps)
+    if "torch_profiler" in steps:
+        steps["torch_profiler"] = PROFILER_STEPS if number < PROFILER_ROUNDS else 0
+    return {mode: f"{count} pinned" if pinned else count for mode, count in steps.items() if count}
+
+
+def run_set(job, shim, folder, faults):
+    """The rounds before the threads were pinned, and those after."""
     variables = {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(JOBS), os.environ.get("PYTHONPATH")])),
         "PYTHONHASHSEED": "0",
         "KINETO_LOG_LEVEL": "5",
         "NULLGPU_INSTANT": str(int(job.instant)),
     }
+    modes = [mode for mode in job.modes if mode not in faults]
     environments = {
-        mode: environment_for(mode, shim, folder, BENCHMARK_MODE=mode, **variables) for mode in MODES
+        mode: environment_for(mode, shim, folder, BENCHMARK_MODE=mode, **variables) for mode in modes
     }
-    script = Path(__file__).with_name("training_worker.py")
-    command = [sys.executable, "-W", "ignore", script, job.shape, str(job.batch), str(job.length)]
+    command = [sys.executable, "-W", "ignore", Path(__file__).with_name("training_worker.py"), job.shape]
+    command += [str(job.batch), str(job.length), "graphed" if job.graphed else "eager"]
+    folder.mkdir(parents=True)
     with workers(command, environments, folder) as ask:
-        flops = [ask(mode, WARMUP_STEPS[mode])["model_flops"] for mode in MODES].pop()
+        take_turn(ask, {mode: WARMUP_STEPS.get(mode, USUAL_WARMUP_STEPS) for mode in modes}, faults)
         rounds = [
-            {
-                mode: ask(mode, PROFILER_STEPS if mode == "torch_profiler" else job.steps)
-                for mode in in_turn(MODES, number)
-            }
-            for number in range(job.rounds)
+            [take_turn(ask, requests_for(job, number, pinned), faults) for number in range(count)]
+            for count, pinned in [(job.rounds, False), (job.pinned_rounds, True)]
         ]
-    facts = {mode: check_trace(folder, mode, job, flops) for mode in SHIM_MODES}
-    check_peers(rounds, job, facts["fastmon"]["launches_per_step"])
-    return rounds, facts
+    (folder / "rounds.json").write_text(json.dumps(rounds))
+    return rounds
 
 
-def mean_of(rounds, mode, figure="step_s"):
-    return statistics.fmean(turn[mode][figure] for turn in rounds)
+def check_set(job, rounds, folder, faults):
+    facts = {}
+    for mode in sorted(set(job.modes) - set(faults), key=lambda mode: mode not in SHIM_MODES):
+        answers = [turn[mode] for turn in rounds if mode in turn]
+        launches = max(FEWEST_LAUNCHES, facts.get("launches_per_step", 0))
+        with blaming(mode, faults):
+            if mode in SHIM_MODES:
+                facts |= proofs.check_trace(folder / mode, mode, answers)
+            elif mode in SUBSCRIBER_MODES:
+                proofs.check_subscriber(mode, answers, launches, job.graphed)
+            elif mode == "torch_profiler":
+                proofs.check_profiler(answers, launches)
+    return facts
 
 
-def percent_added(rounds, mode, over):
-    """A shared machine's speed can halve between two turns, which a mean would take for a watcher's cost."""
-    return 100 * (statistics.median(turn[mode]["step_s"] / turn[over]["step_s"] for turn in rounds) - 1)
+def mean_of(rounds, mode, figure):
+    return statistics.fmean(turn[mode][figure] for turn in rounds if mode in turn)
 
 
-def measure(name, job, shim):
-    sets = []
-    for _ in range(job.sets):
-        with tempfile.TemporaryDirectory() as folder:
-            rounds, facts = run_set(job, shim, Path(folder))
-        sets.append(rounds)
+def added(name, mode, over, sets, figure, at_most=None):
+    """The difference of the means, in percent. A median would hide the slow steps that users pay for."""
+    sets = [[turn for turn in rounds if mode in turn] for rounds in sets]
+    if not sets[0]:
+        return None
+    base = mean_of([turn for rounds in sets for turn in rounds], over, figure)
+    samples = [mean_of(rounds, mode, figure) - mean_of(rounds, over, figure) for rounds in samples_of(sets)]
+    return row_of(name, mode, over, "%", [100 * sample / base for sample in samples], at_most)
+
+
+def measure(name, job, shim, folder):
+    unpinned, pinned, facts, faults = [], [], {}, {}
+    for number in range(job.sets):
+        place = folder / f"{name}-{number + 1}"
+        before, after = run_set(job, shim, place, faults)
+        facts |= check_set(job, before + after, place, faults)
+        unpinned.append(before)
+        pinned.append(after)
     rows = []
-    for mode, over in COMPARISONS:
-        added = [percent_added(rounds, mode, over) for rounds in samples_of(sets)]
-        rows.append(
-            row_of(name, mode, over, "%", added, job.targets.get(over) if mode == "fastmon" else None)
-        )
-    every = [turn for rounds in sets for turn in rounds]
-    means = {figure: {mode: mean_of(every, mode, figure) for mode in MODES} for figure in ("step_s", "cpu_s")}
-    return rows, facts["fastmon"] | means | {"sampled_steps": facts["fastmon_sampled"]["timed_steps"]}
+    for mode, over in job.comparisons:
+        if mode not in faults and over not in faults:
+            target = job.targets.get(over) if mode == "fastmon" else None
+            rows.append(added(name, mode, over, unpinned, "step_s", target))
+            rows[-1].cpu = added(name, mode, over, unpinned, "cpu_s")
+            rows[-1].pinned = added(name, mode, over, pinned, "step_s")
+    every = [turn for rounds in unpinned for turn in rounds]
+    for figure in "step_s", "cpu_s":
+        facts[figure] = {mode: mean_of(every, mode, figure) for mode in job.modes if mode not in faults}
+    return rows, facts | {"faults": faults}

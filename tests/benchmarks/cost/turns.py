@@ -3,15 +3,18 @@
 import contextlib
 import json
 import os
+import select
 import statistics
 import subprocess
 from dataclasses import dataclass
 
-from support.paths import ROOT
+from support.paths import BUILD
 
-PROGRAMS = ROOT / "build/tests/benchmarks"
+PROGRAMS = BUILD / "tests/benchmarks"
 EMPTY_SUBSCRIBER = PROGRAMS / "libempty_subscriber.so"
 SHIM_MODES = {"fastmon": "all", "fastmon_sampled": "sampled"}
+SUBSCRIBER_MODES = {"empty_subscriber", "callbacks", "device_buffers", "whole_graphs"}
+START_S, ROUND_S = 180, 30  # A worker that takes longer hangs.
 # Student's t for a two-sided 95% interval, by degrees of freedom. Between two, the larger value applies.
 STUDENT = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 7: 2.36, 9: 2.26, 14: 2.14, 29: 2.05}
 
@@ -30,6 +33,9 @@ class Row:
     low: float
     high: float
     at_most: float | None
+    # For a training step: the same comparison in CPU time, and with pinned threads.
+    cpu: "Row | None" = None
+    pinned: "Row | None" = None
 
 
 def row_of(measure, mode, over, unit, samples, at_most=None):
@@ -48,7 +54,7 @@ def samples_of(sets):
 def environment_for(mode, shim, folder, **variables):
     preloads = [path for path in os.environ.get("LD_PRELOAD", "").split(":") if "libfastmon" not in path]
     environment = {name: value for name, value in os.environ.items() if name != "CUDA_INJECTION64_PATH"}
-    if mode == "empty_subscriber":
+    if mode in SUBSCRIBER_MODES:
         environment["CUDA_INJECTION64_PATH"] = str(EMPTY_SUBSCRIBER)
     if mode in SHIM_MODES:
         preloads.insert(0, str(shim.resolve()))
@@ -58,28 +64,33 @@ def environment_for(mode, shim, folder, **variables):
 
 @contextlib.contextmanager
 def workers(command, environments, folder):
-    """Yields `ask(mode, count)`, which runs one round. Each worker's stderr is kept for when it fails."""
+    """Yields `ask(mode, request)`, which runs one round. Each worker's stderr is kept for when it fails."""
     with contextlib.ExitStack() as running:
-        processes = {}
+        processes, started = {}, set()
         for mode, environment in environments.items():
             log = running.enter_context((folder / f"{mode}.log").open("w"))
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
             processes[mode] = running.enter_context(
                 subprocess.Popen(command, env=environment, text=True, **pipes)
             )
+            running.callback(processes[mode].kill)
 
-        def ask(mode, count):
+        def ask(mode, request):
+            process = processes[mode]
             with contextlib.suppress(BrokenPipeError):
-                os.write(processes[mode].stdin.fileno(), b"%d\n" % count)
-            if not (answer := processes[mode].stdout.readline()):
-                raise WorkMissing(
-                    f"the worker '{mode}' failed:\n{(folder / f'{mode}.log').read_text()[-2000:]}"
-                )
-            return json.loads(answer)
+                os.write(process.stdin.fileno(), f"{request}\n".encode())
+            spoke, _, _ = select.select([process.stdout], [], [], ROUND_S if mode in started else START_S)
+            started.add(mode)
+            with contextlib.suppress(json.JSONDecodeError):
+                return json.loads(process.stdout.readline() if spoke else "")
+            process.kill()
+            log = (folder / f"{mode}.log").read_text(errors="replace")
+            raise WorkMissing(f"its worker {'failed' if spoke else 'hung'}\n{log[-2000:]}")
 
         yield ask
         for process in processes.values():
-            process.communicate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=ROUND_S)
 
 
 def in_turn(modes, number):
