@@ -1,17 +1,24 @@
-# Puts the command's libraries into a release. Debian's shared simdjson and ISA-L need nothing newer than
-# glibc 2.28, so they travel as they are; old_glibc/ has the others linked in.
-set_target_properties(fastmon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/fastmon" BUILD_WITH_INSTALL_RPATH ON)
-target_sources(fastmon PRIVATE $<TARGET_OBJECTS:fmt_objects>)
+# The component `bundle`: the shared libraries that the command needs beyond glibc, and their notices.
+# A release always has it; an ordinary install leaves it out.
 
-foreach(name simdjson isal)
-  find_library(${name}_link ${name} REQUIRED)
-  file(REAL_PATH ${${name}_link} library)
-  string(REGEX MATCH "lib${name}\\.so\\.[0-9]+" soname ${library})
-  install(PROGRAMS ${library} DESTINATION ${root}/lib/fastmon RENAME ${soname})
-endforeach()
+# Unlike DT_RUNPATH, DT_RPATH also serves the libraries that those libraries need.
+set_target_properties(fastmon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/fastmon")
+target_link_options(fastmon PRIVATE LINKER:--disable-new-dtags)
+
+set(component COMPONENT bundle)
+set(left_to_system "^ld-linux" "^lib(c|m|dl|pthread|resolv|rt|util)[.]so")
+if(FASTMON_SYSROOT)
+  # This machine's would need its glibc. As in any manylinux wheel, the system's own are new enough.
+  list(APPEND left_to_system "^lib(stdc[+][+]|gcc_s)[.]so")
+  target_sources(fastmon PRIVATE $<TARGET_OBJECTS:fmt_objects>)
+else()
+  list(APPEND component EXCLUDE_FROM_ALL)
+endif()
 
 list(FILTER system_packages INCLUDE REGEX "^(lib|nlohmann)")
-foreach(package ${system_packages})
-  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
-  install(FILES ${notice} DESTINATION ${root}/share/doc/fastmon/third-party RENAME ${package}.txt)
-endforeach()
+install(CODE "
+  set(command \"$<TARGET_FILE:fastmon>\")
+  set(root \"${root}\")
+  set(left_to_system \"${left_to_system}\")
+  set(packages ${system_packages})
+  include(\"${CMAKE_CURRENT_LIST_DIR}/InstallLibraries.cmake\")" ${component})

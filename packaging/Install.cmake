@@ -25,9 +25,7 @@ foreach(name cuda cudart cupti cublas cublasLt cudnn nccl nvidia-ml)
   install(TARGETS alias_${name} DESTINATION ${root}/lib/nullgpu)
 endforeach()
 
-if(FASTMON_SYSROOT)
-  include(${CMAKE_CURRENT_LIST_DIR}/Bundle.cmake)
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/Bundle.cmake)
 
 # The loader finds a bare name in /usr/local/lib only through its cache.
 install(CODE [[

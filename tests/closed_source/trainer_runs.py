@@ -3,11 +3,11 @@
 import json
 import subprocess
 
-from support.paths import FASTMON, ROOT
+from support.paths import BUILD, FASTMON
 from support.shim_runs import run
 
-PROGRAMS = ROOT / "build/tests/closed_source"
-NULL_LIBRARIES = ROOT / "build/lib/nullgpu"
+PROGRAMS = BUILD / "tests/closed_source"
+NULL_LIBRARIES = BUILD / "lib/nullgpu"
 
 
 def train(folder, build, options, **variables):

@@ -1,6 +1,6 @@
 """The jobs on which fastmon is checked, on the null GPU by the tests and on hardware by scripts/check-gpu."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from end_to_end.comparisons import (
     block_activations,
@@ -31,6 +31,12 @@ class Case:
     needs: tuple = ()  # Python packages besides PyTorch.
     capability: int = 8  # The oldest generation that runs it, which the null GPU then plays.
     environment: dict = field(default_factory=dict)
+    shim: bool = True
+    exit_code: int = 0
+    # For check-gpu, which runs cases side by side.
+    alone: bool = False
+    memory_gib: int = 4
+    seconds: int = 150
 
 
 EXACT = size()
@@ -42,7 +48,7 @@ MEASURED = "train.py --library transformers --count-flops --length 1024 --steps 
 GPT2_BLOCK = 12 * 768**2 + 13 * 768
 LLAMA_BLOCK = 2 * 2048 * (2048 + 512) + 3 * 2048 * 8192 + 2 * 2048
 
-MAIN = [
+TIMED = [
     Case(
         "gpt2",
         f"{MEASURED} --model gpt2",
@@ -75,6 +81,7 @@ MAIN = [
         torchrun=True,
     ),
 ]
+MAIN = [replace(case, alone=True) for case in TIMED]
 
 
 def train(name, options, *comparisons, gpus=1, **more):
@@ -120,7 +127,7 @@ ONE_RANK = [
     Case("distillation", "small_jobs.py distillation", [FROZEN, tokens]),
     Case("adversarial", "small_jobs.py adversarial", [EXACT]),
     Case("resident-data", "small_jobs.py resident_data", [EXACT]),
-    Case("crowded", "small_jobs.py crowded", [EXACT, retries]),
+    Case("crowded", "small_jobs.py crowded", [EXACT, retries], alone=True),
 ]
 
 DATA_PARALLEL = [
@@ -171,7 +178,7 @@ MODEL_PARALLEL = [
 
 
 def framework(name, command, needs, *comparisons, gpus=1):
-    return Case(name, command, [*comparisons, tokens], gpus, needs=needs)
+    return Case(name, command, [*comparisons, tokens], gpus, needs=needs, memory_gib=8)
 
 
 TRAINER = ("transformers", "accelerate", "peft")
@@ -199,7 +206,7 @@ FLOPS = [
     counting("efficient-attention", "efficient_attention", flops, capability=8),
     counting("flash-package", "flash_package", flops, capability=8, needs=("flash_attn",)),
     counting("packed-sequences", "packed_sequences", flops_bound("upper_bound"), capability=8),
-    counting("resnet", "resnet", flops, EXACT, needs=("torchvision",)),
+    counting("resnet", "resnet", flops, EXACT, needs=("torchvision",), memory_gib=12),
     counting("odd-convolutions", "odd_convolutions", flops, EXACT),
     counting("precisions", "precisions fp32 tf32 fp16 bf16 int8 fp8", flops, precisions),
     counting("fp4", "precisions bf16 fp4", flops, precisions, capability=10),
