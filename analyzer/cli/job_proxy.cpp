@@ -41,6 +41,14 @@ bool is_stopped(pid_t process) {
   return state == 'T' || state == 't';
 }
 
+// Again and again, since the parent may not have stopped yet.
+[[noreturn]] void wake_parent_once_running(pid_t job) {
+  while (true) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    if (!is_stopped(job)) kill(getppid(), SIGCONT);
+  }
+}
+
 // The controlling terminal, or -1. In a pipeline it belongs to the later commands too, such as a pager.
 int open_own_terminal() {
   struct stat output {};
@@ -138,10 +146,7 @@ class JobProxy {
     // Whoever continues or kills the job need not know of this process.
     const pid_t waker = fork_helper();
     if (waker < 0) return;
-    while (waker == 0) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      if (!is_stopped(job_)) kill(getppid(), SIGCONT);
-    }
+    if (waker == 0) wake_parent_once_running(job_);
     waker_ = waker;
     take_default_action(signal);
     kill(waker, SIGKILL);

@@ -136,8 +136,7 @@ void run_command(const std::vector<std::string>& command,
     if (outcome.exit_code != kCannotRun && outcome.exit_code != kNotFound)
       print_error("there is no trace: " + why_no_trace(listed));
   });
-  // A library preloaded for the job is in this process too, and a leak checker's exit handler changes the
-  // code.
+  // The job's preloads are in this process too, and a leak checker's exit handler would change the code.
   _exit(leave_as(outcome));
 }
 

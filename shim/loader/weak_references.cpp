@@ -1,6 +1,5 @@
 // A program may ask whether cuBLAS or NCCL is there by a weak reference, which the loader binds to the shim's
-// wrapper even where no real function exists. This sets such references back to null before anyone reads
-// them.
+// wrapper even where no real function exists. This sets such references to null before anyone reads them.
 //
 // The hook is __gmon_start__, which the start-up code of every program and library calls if it is defined:
 // after the loader has bound all that it is loading, and before their constructors. Wrapping dlopen would

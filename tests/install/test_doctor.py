@@ -44,6 +44,7 @@ def test_a_sound_machine_passes_and_is_left_as_it_was(tmp_path, preload):
         ({"FASTMON_CUPTI": "/nowhere/libcupti.so"}, "CUPTI", "fastmon[cu12]"),
         ({"NULLGPU_QUIRKS": "subscribe_error=15"}, "CUPTI", "FASTMON_CUPTI"),
         ({"NULLGPU_QUIRKS": "subscribe_error=39"}, "Profilers", "Run outside Nsight"),
+        ({"FASTMON_DISABLE": "1"}, "Traces", "Unset it"),
         ({"CUDA_INJECTION64_PATH": "/opt/nsys/libToolsInjection64.so"}, "Profilers", "unset CUDA_INJECTION"),
         ({"FASTMON_DIR": "/proc/version/traces"}, "Traces", "Set FASTMON_DIR"),
     ],

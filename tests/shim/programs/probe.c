@@ -14,9 +14,8 @@ static const volatile Dgemm table[] = {cublasDgemm_v2};
 
 static int reached(Dgemm function) {
   double major = 0;
-  return function == NULL                                                         ? 0
-         : function(NULL, 0, 0, 2, 3, 4, NULL, NULL, 2, NULL, 4, NULL, &major, 2) ? -1
-                                                                                  : major;
+  if (function == NULL) return 0;
+  return function(NULL, 0, 0, 2, 3, 4, NULL, NULL, 2, NULL, 4, NULL, &major, 2) == 0 ? (int)major : -1;
 }
 
 static int looked_up(void* handle) {
