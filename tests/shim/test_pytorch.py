@@ -142,3 +142,20 @@ def test_live_lines_of_spawned_ranks_agree_with_the_job(tmp_path):
     assert int(rate.replace(",", "")) * step_s == pytest.approx(tokens, rel=0.01)
     assert peak_then / 2**30 - 0.001 <= float(peak) <= last_peak / 2**30 + 0.001
     assert len({trace.header["run"] for trace in result.traces}) == 1
+
+
+def test_a_job_is_still_counted_after_cupti_has_stopped(tmp_path):
+    command = [NULLGPU, A100, PYTHON, PROGRAMS / "accumulating_job.py"]
+    result = run(tmp_path, command, NULLGPU_QUIRKS="cupti_fatal_after=2000")
+    assert result.code == 0, result.errors
+    truth, report = json.loads(result.output), result.report
+    summary, (rank,) = report["summary"], report["ranks"]
+    assert [warning["code"] for warning in report["warnings"]] == ["cupti_stopped", "lost_times"]
+    assert (len(rank["steps"]), len(rank["pauses"])) == (truth["steps"], 1)
+    assert report["model"]["parameters"] == truth["parameters"]
+    assert (summary["tokens_per_step"], summary["peak_allocated_bytes"]) == (
+        truth["tokens"],
+        truth["peak_bytes"],
+    )
+    flops = summary["model_tflops_per_s"] * 1e12 * summary["step_time_s"]
+    assert flops == pytest.approx(truth["model_flops"], rel=0.05)

@@ -12,10 +12,16 @@ constexpr size_t kMostGraphs = 4096;
 void TokenCount::begin_step() {
   called_.clear();
   ran_.clear();
+  product_.reset();
 }
 
 void TokenCount::add(const Event& event) {
   if (const auto* gemm = event.as<Gemm>()) {
+    // Where launches are not seen, a call is taken to have run.
+    if (std::exchange(call_, gemm->call) != gemm->call && product_) {
+      ran_[product_->first] += product_->second;
+      product_.reset();
+    }
     const Layer layer{gemm->m, gemm->k};
     const bool forward = event.phase == Phase::kForward || event.phase == Phase::kUnknown;
     if (!forward || !is_tensor({gemm->n})) return;

@@ -30,6 +30,7 @@ class TokenCount {
   Rows called_, ran_;
   std::map<uint32_t, Rows> graphs_;
   std::optional<std::pair<Layer, int64_t>> product_;  // Until its launch says whether it is captured.
+  CallId call_ = 0;
   Layer first_layer_;
   int64_t counted_tokens_ = -1, counted_rows_ = 0;
 };
