@@ -15,7 +15,7 @@ else()
   list(APPEND component EXCLUDE_FROM_ALL)
 endif()
 
-list(FILTER system_packages INCLUDE REGEX "^(lib|nlohmann)")
+list(FILTER system_packages INCLUDE REGEX "^(lib|nlohmann|zlib)")
 install(CODE "
   set(command \"$<TARGET_FILE:fastmon>\")
   set(root \"${root}\")

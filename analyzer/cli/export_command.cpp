@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 #include <thread>
 #include <utility>
 
@@ -46,11 +47,14 @@ void say_warnings(const Report& report) {
   say(screen);
 }
 
+using TracesByPath = std::multimap<std::string, TraceFile>;
+
 // Returns the notes for the user.
-std::vector<std::string> write_as(const std::string& format, const Report& report, std::FILE* out) {
+std::vector<std::string> write_as(const std::string& format, const Report& report, const TracesByPath& traces,
+                                  std::FILE* out) {
   if (format == "perfetto") {
-    const auto read = [](const std::string& path, EventSink& sink) {
-      for (const TraceFile& file : find_traces({path}).traces) read_trace(file, sink);
+    const auto read = [&](const std::string& path, EventSink& sink) {
+      for (auto [file, end] = traces.equal_range(path); file != end; ++file) read_trace(file->second, sink);
     };
     return write_perfetto(report, read, out);
   }
@@ -63,9 +67,12 @@ std::vector<std::string> write_as(const std::string& format, const Report& repor
 }
 
 void export_once(const ExportRequest& request, const ReportOptions& options) {
-  const Report report = merge_run(load_run(request.paths, options.step_kernel), options);
+  RunFiles files = choose_files(find_run(request.paths), request.paths);
+  TracesByPath traces;
+  for (const TraceFile& file : files.traces) traces.emplace(file.path, file);
+  const Report report = merge_run(read_run(std::move(files), options.step_kernel), options);
   std::vector<std::string> notes;
-  write_whole(request.output, [&](std::FILE* out) { notes = write_as(request.format, report, out); });
+  write_whole(request.output, [&](std::FILE* out) { notes = write_as(request.format, report, traces, out); });
   say_warnings(report);
   for (const std::string& note : notes) say(note);
   say_written(request.output);
@@ -117,10 +124,11 @@ void follow(const ExportRequest& request, const ReportOptions& options) {
 ExitCode export_run(const ExportRequest& request) {
   if (request.follow && request.format != "prometheus")
     throw std::invalid_argument("--follow is for --format prometheus");
+  if (request.follow) refuse_pipes(request.paths);
   if (request.format == "perfetto" && request.output.path == "-" && isatty(STDOUT_FILENO) != 0)
     throw std::invalid_argument("a Perfetto trace is binary: name a file with --output");
   const ReportOptions options = options_of(request.flags);
-  check_output(request.output);
+  check_output(request.output, request.paths);
   request.follow ? follow(request, options) : export_once(request, options);
   return kExitOk;
 }

@@ -9,6 +9,7 @@
 #include "analyzer/cli/report_command.h"
 #include "analyzer/cli/run_command.h"
 #include "analyzer/cli/top_command.h"
+#include "analyzer/reduce/reduce.h"
 
 namespace fastmon {
 namespace {
@@ -39,7 +40,7 @@ void add_report_flags(CLI::App& command, ReportFlags& flags) {
 }
 
 void add_paths(CLI::App& command, std::vector<std::string>& paths) {
-  command.add_option("PATH", paths, "Files, folders or globs; by default the newest run")->type_name("");
+  command.add_option("PATH", paths, "Files, folders, globs or -; else the newest run")->type_name("");
 }
 
 void add_interval(CLI::App& command, double& interval_s, const std::string& description) {
@@ -56,14 +57,28 @@ CLI::App* add_report(CLI::App& app, ReportRequest& request) {
   command->add_flag("--force", request.force, "Replace that file if it exists")->needs("--html");
   add_report_flags(*command, request.flags);
   request.alone = false;
-  command->add_flag("--alone", request.alone, "Under srun or mpirun, do not join the other tasks");
+  command->add_flag("--alone", request.alone, "Under srun or mpirun, report what each task sees");
   command->footer(
       "Reads the traces of libfastmon.so, torch.profiler and Nsight Systems (SQLite).\n\n"
       "Examples:\n"
       "  fastmon report\n"
       "  fastmon report --html report.html\n"
-      "  srun fastmon report /scratch/traces\n"
+      "  srun --ntasks-per-node=1 fastmon reduce | fastmon report -\n"
       "  fastmon report profiles/rank*.json.gz --json | jq .summary.mfu");
+  return command;
+}
+
+CLI::App* add_reduce(CLI::App& app, ReportRequest& request) {
+  CLI::App* command = app.add_subcommand("reduce", "Write one node's traces small, for report -");
+  add_paths(*command, request.paths);
+  command->add_option("--step-kernel", request.flags.step_kernel, "As given to fastmon report")
+      ->type_name("NAME");
+  command->footer(
+      "Run it on each node, and pipe all the output into one report. Under srun or\n"
+      "mpirun, tasks that see the same files take a share each.\n\n"
+      "Examples:\n"
+      "  srun --ntasks-per-node=1 fastmon reduce /tmp/traces | fastmon report -\n"
+      "  for n in a b; do ssh $n fastmon reduce /tmp/traces; done | fastmon report -");
   return command;
 }
 
@@ -221,6 +236,7 @@ int run_cli(int argc, char** argv) {
   const CLI::App* estimate_command = add_estimate(app, estimate);
   const CLI::App* null_gpu_command = add_null_gpu(app, estimate.options.card, job);
   const CLI::App* report_command = add_report(app, report);
+  const CLI::App* reduce_command = add_reduce(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
   std::string program;
   const CLI::App* doctor_command = add_doctor(app, program);
@@ -250,6 +266,10 @@ int run_cli(int argc, char** argv) {
   if (diff_command->parsed()) return print_diff(diff, stdout);
   if (estimate_command->parsed()) return print_estimate(estimate, stdout);
   if (null_gpu_command->parsed()) run_on_null_gpu(estimate.options.card, job);
+  if (reduce_command->parsed()) {
+    reduce_traces(report.paths, report.flags.step_kernel, stdout);
+    return kExitOk;
+  }
   if (report_command->parsed()) {
     print_report(report, stdout);
     return kExitOk;

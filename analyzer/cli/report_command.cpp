@@ -7,13 +7,15 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <sstream>
 #include <system_error>
 
 #include "analyzer/cli/export_command.h"
 #include "analyzer/cli/report_tasks.h"
 #include "analyzer/merge/merge_run.h"
-#include "analyzer/read/files/input_file.h"
+#include "analyzer/read/files/spool.h"
+#include "analyzer/read/saved_report.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/terminal/screen.h"
 #include "analyzer/render/terminal/terminal.h"
@@ -70,32 +72,31 @@ void print(const Result& result, const ReportFlags& flags, std::FILE* out) {
     throw std::system_error(errno, std::generic_category(), "cannot write the output");
 }
 
-std::optional<RunFigures> saved_report(const std::string& path) try {
-  constexpr size_t kMostBytes = size_t{1} << 30, kChunkBytes = 1 << 20;
-  InputFile file(path);
-  if (!file.head().starts_with('{')) return std::nullopt;
-  std::string text;
-  for (size_t got = kChunkBytes; got == kChunkBytes && text.size() < kMostBytes;) {
-    text.resize(text.size() + kChunkBytes);
-    got = file.read(&text[text.size() - kChunkBytes], kChunkBytes);
-    text.resize(text.size() - kChunkBytes + got);
+// Nothing if the path led to anything else.
+std::optional<RunFigures> saved_figures_in(const FoundTraces& found, const std::string& path) {
+  if (!found.traces.empty() || found.skipped.size() != 1) return std::nullopt;
+  TraceFile file{.path = found.skipped[0].path};
+  std::error_code error;
+  if (found.spool->contains(file.path)) {
+    file.spool = found.spool;
+    file.allowance = limits::allowance(found.spool->size_of(file.path));
+  } else if (file.path == path && std::filesystem::is_regular_file(path, error)) {
+    file.allowance = limits::allowance(static_cast<int64_t>(std::filesystem::file_size(path)));
+  } else {
+    return std::nullopt;
   }
-  return parse_saved_report(text);
-} catch (const InputError&) {
-  return std::nullopt;
+  const std::optional<std::string> text = read_saved_report(file);
+  return text ? parse_saved_report(*text) : std::nullopt;
 }
 
 RunFigures load_figures(const std::string& path, const ReportOptions& options) {
-  RunFigures run;
-  try {
-    run = figures_of(merge_run(load_run({path}, options.step_kernel), options));
-  } catch (const InputError&) {
-    std::optional<RunFigures> saved = saved_report(path);
-    if (!saved) throw;
-    run = std::move(*saved);
-  }
-  run.path = path;
-  return run;
+  FoundTraces found = find_traces({path});
+  std::optional<RunFigures> run = saved_figures_in(found, path);
+  if (!run)
+    run =
+        figures_of(merge_run(read_run(choose_files(std::move(found), {path}), options.step_kernel), options));
+  run->path = path;
+  return std::move(*run);
 }
 
 }  // namespace
@@ -109,14 +110,13 @@ bool wants_colour(std::FILE* out) {
 void print_report(const ReportRequest& request, std::FILE* out) {
   const ReportOptions options = options_of(request.flags);
   const OutputFile page{request.html.value_or(""), request.force};
-  if (request.html) check_output(page);
-  const auto show = [&](PackedRun run) {
-    const Report report = merge_run(std::move(run), options);
+  if (request.html) check_output(page, request.paths);
+  const auto make = [&] { return merge_run(load_run(request.paths, options.step_kernel), options); };
+  const auto show = [&](const Report& report) {
     if (request.html) save_html(report, page);
     if (!request.html || request.flags.json || request.flags.details) print(report, request.flags, out);
   };
-  if (request.alone) return show(load_run(request.paths, options.step_kernel));
-  load_among_tasks(request.paths, options.step_kernel, show);
+  request.alone ? show(make()) : report_among_tasks(request.paths, make, show);
 }
 
 ReportOptions options_of(const ReportFlags& flags) {

@@ -26,7 +26,7 @@ struct ReportRequest {
   ReportFlags flags;
   std::optional<std::string> html;
   bool force = false;
-  bool alone = true;  // Otherwise it shares the work with the other tasks of srun or mpirun.
+  bool alone = true;  // Otherwise, under srun or mpirun, it reports only on a whole job.
 };
 
 struct DiffRequest {

@@ -2,41 +2,52 @@
 
 #include <fmt/core.h>
 
-#include "analyzer/cli/report_command.h"
-#include "analyzer/gather/leader.h"
-#include "analyzer/gather/member.h"
-#include "analyzer/gather/team.h"
-#include "analyzer/merge/figures/units.h"
+#include <algorithm>
+
+#include "analyzer/merge/report.h"
+#include "analyzer/read/files/find_traces.h"
+#include "analyzer/read/input_error.h"
+#include "analyzer/reduce/file_sharers.h"
 
 namespace fastmon {
 namespace {
 
-void tell_of_absent_tasks(const TaskPlace& place, const Team& team) {
-  std::vector<int> absent;
-  for (int task = 0; task < place.count; ++task) {
-    if (task != place.index && !team.members.contains(task)) absent.push_back(task);
-  }
-  if (absent.empty()) return;
-  print_error(fmt::format(
-      "{} of the job's {} tasks did not join ({}), so files that only they can reach are left out. {}",
-      absent.size(), place.count, format_ranges(absent),
-      place.hosts.empty() ? "--alone does not wait for other tasks."
-                          : fmt::format("Task 0 is sought at {}:{}; FASTMON_GATHER_ADDRESS names another "
-                                        "place, and --alone does not wait.",
-                                        place.hosts.back(), place.port)));
+// Where no trace states the job's size, the report takes the ranks that it has for all.
+bool states_job_size(const Report& report) {
+  return std::ranges::any_of(report.ranks, [&](const RankReport& rank) {
+    return rank.result.process.world_size ||
+           std::ranges::count(rank.result.communicators, report.world_size, &Communicator::size) > 0;
+  });
 }
 
 }  // namespace
 
-void load_among_tasks(const std::vector<std::string>& paths, const std::string& step_kernel,
-                      const std::function<void(PackedRun)>& use) {
+void report_among_tasks(const std::vector<std::string>& paths, const std::function<Report()>& make,
+                        const std::function<void(const Report&)>& show) {
   const std::optional<TaskPlace> place = find_task_place();
-  if (!place) return use(load_run(paths, step_kernel));
-  Team team = form_team(*place);
-  if (team.leader) return serve_leader(*team.leader, paths, place->wait / 4);
-  tell_of_absent_tasks(*place, team);
-  Leader leader(std::move(team.members), paths, print_error);
-  use(leader.load(step_kernel));
+  if (!place || !is_started_by_launcher(*place) || std::ranges::any_of(paths, is_pipe)) return show(make());
+  const FileSharers sharers(*place, paths);
+  if (!sharers.stands_in_for(0)) return;
+  const auto refusal = [&](const std::string& cause) {
+    return InputError(fmt::format(
+        "Task {} of {}, on {}: {}\nFor the whole job, run: {} fastmon reduce PATH | fastmon report -\n"
+        "For only what a task sees, add --alone.",
+        place->index, place->count, this_node(), cause,
+        place->variable == "SLURM_PROCID" || !place->node_list.empty() ? "srun --ntasks-per-node=1"
+                                                                       : "mpirun ..."));
+  };
+  const Report report = [&] {
+    try {
+      return make();
+    } catch (const InputError& error) {
+      throw refusal(error.what());
+    }
+  }();
+  if (!states_job_size(report)) throw refusal("the traces here do not say whether other nodes have more.");
+  if (std::ssize(report.ranks) < report.world_size)
+    throw refusal(
+        fmt::format("only {} of the job's {} ranks are here.", report.ranks.size(), report.world_size));
+  show(report);
 }
 
 }  // namespace fastmon

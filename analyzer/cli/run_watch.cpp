@@ -19,9 +19,15 @@ bool may_live(const TraceFile& file, const FileOutcome& outcome) {
 
 }  // namespace
 
+void refuse_pipes(const std::vector<std::string>& paths) {
+  if (std::ranges::any_of(paths, is_pipe))
+    throw std::invalid_argument(
+        "a pipe cannot be followed, as it is read only once; name the traces' folder");
+}
+
 FileOutcome RunWatch::read(const TraceFile& file, std::map<std::string, Settled>& still_settled) {
-  // The traces in one log share its path.
-  if (file.logged) return read_file(file, options_.step_kernel, nullptr);
+  // The traces in one log share its path, and those of several nodes may.
+  if (file.logged || file.reduced) return read_file(file, options_.step_kernel, nullptr);
   const auto known = settled_.find(file.path);
   const bool unchanged = known != settled_.end() && known->second.bytes == file.bytes &&
                          known->second.modified_ns == file.modified_ns;

@@ -12,6 +12,9 @@
 
 namespace fastmon {
 
+// Throws std::invalid_argument: what comes through a pipe cannot be read again.
+void refuse_pipes(const std::vector<std::string>& paths);
+
 class RunWatch {
  public:
   enum class Reach : uint8_t { kWholeRun, kLatestSteps };

@@ -81,6 +81,7 @@ ExitCode show_top(const TopRequest& request) {
     write_whole({"-"}, [&](std::FILE* out) { fmt::print(out, "{}", render_top(frame_of(watch), view)); });
     return kExitOk;
   }
+  refuse_pipes(request.paths);
   std::future<TopFrame> next;
   follow(watch, request.interval_s, next);
   // Returning would wait for a read that nobody wants any more.

@@ -78,4 +78,30 @@ PackedRank pack_rank(RankResult result) {
   return rank;
 }
 
+void save_rank(const PackedRank& rank, pack::Packer& out) {
+  out.put(static_cast<const RankFacts&>(rank));
+  rank.steps.save(out);
+  rank.shapes.save(out);
+  rank.curve.save(out);
+  out.put(rank.lanes.size());
+  for (const Lane& lane : rank.lanes) lane.runs.save(out.put(lane.channel).put(lane.kind));
+  out.put(rank.kernels.size());
+  for (const SharedKernelTotal& total : rank.kernels)
+    out.put(KernelTotal{*total.kernel, total.calls, total.time_ns, total.shapeless_ns});
+}
+
+PackedRank load_rank(pack::Unpacker& in) {
+  PackedRank rank{in.next<RankFacts>(), PackedList<Step>::load(in)};
+  rank.shapes = PackedList<ShapeTotal>::load(in);
+  rank.curve = PackedList<MemorySample>::load(in);
+  for (auto left = in.next<size_t>(); left > 0; --left)
+    rank.lanes.push_back({in.next<Channel>(), in.next<CollectiveKind>(), PackedList<LaneRun>::load(in)});
+  for (auto left = in.next<size_t>(); left > 0; --left) {
+    const auto total = in.next<KernelTotal>();
+    rank.kernels.push_back({shared_kernel(total.kernel), total.calls, total.time_ns, total.shapeless_ns});
+  }
+  rank.kernels.shrink_to_fit();
+  return rank;
+}
+
 }  // namespace fastmon

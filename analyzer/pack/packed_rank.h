@@ -55,6 +55,10 @@ struct PackedRank : RankFacts {
 
 PackedRank pack_rank(RankResult result);
 
+// For another process of the same build. Loading throws std::runtime_error.
+void save_rank(const PackedRank& rank, pack::Packer& out);
+PackedRank load_rank(pack::Unpacker& in);
+
 const KernelInfo* shared_kernel(const KernelInfo& kernel);
 
 }  // namespace fastmon

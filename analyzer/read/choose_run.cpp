@@ -12,18 +12,6 @@ namespace {
 
 std::string_view folder_of(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
 
-// "a, b, c and 4 more".
-std::string list_some(const std::set<std::string>& names) {
-  constexpr size_t kMostNamed = 3;
-  std::string text;
-  size_t named = 0;
-  for (const std::string& name : names) {
-    if (named == kMostNamed) return text + " and " + std::to_string(names.size() - named) + " more";
-    text += (named++ == 0 ? "" : ", ") + name;
-  }
-  return text;
-}
-
 Notice other_runs(const std::string& chosen, const std::set<std::string>& others) {
   return {"other_runs", "More than one run is here. This report is of the newest, " + chosen +
                             ", and leaves out " + list_some(others) + ". Name a run's files to see it."};
@@ -73,6 +61,16 @@ class Vacancies {
 };
 
 }  // namespace
+
+std::string list_some(const std::set<std::string>& names, size_t most_named) {
+  std::string text;
+  size_t named = 0;
+  for (const std::string& name : names) {
+    if (named == most_named) return text + " and " + std::to_string(names.size() - named) + " more";
+    text += (named++ == 0 ? "" : ", ") + name;
+  }
+  return text;
+}
 
 RunChoice keep_newest_files(std::vector<TraceFile>& files, bool newest_expected) {
   const Source source = std::ranges::max_element(files, {}, &TraceFile::modified_ns)->header.source;

@@ -10,6 +10,9 @@
 
 namespace fastmon {
 
+// "a, b, c and 4 more".
+std::string list_some(const std::set<std::string>& names, size_t most_named = 3);
+
 struct RunChoice {
   std::string chosen;
   std::set<std::string> others;  // Those worth a mention.

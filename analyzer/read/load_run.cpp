@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "analyzer/read/attempts.h"
+#include "analyzer/read/vitals/tail_reader.h"
 
 namespace fastmon {
 namespace {
@@ -35,26 +36,32 @@ bool has_driver() {
 }
 
 InputError no_traces(const std::string& place) {
+  std::error_code error;
+  if (std::filesystem::current_path(error).empty() && !place.starts_with('/'))
+    return InputError("No traces in " + place + ": the working folder has been deleted.");
+  if (std::filesystem::is_regular_file(place, error) || place == "-") {
+    return InputError(
+        "No traces in " + place + ". " +
+        (is_tail_file(place) ? "It is a tail file: name the trace beside it." : "It holds no file."));
+  }
   const std::string cause =
       has_driver()
           ? "A process writes one from its first use of CUDA."
           : "This machine has no NVIDIA driver (libcuda.so.1), so a job run here cannot use CUDA and "
             "leaves no trace.";
-  return InputError("No traces in " + place + ". " + cause +
+  const char* absence =
+      std::filesystem::exists(place, error) ? "" : ", which was never made or has been deleted";
+  return InputError("No traces in " + place + absence + ". " + cause +
                     " Record one with `fastmon run -- COMMAND`, or name a trace's file or folder.");
 }
 
-InputError nothing_readable(const std::vector<SkippedFile>& skipped) {
-  const std::vector<std::string> sentences = describe_skipped(skipped);
-  if (sentences.size() == 1) return InputError("Cannot read " + sentences[0]);
+InputError nothing_readable(const std::vector<SkippedFile>& skipped, const std::vector<Notice>& notices) {
+  std::vector<std::string> sentences = describe_skipped(skipped);
+  if (sentences.size() == 1 && notices.empty()) return InputError("Cannot read " + sentences[0]);
+  for (const Notice& notice : notices) sentences.push_back(notice.message);
   std::string message = "No trace could be read.";
   for (const std::string& sentence : sentences) message += "\n  " + sentence;
   return InputError(message);
-}
-
-std::string default_folder() {
-  const char* folder = std::getenv("FASTMON_DIR");
-  return folder && *folder ? folder : "fastmon-traces";
 }
 
 void set_earlier_attempts_aside(PackedRun& run) {
@@ -69,20 +76,28 @@ void set_earlier_attempts_aside(PackedRun& run) {
 
 }  // namespace
 
-FoundTraces find_run(const std::vector<std::string>& paths, size_t most) {
-  if (!paths.empty()) return find_traces(paths, most);
+std::string default_folder() {
+  const char* folder = std::getenv("FASTMON_DIR");
+  return folder && *folder ? folder : "fastmon-traces";
+}
+
+FoundTraces find_run(const std::vector<std::string>& paths) {
+  if (!paths.empty()) return find_traces(paths);
   std::error_code error;
-  return std::filesystem::exists(default_folder(), error) ? find_traces({default_folder()}, most)
-                                                          : FoundTraces{};
+  return std::filesystem::exists(default_folder(), error) || error ? find_traces({default_folder()})
+                                                                   : FoundTraces{};
 }
 
 RunFiles choose_files(FoundTraces found, const std::vector<std::string>& paths) {
   if (found.traces.empty()) {
-    throw found.skipped.empty() ? no_traces(paths.empty() ? default_folder() : paths[0])
-                                : nothing_readable(found.skipped);
+    throw found.skipped.empty() && found.notices.empty()
+        ? no_traces(paths.empty() ? default_folder() : paths[0])
+        : nothing_readable(found.skipped, found.notices);
   }
-  RunFiles chosen{std::move(found.traces), std::move(found.skipped)};
+  RunFiles chosen{std::move(found.traces), std::move(found.skipped), std::move(found.notices)};
   chosen.choice = keep_newest_files(chosen.traces, paths.empty());
+  for (TraceFile& file : chosen.traces)
+    file.allowance = limits::allowance(file.disk_bytes, chosen.traces.size());
   return chosen;
 }
 
@@ -95,8 +110,8 @@ PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes) {
       read.push_back(std::move(outcomes[i].ranks));
     }
   }
-  if (read.empty()) throw nothing_readable(files.skipped);
-  PackedRun run;
+  if (read.empty()) throw nothing_readable(files.skipped, files.notices);
+  PackedRun run{.notices = std::move(files.notices)};
   const bool from_shim = files.traces[0].header.source == Source::kShim;
   if (from_shim) keep_joined_files(read, files.choice);
   note_other_runs(files.choice, run.notices);
@@ -111,10 +126,13 @@ PackedRun assemble_run(RunFiles files, std::vector<FileOutcome> outcomes) {
   return run;
 }
 
-PackedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel) {
-  RunFiles files = choose_files(find_run(paths), paths);
+PackedRun read_run(RunFiles files, const std::string& step_kernel) {
   std::vector<FileOutcome> outcomes = read_files(files.traces, step_kernel);
   return assemble_run(std::move(files), std::move(outcomes));
+}
+
+PackedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel) {
+  return read_run(choose_files(find_run(paths), paths), step_kernel);
 }
 
 }  // namespace fastmon

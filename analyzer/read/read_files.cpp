@@ -5,9 +5,11 @@
 #include "analyzer/infer/inference.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/files/input_file.h"
+#include "analyzer/read/heap_limit.h"
 #include "analyzer/read/in_parallel.h"
 #include "analyzer/read/nsight/reader.h"
 #include "analyzer/read/progress.h"
+#include "analyzer/read/reduced/message.h"
 #include "analyzer/read/torch/reader.h"
 #include "analyzer/read/vitals/add_vitals.h"
 
@@ -23,31 +25,44 @@ std::vector<RankResult> read_ranks(const TraceFile& file, const std::string& ste
   }
   std::vector<RankResult> ranks;
   const auto open = [&] { return open_shim_trace(file, bytes_read); };
-  for (TracedProcess& traced : read_fastmon_ranks(open, file.path, step_kernel)) {
-    add_vitals(traced.process, traced.vitals_lines, traced.ended, traced.ranks);
+  for (TracedProcess& traced : read_fastmon_ranks(open, file.path, step_kernel, file.allowance)) {
+    add_vitals(traced.process, traced.vitals_lines, traced.ended, traced.ranks, file.spool.get());
     std::ranges::move(traced.ranks, std::back_inserter(ranks));
   }
   return ranks;
 }
 
+FileOutcome take_reduced(ReducedTrace& trace, const std::string& step_kernel) {
+  if (trace.step_kernel == step_kernel) return std::move(trace.outcome);
+  return {.error =
+              "it was reduced with another --step-kernel. Give `fastmon reduce` and this command the same"};
+}
+
 }  // namespace
 
 void read_trace(const TraceFile& file, EventSink& sink, std::atomic<int64_t>* bytes_read) {
+  if (file.reduced) return;
   if (file.header.source == Source::kShim)
     return read_fastmon_trace(*open_shim_trace(file, bytes_read), file.path, sink);
-  InputFile input(file.path, bytes_read);
-  if (file.header.source == Source::kTorchProfiler) return read_torch_trace(input, file.path, sink);
-  read_nsight_export(input, file.path, sink);
+  const std::unique_ptr<InputFile> input = open_stored(file, bytes_read);
+  if (file.header.source == Source::kTorchProfiler) return read_torch_trace(*input, file.path, sink);
+  read_nsight_export(*input, file.path, sink, !file.spool);
 }
 
 FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
                       std::atomic<int64_t>* bytes_read) {
+  constexpr int64_t kWorkingBytes = int64_t{64} << 20;  // For buffers that are freed again.
+  if (file.reduced) return take_reduced(*file.reduced, step_kernel);
   try {
+    const HeapLimit limit(file.allowance + kWorkingBytes);
     FileOutcome outcome;
     for (RankResult& rank : read_ranks(file, step_kernel, bytes_read))
       outcome.ranks.push_back(pack_rank(std::move(rank)));
     if (outcome.ranks.empty()) outcome.error = "it holds no GPU work";
+    limit.require(kWorkingBytes);
     return outcome;
+  } catch (const HeapLimit::Exceeded& error) {
+    return {{}, error.what()};
   } catch (const std::bad_alloc&) {
     return {{}, "there is not enough memory to read it"};
   } catch (const std::exception& error) {

@@ -15,10 +15,10 @@ struct FileOutcome {
   std::string error;  // Why there are none.
 };
 
-// Hands the events of any kind of trace to `sink`. Throws InputError.
+// Hands the events of any kind of trace to `sink`; a reduced one has none. Throws InputError.
 void read_trace(const TraceFile& file, EventSink& sink, std::atomic<int64_t>* bytes_read = nullptr);
 
-// `step_kernel` is as Inference takes it.
+// `step_kernel` is as Inference takes it. A reduced trace can be read only once.
 FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
                       std::atomic<int64_t>* bytes_read = nullptr);
 

@@ -18,7 +18,8 @@ from scale.generate import generate, host_name
 from support.paths import A100, FASTMON, JOBS, NULLGPU, PYTHON, SHIM
 
 SIZES = {"wide": (16384, 50), "long": (256, 10000)}
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2"
+REDUCED = ["sh", "-c", MPIRUN + ' "$0" reduce "$1" | "$0" report - --json']
 
 
 def record(folder):
@@ -68,7 +69,7 @@ def check(trace, scratch, ranks, steps):
     text = output.read_text()
     costs["--json"], output = measure(scratch, FASTMON, "report", folder, "--json")
     alone = digest(output)
-    costs["--json, mpirun -n 2"], output = measure(scratch, *MPIRUN, FASTMON, "report", folder, "--json")
+    costs["--json, reduced"], output = measure(scratch, *REDUCED, FASTMON, folder)
     print(text, *(f"{name:20} {cost}" for name, cost in costs.items()), sep="\n")
     print(f"{output.stat().st_size / 1e9:.1f} GB of JSON\n", flush=True)
 

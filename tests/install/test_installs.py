@@ -115,6 +115,8 @@ def test_the_tarball_runs_here_and_on_glibc_2_28(release, tmp_path):
     # Only what the old loader starts takes these, and it binds every symbol at once.
     words = ["env", f"LD_PRELOAD={everything}", "LD_BIND_NOW=1", *loader, prefix / "bin/fastmon"]
     assert json.loads(call(*words, "report", "--json", cwd=tmp_path))["model"]["parameters"] == PARAMETERS
+    archive = shutil.make_archive(tmp_path / "run", "zip", tmp_path / "fastmon-traces")
+    assert json.loads(call(*words, "report", "--json", archive))["model"]["parameters"] == PARAMETERS
     refused = subprocess.run([*words, "report", tmp_path / "absent"], capture_output=True, text=True)
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)  # An exception was caught.
 

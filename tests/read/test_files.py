@@ -4,52 +4,12 @@ import gzip
 import json
 import lzma
 import os
-import sqlite3
+import pickle
 import subprocess
-from pathlib import Path
 
 import pytest
+from read.inputs import SHIM, TORCH, nsight_export, refusal, report, save, warning, zstd
 from support.paths import FASTMON
-
-SAMPLES = Path(__file__).parent / "samples"
-TORCH = (SAMPLES / "torch.json").read_bytes()
-SHIM = (SAMPLES / "fastmon.jsonl").read_bytes()
-
-
-def run(*paths, **options):
-    return subprocess.run([FASTMON, "report", "--json", *paths], capture_output=True, timeout=60, **options)
-
-
-def report(*paths, **options):
-    done = run(*paths, **options)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def refusal(*paths, **options):
-    done = run(*paths, **options)
-    assert done.returncode > 0
-    return done.stderr.decode()
-
-
-def warning(result, code):
-    return " ".join(entry["message"] for entry in result["warnings"] if entry["code"] == code)
-
-
-def save(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-    return path
-
-
-def zstd(content):
-    return subprocess.run(["zstd"], input=content, capture_output=True, check=True).stdout
-
-
-def nsight_export():
-    database = sqlite3.connect(":memory:")
-    database.executescript((SAMPLES / "nsight.sql").read_text())
-    return database.serialize()
 
 
 def torch_trace(rank, seconds_later=0):
@@ -178,6 +138,16 @@ REFUSED = {
     "no GPU events": TORCH[: TORCH.index(b',\n    {"ph": "X", "cat": "kernel"')] + b"]}",
     "128 levels": b'{"traceEvents": ' + b"[" * 100_000,
     "newer fastmon": SHIM.replace(b'"version":1', b'"version":999'),
+    "memory snapshot": pickle.dumps(
+        {"segments": [{"device": 0, "total_size": 2**21}], "device_traces": [[]]}
+    ),
+    "flight recorder": pickle.dumps({"version": "2.10", "pg_config": {}, "entries": []}, protocol=2),
+    "flight recorder,": b'{"entries": [{"profiling_name": "nccl:all_reduce"}], "version": "2.10"}',
+    "Python pickle": pickle.dumps({"loss": [1.0]}),
+    "XPlane": b"\n\x0f\x12\r/device:GPU:0",
+    "safetensors": (40).to_bytes(8, "little") + b'{"w":{"dtype":"F32","data_offsets":[0,4]}}',
+    "execution trace": b'{"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": []}',
+    "lost its first line": SHIM.split(b"\n", 1)[1],
 }
 
 
@@ -186,6 +156,35 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, cause):
     message = refusal(save(tmp_path / "renamed", REFUSED[cause]))
     assert cause in message
     assert "renamed" in message
+
+
+def test_a_saved_report_is_named_as_such_and_diff_takes_it_through_a_pipe(tmp_path):
+    saved = json.dumps(report(save(tmp_path / "trace", TORCH))).encode()
+    assert "saved report" in refusal(save(tmp_path / "saved", saved))
+    done = subprocess.run(
+        [FASTMON, "diff", "/dev/stdin", tmp_path / "trace"], input=saved, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("content", [TORCH, zstd(SHIM), nsight_export()], ids=["torch", "shim", "nsight"])
+def test_a_trace_may_come_through_a_pipe(tmp_path, content):
+    save(tmp_path / "stdin", content)
+    assert report("-", input=content) == report("stdin", cwd=tmp_path)
+
+
+def test_a_pipe_that_nobody_writes_to_does_not_hang(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "it is empty" in refusal(tmp_path / "pipe")
+
+
+def test_a_search_that_ends_at_a_limit_or_in_a_deleted_folder_says_so(tmp_path):
+    save(tmp_path / "deep/1/2/3/4/trace", TORCH)
+    assert "3 levels" in refusal(tmp_path / "deep")
+    assert "256 MiB" in refusal(save(tmp_path / "log", zstd((b"loss 2.3 " * 100 + b"\n") * 1000) * 300))
+    gone = tmp_path / "gone"
+    gone.mkdir()
+    assert "working folder has been deleted" in refusal(cwd=gone, env={}, preexec_fn=gone.rmdir)
 
 
 def test_limits_on_size(tmp_path):

@@ -1,10 +1,9 @@
-// Packed ranks, and how a task finds its place in a job.
+// Packed ranks.
 #include <gtest/gtest.h>
 
 #include <map>
 #include <random>
 
-#include "analyzer/gather/task_place.h"
 #include "analyzer/pack/codec.h"
 #include "tests/report/made_up_job.h"
 
@@ -76,58 +75,6 @@ TEST(Matching, GoesByNumberWhereOneRankMergedItsOldSteps) {
   const CollectiveRow row = merge_run(run).collectives.at(0);
   EXPECT_NEAR(row.calls, 1, 1e-9);
   EXPECT_NEAR(value_of(row.bus_bytes_per_s), 300e6 / 0.003, 1);
-}
-
-using Variables = std::map<std::string, std::string>;
-
-std::optional<TaskPlace> place_in(Variables variables) {
-  return task_place_in([&](const char* name) { return variables[name]; });
-}
-
-Variables slurm_step(Variables more) {
-  more.insert({{"SLURM_JOB_ID", "41"}, {"SLURM_STEP_ID", "0"}, {"SLURM_PROCID", "2"}, {"SLURM_NTASKS", "8"}});
-  return more;
-}
-
-TEST(TaskPlace, IsNoneInABatchScriptAnInteractiveShellOrASingleTask) {
-  EXPECT_FALSE(place_in({}));
-  EXPECT_FALSE(place_in(slurm_step({{"SLURM_STEP_ID", ""}})));
-  EXPECT_FALSE(place_in(slurm_step({{"SLURM_STEP_ID", "4294967290"}})));
-  EXPECT_FALSE(place_in(slurm_step({{"SLURM_PTY_PORT", "40000"}})));
-  EXPECT_FALSE(place_in(slurm_step({{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}})));
-}
-
-using Hosts = std::vector<std::string>;
-
-Hosts hosts_in(Variables variables) {
-  return place_in(std::move(variables)).value_or(TaskPlace{.hosts = {"none"}}).hosts;
-}
-
-TEST(TaskPlace, FindsTheFirstNodeOfASlurmStep) {
-  const auto hosts = [](const char* list) { return hosts_in(slurm_step({{"SLURM_STEP_NODELIST", list}})); };
-  EXPECT_EQ(hosts("gpu-7"), Hosts{});
-  EXPECT_EQ(hosts("gpu-7,gpu-9"), Hosts{"gpu-7"});
-  EXPECT_EQ(hosts("n[008-011,020]"), Hosts{"n008"});
-  EXPECT_EQ(hosts("rack[3,5]-n[01-16],spare"), Hosts{"rack3-n01"});
-}
-
-TEST(TaskPlace, PrefersMpirunToTheStepThatStartedItsDaemons) {
-  const Variables task =
-      slurm_step({{"OMPI_COMM_WORLD_RANK", "5"},
-                  {"OMPI_COMM_WORLD_SIZE", "16"},
-                  {"OMPI_COMM_WORLD_LOCAL_SIZE", "4"},
-                  {"OMPI_MCA_orte_hnp_uri", "91.0;tcp://192.0.2.1,192.0.2.9:5000;tcp6://[::1]:1"},
-                  {"OMPI_MCA_orte_node_regex", "login,node[2:1-4]@0(5)"}});
-  EXPECT_EQ(place_in(task).value_or(TaskPlace{}).index, 5);
-  EXPECT_EQ(hosts_in(task), (Hosts{"192.0.2.1", "192.0.2.9", "node01"}));
-}
-
-TEST(TaskPlace, RefusesBadSettings) {
-  for (const char* address : {":80", "host:", "host:70000", "host:x"})
-    EXPECT_THROW(place_in(slurm_step({{"FASTMON_GATHER_ADDRESS", address}})), std::invalid_argument)
-        << address;
-  for (const char* wait : {"0", "soon", "nan", "1e9"})
-    EXPECT_THROW(place_in(slurm_step({{"FASTMON_GATHER_WAIT", wait}})), std::invalid_argument) << wait;
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 import gzip
 import json
 import resource
+import shutil
 import signal
+from pathlib import Path
 
 import pandas
 import pytest
@@ -136,3 +138,30 @@ def test_a_file_is_replaced_only_by_force_and_only_whole(tmp_path, writer):
     assert write(run, "--force").returncode == 0
     assert "is a trace" in write(run, "--force", file=run / "rank0.jsonl").stderr
     assert "No such file" in write(run, file=tmp_path / "absent/file").stderr
+
+
+@pytest.mark.parametrize("writer", WRITERS, ids=lambda words: words[-2])
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_force_keeps_a_files_mode_also_through_a_link(tmp_path, writer, mode):
+    run, file, link = made.write_run(tmp_path / "run"), tmp_path / "file", tmp_path / "link"
+    file.write_text("old")
+    file.chmod(mode)
+    link.symlink_to(file)
+    assert fastmon(*writer, link, run, "--force", umask=0o022).returncode == 0
+    assert (link.is_symlink(), file.stat().st_mode & 0o777, file.read_bytes() != b"old") == (True, mode, True)
+
+
+@pytest.mark.parametrize("writer", WRITERS, ids=lambda words: words[-2])
+def test_force_never_replaces_an_input(tmp_path, writer):
+    run = made.write_run(tmp_path / "run")
+    (run / "job.log").write_text("[fastmon-trace ab 1 1 of 2] KLUv\n")
+    (run / "rank0.tail").write_text("the last operations")
+    (tmp_path / "unread").write_text("named, though it is no trace")
+    archive = Path(shutil.make_archive(tmp_path / "run", "zip", run))
+    for file in [*run.iterdir(), tmp_path / "unread", archive]:
+        before, link = file.read_bytes(), tmp_path / f"to-{file.stem}-{len(file.suffix)}"
+        link.symlink_to(file)
+        for name in file, link:
+            done = fastmon(*writer, name, run, tmp_path / "unre*", "--force")
+            assert (done.returncode, "Name another file" in done.stderr) == (2, True)
+        assert file.read_bytes() == before

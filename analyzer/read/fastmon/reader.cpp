@@ -41,8 +41,8 @@ class EventReader final : public RecordSink {
 // Each process is read either by inference or from its summaries.
 class RankReader final : public RecordSink {
  public:
-  RankReader(const std::string& step_kernel, bool may_skip)
-      : step_kernel_(step_kernel), may_skip_(may_skip) {}
+  RankReader(const std::string& step_kernel, bool may_skip, int64_t spare_steps)
+      : step_kernel_(step_kernel), may_skip_(may_skip), spare_steps_(spare_steps) {}
 
   bool begin(const TraceHeader& header) override {
     processes.push_back({header.process});
@@ -58,7 +58,7 @@ class RankReader final : public RecordSink {
     thinned_ = !all_raw;
     if (cuts_anew_ || summaries_) return;
     inference_.reset();
-    summaries_.emplace(processes.back().process);
+    summaries_.emplace(processes.back().process, spare_steps_);
   }
 
   void add(Event&& event) override {
@@ -116,6 +116,7 @@ class RankReader final : public RecordSink {
 
   const std::string& step_kernel_;
   const bool may_skip_;
+  int64_t spare_steps_;
   bool cuts_anew_ = false, thinned_ = false;
   std::optional<Inference> inference_;
   std::optional<ProcessSummaries> summaries_;
@@ -134,9 +135,11 @@ void read_fastmon_trace(ByteStream& in, const std::string& path, EventSink& sink
 }
 
 std::vector<TracedProcess> read_fastmon_ranks(const OpenStream& open, const std::string& path,
-                                              const std::string& step_kernel) {
+                                              const std::string& step_kernel, int64_t allowance) {
+  // A list that grows is held three times over for a moment.
+  const int64_t spare_steps = allowance / static_cast<int64_t>(3 * (sizeof(Step) + sizeof(StepTensors)));
   for (bool may_skip = true, may_be_torn = true;;) {
-    RankReader reader(step_kernel, may_skip);
+    RankReader reader(step_kernel, may_skip, spare_steps);
     if (!read_records(*open(), path, reader)) {
       may_skip = false;
     } else if (!reader.maybe_torn || !std::exchange(may_be_torn, false)) {

@@ -31,7 +31,9 @@ struct TracedProcess {
 using OpenStream = std::function<std::unique_ptr<ByteStream>()>;
 
 // From the summaries where a trace has them, and otherwise by inference, which takes the `step_kernel`.
+// Merged and lost steps are listed as far as they fit the allowance, in bytes.
 std::vector<TracedProcess> read_fastmon_ranks(const OpenStream& open, const std::string& path,
-                                              const std::string& step_kernel = {});
+                                              const std::string& step_kernel = {},
+                                              int64_t allowance = INT64_MAX);
 
 }  // namespace fastmon

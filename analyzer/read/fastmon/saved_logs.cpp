@@ -1,7 +1,5 @@
 #include "analyzer/read/fastmon/saved_logs.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -28,17 +26,18 @@ bool take(std::string_view& text, Number& number, std::string_view then, int bas
 }
 
 // Each begins with the process's header. Nothing if a frame is lost or damaged.
-std::optional<std::string> lines_of(const std::vector<std::string>& frames) {
+std::optional<std::string> lines_of(const std::map<size_t, std::string>& frames) {
   std::string packed;
-  for (const std::string& frame : frames) packed += frame;
+  for (const auto& [part, frame] : frames) packed += frame;
   return unpack_text(packed);
 }
 
 class MessageStream final : public ByteStream {
  public:
-  using Messages = std::map<int64_t, std::vector<std::string>>;
+  using Messages = std::map<int64_t, std::map<size_t, std::string>>;
 
-  explicit MessageStream(const Messages& messages) : next_(messages.begin()), end_(messages.end()) {}
+  MessageStream(const Messages& messages, int64_t allowance)
+      : next_(messages.begin()), end_(messages.end()), allowance_(allowance) {}
 
   size_t read(char* buffer, size_t size) override {
     size_t filled = 0;
@@ -54,24 +53,42 @@ class MessageStream final : public ByteStream {
  private:
   void unpack_next() {
     rest_ = text_ = lines_of((next_++)->second).value_or("");
+    if ((allowance_ -= std::ssize(text_)) < 0) limits::refuse_expansion();
     if (text_.empty()) return;
     const size_t body = text_.find('\n') + 1;
     rest_ = std::exchange(begun_, true) ? rest_.substr(body) : text_.insert(body, "{\"e\":\"summaries\"}\n");
   }
 
   Messages::const_iterator next_, end_;
+  int64_t allowance_;
   std::string text_;
   std::string_view rest_;
   bool begun_ = false;
 };
 
+// A launcher may have put anything before a marker, and joined several lines in one.
+template <typename Take>
+bool take_marked(std::string_view line, std::string_view marker, Take take) {
+  bool found = false;
+  for (size_t at = line.find(marker); at != line.npos; at = line.find(marker)) {
+    line.remove_prefix(at + marker.size());
+    found = take(line) || found;
+  }
+  return found;
+}
+
+bool may_be_log(std::string_view head) {
+  // A log that was rotated in place begins with zeros.
+  return head.find('\0', head.find_first_not_of('\0')) == head.npos ||
+         head.find(trace::kFrameMarker) != head.npos || head.find(kCodedLineMarker) != head.npos;
+}
+
 }  // namespace
 
-void LoggedTrace::add_frame(int64_t message, size_t part, size_t parts, std::string_view text) {
-  std::vector<std::string>& frames = messages_[message];
-  frames.resize(std::max(frames.size(), std::min(part, parts)));
+void LoggedTrace::add_frame(int64_t message, size_t part, std::string_view text) {
+  std::string& frame = messages_[message][part];
   // One copy of a log may have been cut in the middle of a frame.
-  if (text.size() > frames[part - 1].size()) frames[part - 1] = text;
+  if (text.size() > frame.size()) frame = text;
   bytes_ += std::ssize(text);
 }
 
@@ -83,15 +100,16 @@ std::optional<ProcessInfo> LoggedTrace::header() const {
   return std::nullopt;
 }
 
-std::unique_ptr<ByteStream> LoggedTrace::open() const { return std::make_unique<MessageStream>(messages_); }
+std::unique_ptr<ByteStream> LoggedTrace::open(int64_t allowance) const {
+  return std::make_unique<MessageStream>(messages_, allowance);
+}
 
 bool SavedLogs::add_frame(std::string_view text, const std::string& path, int64_t modified_ns) {
-  constexpr size_t kMostParts = 1 << 14;
   uint64_t process = 0;
   int64_t message = 0;
   size_t part = 0, parts = 0;
   if (!take(text, process, " ", 16) || !take(text, message, " ") || !take(text, part, " of ") ||
-      !take(text, parts, "] ") || part == 0 || part > parts || parts > kMostParts)
+      !take(text, parts, "] ") || part == 0 || part > parts)
     return false;
   std::shared_ptr<LoggedTrace>& trace = traces_[process];
   if (!trace) (trace = std::make_shared<LoggedTrace>())->path = path;
@@ -99,44 +117,35 @@ bool SavedLogs::add_frame(std::string_view text, const std::string& path, int64_
   text = text.substr(0, trace::kFrameTextBytes);
   std::string packed(text.substr(0, text.find_first_not_of(trace::kFrameAlphabet)));
   std::ranges::replace(packed, trace::kFrameSlash, '/');
-  trace->add_frame(message, part, parts, packed);
+  trace->add_frame(message, part, packed);
   return true;
 }
 
-bool SavedLogs::scan(ByteStream& in, const std::string& path, int64_t modified_ns) {
-  LineSource lines(in);
+bool SavedLogs::scan(InputFile& input, const std::string& path, int64_t modified_ns) {
+  if (!may_be_log(input.head())) return false;
+  LineSource lines(input);
   bool found = false;
   int64_t searched = 0;
-  for (std::string_view line; (found || searched < limits::kLogSearchBytes) && lines.next(line);) {
-    searched += lines.line_was_too_long() ? limits::kLogSearchBytes / 8 : std::ssize(line) + 1;
-    // A launcher may have put anything before a frame, and joined several in one line.
-    for (size_t at = line.find(trace::kFrameMarker); at != std::string_view::npos;
-         at = line.find(trace::kFrameMarker)) {
-      line.remove_prefix(at + trace::kFrameMarker.size());
-      found = add_frame(line, path, modified_ns) || found;
+  for (std::string_view line; lines.next(line);) {
+    if (!found && searched >= limits::kLogSearchBytes) {
+      throw InputError("it has no line from fastmon in its first " +
+                       std::to_string(limits::kLogSearchBytes >> 20) +
+                       " MiB, the limit for a log. Pipe it through: grep -a fastmon- | fastmon report -");
     }
+    searched += lines.line_was_too_long() ? limits::kLogSearchBytes / 8 : std::ssize(line) + 1;
+    found |=
+        take_marked(line, trace::kFrameMarker, [&](auto text) { return add_frame(text, path, modified_ns); });
+    found |= take_marked(line, kCodedLineMarker, [&](auto text) { return reduced_.add_line(text); });
   }
   return found;
 }
 
-bool SavedLogs::scan(const std::string& path) {
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  try {
-    InputFile input(path);
-    // A log that was rotated in place begins with zeros.
-    const std::string_view head = input.head();
-    if (head.find('\0', head.find_first_not_of('\0')) != std::string_view::npos &&
-        head.find(trace::kFrameMarker) == std::string_view::npos)
-      return false;
-    return scan(input, path, status.st_mtim.tv_sec * trace::kSecondNs + status.st_mtim.tv_nsec);
-  } catch (const InputError&) {
-    return false;
-  }
+void SavedLogs::add_traces(FoundTraces& found) {
+  if (!traces_.empty()) add_logged_traces(found);
+  reduced_.add_traces(found);
 }
 
-void SavedLogs::add_traces(FoundTraces& found) const {
-  if (traces_.empty()) return;
+void SavedLogs::add_logged_traces(FoundTraces& found) const {
   const auto identity = [](const ProcessInfo& process) {
     return std::tuple(process.host, process.pid, process.base_ns, process.rank);
   };

@@ -1,4 +1,5 @@
-// Finds the traces that jobs sent to their stderr, in saved logs that may hold anything else too.
+// Finds the traces that jobs sent to their stderr, and the output of `fastmon reduce`, in text that may hold
+// anything else too.
 #pragma once
 
 #include <cstdint>
@@ -10,19 +11,20 @@
 
 #include "analyzer/read/byte_stream.h"
 #include "analyzer/read/files/find_traces.h"
+#include "analyzer/read/reduced/reduced_nodes.h"
 
 namespace fastmon {
 
 // One process's messages, which may come from several files and in any order.
 class LoggedTrace {
  public:
-  void add_frame(int64_t message, size_t part, size_t parts, std::string_view text);
+  void add_frame(int64_t message, size_t part, std::string_view text);
 
   // Absent if no message is whole.
   std::optional<ProcessInfo> header() const;
 
-  // As a trace's file would have it.
-  std::unique_ptr<ByteStream> open() const;
+  // As a trace's file would have it. Reading throws InputError past the allowance.
+  std::unique_ptr<ByteStream> open(int64_t allowance) const;
 
   int64_t bytes() const { return bytes_; }
 
@@ -30,23 +32,24 @@ class LoggedTrace {
   int64_t modified_ns = 0;
 
  private:
-  std::map<int64_t, std::vector<std::string>> messages_;
+  std::map<int64_t, std::map<size_t, std::string>> messages_;  // Their frames, by part.
   int64_t bytes_ = 0;
 };
 
 class SavedLogs {
  public:
-  // False if the file is no text, or holds no frame near enough to its start.
-  bool scan(const std::string& path);
+  // False if it is no text, or holds no frame. Throws InputError past a limit.
+  bool scan(InputFile& input, const std::string& path, int64_t modified_ns);
 
   // Leaves out the processes whose own traces were found, which hold more.
-  void add_traces(FoundTraces& found) const;
+  void add_traces(FoundTraces& found);
 
  private:
-  bool scan(ByteStream& in, const std::string& path, int64_t modified_ns);
+  void add_logged_traces(FoundTraces& found) const;
   bool add_frame(std::string_view text, const std::string& path, int64_t modified_ns);
 
   std::map<uint64_t, std::shared_ptr<LoggedTrace>> traces_;  // By the number in their frames.
+  ReducedNodes reduced_;
 };
 
 }  // namespace fastmon

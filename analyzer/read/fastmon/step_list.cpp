@@ -22,14 +22,15 @@ void prepend(std::vector<Item>&& before, std::vector<Item>& items) {
 
 }  // namespace
 
-bool StepList::add(int64_t number, Step&& step, const StepTensors& tensors) {
+bool StepList::add(int64_t number, Step&& step, const StepTensors& tensors, int64_t& spare_steps) {
   const int64_t missing = number - first_ - std::ssize(steps_);
   if (missing < 0) return false;
-  if (steps_.empty() || bridged_ + missing > kMostMadeUpSteps) {
+  if (steps_.empty() || bridged_ + missing > kMostMadeUpSteps || missing > spare_steps) {
     first_ = number;
     bridged_ = 0;
   } else if (missing > 0) {
     bridge(missing, step.start_ns);
+    spare_steps -= missing;
   }
   steps_.resize(static_cast<size_t>(number - first_));
   tensors_.resize(steps_.size());
@@ -66,15 +67,14 @@ void StepList::start_over(bool keep_steps) {
 }
 
 // The latest of them, as far back as their numbers run on.
-void StepList::spread_merged(RankResult& result) {
-  if (merged_.empty()) return;
+int64_t StepList::spread_merged(int64_t most, RankResult& result) {
+  if (merged_.empty()) return 0;
   const int64_t end = steps_.empty() ? merged_.back().number + merged_.back().steps : first_;
   auto oldest = merged_.end();
-  for (first_ = end; oldest != merged_.begin() && end - first_ < kMostMadeUpSteps;
-       first_ = (--oldest)->number) {
+  for (first_ = end; oldest != merged_.begin() && end - first_ < most; first_ = (--oldest)->number) {
     if (oldest[-1].number + oldest[-1].steps != first_) break;
   }
-  first_ = std::max(first_, end - kMostMadeUpSteps);
+  first_ = std::max(first_, end - most);
   std::vector<Step> steps;
   std::vector<StepTensors> tensors;
   steps.reserve(static_cast<size_t>(end - first_) + steps_.size());
@@ -86,10 +86,11 @@ void StepList::spread_merged(RankResult& result) {
       {"disk_budget",
        "the trace reached its disk budget, so its older steps are merged: each has the mean of "
        "its neighbours, and no collectives; set FASTMON_DISK_BUDGET_MB to keep more"});
+  return end - first_;
 }
 
-void StepList::fill(const trace::RankLine& snapshot, RankResult& result) {
-  spread_merged(result);
+int64_t StepList::fill(const trace::RankLine& snapshot, int64_t spare_steps, RankResult& result) {
+  const int64_t spread = spread_merged(std::min(spare_steps, kMostMadeUpSteps), result);
   // A trace that was cut short has steps that are later than its last snapshot.
   for (int64_t at = std::max<int64_t>(snapshot.steps - first_, 0); at < std::ssize(steps_); ++at)
     add_counts(result.whole, steps_[static_cast<size_t>(at)]);
@@ -117,6 +118,7 @@ void StepList::fill(const trace::RankLine& snapshot, RankResult& result) {
   result.tensors.steps = std::move(tensors_);
   result.pauses = std::move(pauses_);
   result.whole.collectives = std::move(outside_);
+  return spread;
 }
 
 }  // namespace fastmon

@@ -9,8 +9,8 @@ namespace fastmon {
 
 class StepList {
  public:
-  // False if its number has been taken.
-  bool add(int64_t number, Step&& step, const StepTensors& tensors);
+  // False if its number has been taken. Lost steps before it come out of `spare_steps`.
+  bool add(int64_t number, Step&& step, const StepTensors& tensors, int64_t& spare_steps);
   void add(const trace::MergedLine& line);
   void add(trace::BetweenLine&& line);
   void start_over(bool keep_steps);
@@ -18,11 +18,12 @@ class StepList {
   bool empty() const { return steps_.empty() && merged_.empty(); }
 
   // Adds the lists, the leak and notices of what is lost to a result that a snapshot has filled.
-  void fill(const trace::RankLine& snapshot, RankResult& result);
+  // Returns how many merged steps it lists.
+  int64_t fill(const trace::RankLine& snapshot, int64_t spare_steps, RankResult& result);
 
  private:
   void bridge(int64_t missing, int64_t until_ns);
-  void spread_merged(RankResult& result);
+  int64_t spread_merged(int64_t most, RankResult& result);
 
   std::vector<trace::MergedLine> merged_;  // They come before all others.
   int64_t first_ = 0;                      // The number of the first of `steps_`.

@@ -69,7 +69,8 @@ std::optional<bool> ProcessSummaries::add_steps(std::string_view name, const Par
   if (trace::StepLine place; name == kRecord<trace::StepLine>.name) {
     Step step;
     StepTensors tensors;
-    if (!parse(place, step, tensors) || !rank->steps.add(place.number, std::move(step), tensors))
+    if (!parse(place, step, tensors) ||
+        !rank->steps.add(place.number, std::move(step), tensors, spare_steps_))
       return false;
   } else if (trace::BetweenLine between; name == kRecord<trace::BetweenLine>.name) {
     if (!parse(between) || between.end_ns < between.start_ns) return false;
@@ -153,6 +154,7 @@ std::vector<RankResult> ProcessSummaries::finish(const TraceEnding& ending) {
   notices_.insert(notices_.end(), ending.notices.begin(), ending.notices.end());
 
   std::vector<RankResult> results;
+  const int64_t spare_each = spare_steps_ / std::max<int64_t>(std::ssize(ranks_), 1);
   for (auto& [device, rank] : ranks_) {
     if (!rank.snapshot && rank.steps.empty()) continue;
     RankResult& result = results.emplace_back(std::move(rank.result));
@@ -162,7 +164,7 @@ std::vector<RankResult> ProcessSummaries::finish(const TraceEnding& ending) {
       result.tensors.model.stage.reason = result.tensors.model.local.reason =
           result.tensors.memory.peak_allocated_bytes.reason = "the trace was cut before its first snapshot";
     }
-    rank.steps.fill(rank.snapshot.value_or(trace::RankLine{}), result);
+    spare_steps_ -= rank.steps.fill(rank.snapshot.value_or(trace::RankLine{}), spare_each, result);
     add_totals(std::move(rank.totals), result);
     for (const Notice& notice : notices_) add_notice(result.notices, notice);
   }

@@ -14,7 +14,9 @@ std::string_view text_of(const ParsedLine& line);
 
 class ProcessSummaries {
  public:
-  explicit ProcessSummaries(ProcessInfo process) : process_(std::move(process)) {}
+  // The steps that it lists without a line of their own come out of `spare_steps`.
+  ProcessSummaries(ProcessInfo process, int64_t& spare_steps)
+      : process_(std::move(process)), spare_steps_(spare_steps) {}
 
   // Passes over records that are no summaries. False if the line is damaged.
   bool add(std::string_view name, const ParsedLine& line);
@@ -42,6 +44,7 @@ class ProcessSummaries {
   void unpack_snapshots();
 
   ProcessInfo process_;
+  int64_t& spare_steps_;
   std::map<int, Rank> ranks_;                   // By device.
   std::vector<trace::SnapshotLine> snapshots_;  // The few that may yet be needed, in order.
   std::vector<Notice> notices_;

@@ -1,6 +1,8 @@
 #include "analyzer/read/files/input_file.h"
 
+#include <fcntl.h>
 #include <isa-l/igzip_lib.h>
+#include <unistd.h>
 #include <zstd.h>
 
 #include <cerrno>
@@ -22,10 +24,19 @@ bool is_zstd(std::string_view head) {
   return head.starts_with("\x28\xb5\x2f\xfd") || head.starts_with("\x50\x2a\x4d\x18");
 }
 
+// A named pipe that nobody writes to gives nothing, where fopen() would wait for ever.
+FILE* open_without_waiting(const std::string& path) {
+  if (path == "-") return fdopen(dup(STDIN_FILENO), "rb");
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return nullptr;
+  fcntl(descriptor, F_SETFL, 0);
+  return fdopen(descriptor, "rb");
+}
+
 class DiskStream final : public ByteStream {
  public:
   DiskStream(const std::string& path, std::atomic<int64_t>* bytes_read)
-      : file_(std::fopen(path.c_str(), "rbe"), &std::fclose), bytes_read_(bytes_read) {
+      : file_(open_without_waiting(path), &std::fclose), bytes_read_(bytes_read) {
     if (!file_) throw InputError(std::string("it cannot be opened: ") + std::strerror(errno));
   }
 
@@ -155,28 +166,41 @@ class ZstdStream final : public Decompressor {
 
 }  // namespace
 
-InputFile::InputFile(const std::string& path, std::atomic<int64_t>* bytes_read)
-    : InputFile(std::make_unique<DiskStream>(path, bytes_read)) {}
+bool is_compressed(std::string_view head) { return head.starts_with(kGzipMagic) || is_zstd(head); }
 
-InputFile::InputFile(std::unique_ptr<ByteStream> stored) : rest_(std::move(stored)) {
-  for (int layers = 0;; ++layers) {
-    head_.resize(kHeadBytes);
-    head_.resize(rest_->read(head_.data(), head_.size()));
-    const bool gzip = head_.starts_with(kGzipMagic);
-    if (!gzip && !is_zstd(head_)) break;
+std::unique_ptr<ByteStream> open_on_disk(const std::string& path, std::atomic<int64_t>* bytes_read) {
+  return std::make_unique<DiskStream>(path, bytes_read);
+}
+
+void InputFile::read_head() {
+  head_.resize(kHeadBytes);
+  head_.resize(rest_->read(head_.data(), head_.size()));
+  if (head_.starts_with(kByteOrderMark)) head_.erase(0, kByteOrderMark.size());
+}
+
+InputFile InputFile::as_stored(std::unique_ptr<ByteStream> stored) {
+  InputFile file;
+  file.rest_ = std::move(stored);
+  file.read_head();
+  return file;
+}
+
+InputFile::InputFile(std::unique_ptr<ByteStream> stored, int64_t allowance) : rest_(std::move(stored)) {
+  read_head();
+  for (int layers = 0; is_compressed(head_); ++layers, read_head()) {
     if (layers == limits::kCompressionLayers) throw InputError("it is compressed more than twice over");
     compressed_ = true;
-    if (gzip) {
+    allowance_ = allowance;
+    if (head_.starts_with(kGzipMagic)) {
       rest_ = std::make_unique<GzipStream>(head_, std::move(rest_));
     } else {
       rest_ = std::make_unique<ZstdStream>(head_, std::move(rest_));
     }
   }
-  if (head_.starts_with(kByteOrderMark)) head_.erase(0, kByteOrderMark.size());
 }
 
 void InputFile::skip(int64_t bytes) {
-  bytes = std::min(bytes, limits::kFileBytes - position_);
+  bytes = std::min(bytes, std::min(allowance_, limits::kFileBytes) - position_);
   rest_->skip(bytes - std::clamp<int64_t>(std::ssize(head_) - position_, 0, bytes));
   position_ += bytes;
 }
@@ -186,6 +210,7 @@ size_t InputFile::read(char* buffer, size_t size) {
   size = held + rest_->read(buffer + held, size - held);
   position_ += static_cast<int64_t>(size);
   if (position_ > limits::kFileBytes) limits::refuse_file_size();
+  if (position_ > allowance_) limits::refuse_expansion();
   return size;
 }
 

@@ -4,14 +4,17 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "analyzer/read/byte_stream.h"
+#include "analyzer/read/files/input_file.h"
 #include "fastmon/events.h"
 
 namespace fastmon {
 
 class LoggedTrace;
+class Spool;
+struct ReducedTrace;
 
 struct TraceFile {
   std::string path;
@@ -19,13 +22,20 @@ struct TraceFile {
   int64_t modified_ns = 0;
   ProcessInfo header;                         // Only the source, except in the shim's traces.
   std::shared_ptr<const LoggedTrace> logged;  // Set if the file is a log, which may hold many traces.
+  std::shared_ptr<const Spool> spool;         // Set if it came out of an archive or a pipe.
+  std::shared_ptr<ReducedTrace> reduced;      // Set if `fastmon reduce` has read it, on any node.
+  int64_t disk_bytes = 0;                     // Fewer than `bytes` if its log or archive is compressed.
+  int64_t allowance = 0;                      // What it may unfold to, from limits::allowance().
   bool latest_steps_only = false;             // Set by a caller that needs no more.
 };
 
-// Throws InputError, with a message that leaves out the path, for anything but a trace.
-TraceFile identify_trace(const std::string& path);
-
 // Throws InputError. `bytes_read` grows by what is taken from the disk.
+std::unique_ptr<InputFile> open_stored(const TraceFile& file, std::atomic<int64_t>* bytes_read = nullptr);
+
+// Reads on from the head if it must. Nothing for a file that is no trace. Throws InputError.
+std::optional<ProcessInfo> identify_trace(InputFile& input);
+
+// Throws InputError.
 std::unique_ptr<ByteStream> open_shim_trace(const TraceFile& file,
                                             std::atomic<int64_t>* bytes_read = nullptr);
 

@@ -244,8 +244,8 @@ class NsightImporter {
 
 }  // namespace
 
-void read_nsight_export(InputFile& input, const std::string& path, EventSink& sink) {
-  NsightImporter(input.compressed() ? open_unpacked(input) : Database(path), path).read(sink);
+void read_nsight_export(InputFile& input, const std::string& path, EventSink& sink, bool on_disk) {
+  NsightImporter(input.compressed() || !on_disk ? open_unpacked(input) : Database(path), path).read(sink);
 }
 
 }  // namespace fastmon

@@ -74,12 +74,12 @@ void take_later(Vitals& own, Vitals&& reported) {
 }  // namespace
 
 void add_vitals(const ProcessInfo& process, std::span<const std::string> lines, bool ended,
-                std::span<RankResult> ranks) {
+                std::span<RankResult> ranks, const Spool* spool) {
   if (ranks.empty()) return;
   Reported reported = read_lines(lines, ranks.size());
   if (reported.heartbeat ? reported.heartbeat->life != Life::kExited : !ended) {
     if (reported.heartbeat) check_life(process, *reported.heartbeat);
-    for (Vitals& vitals : read_tail(process)) reported.add(std::move(vitals));
+    for (Vitals& vitals : read_tail(process, spool)) reported.add(std::move(vitals));
   }
   Heartbeat heartbeat = reported.heartbeat.value_or(heartbeat_from_trace(ranks, ended));
   if (const int64_t last_ns = last_event_ns(ranks); last_ns > heartbeat.time_ns + 2 * heartbeat.period_ns) {

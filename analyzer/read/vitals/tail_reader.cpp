@@ -9,6 +9,7 @@
 
 #include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/files/input_file.h"
+#include "analyzer/read/files/spool.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/vitals/liveness.h"
 #include "fastmon/tail_format.h"
@@ -24,7 +25,7 @@ bool is_plain_file(const std::string& path) {
 }
 
 // By the trace's name, or by the name that the shim gave the trace before someone changed it.
-std::string find_tail(const ProcessInfo& process) {
+std::string find_tail(const ProcessInfo& process, const Spool* spool) {
   std::string name = process.rank ? "rank" + std::to_string(*process.rank) + "-" : "";
   name += process.host + "-" + std::to_string(process.pid);
   std::ranges::replace(name, '/', '_');
@@ -34,17 +35,18 @@ std::string find_tail(const ProcessInfo& process) {
   for (const std::string& trace_path : {process.path, renamed ? first_name : process.path}) {
     for (const std::string_view compression : kCompressions) {
       std::string path = trace::tail_path_of(trace_path).append(compression);
-      if (is_plain_file(path)) return path;
+      if (spool ? spool->contains(path) : is_plain_file(path)) return path;
     }
   }
   return {};
 }
 
-std::string read_text(const std::string& path) {
+std::string read_text(const std::string& path, const Spool* spool) {
   // Room for line ends that an editor has doubled.
   std::string text(trace::kTailBytes + trace::kTailBeatBytes, '\0');
   try {
-    text.resize(InputFile(path).read(text.data(), text.size()));
+    text.resize(
+        InputFile(spool ? spool->open(path, nullptr) : open_on_disk(path)).read(text.data(), text.size()));
   } catch (const InputError&) {
     text.clear();
   }
@@ -83,10 +85,10 @@ std::optional<Heartbeat> beat_in(std::string_view text) {
 
 }  // namespace
 
-std::vector<Vitals> read_tail(const ProcessInfo& process) {
-  const std::string path = find_tail(process);
+std::vector<Vitals> read_tail(const ProcessInfo& process, const Spool* spool) {
+  const std::string path = find_tail(process, spool);
   if (path.empty()) return {};
-  const std::string text = read_text(path);
+  const std::string text = read_text(path, spool);
   std::string_view slot = newest_whole_slot(text);
   take_line(slot);
   std::vector<Vitals> devices;
@@ -100,7 +102,7 @@ std::vector<Vitals> read_tail(const ProcessInfo& process) {
   Heartbeat heartbeat = beat ? later_of(devices[0].heartbeat, *beat) : devices[0].heartbeat;
   check_life(process, heartbeat);
   if (heartbeat.life == Life::kDead && wait_for_next_beat(path, heartbeat)) {
-    const std::optional<Heartbeat> again = beat_in(read_text(path));
+    const std::optional<Heartbeat> again = beat_in(read_text(path, spool));
     if (again && again->time_ns > heartbeat.time_ns) heartbeat.life = Life::kAlive;
   }
   for (Vitals& vitals : devices) vitals.heartbeat = heartbeat;

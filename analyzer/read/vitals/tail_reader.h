@@ -8,9 +8,11 @@
 
 namespace fastmon {
 
+class Spool;
+
 // One for each of the process's devices, with the latest heartbeat and whether the process still lives. Empty
-// if there is no tail, or it cannot be read.
-std::vector<Vitals> read_tail(const ProcessInfo& process);
+// if there is no tail, or it cannot be read. `spool` is that of a trace from an archive, or null.
+std::vector<Vitals> read_tail(const ProcessInfo& process, const Spool* spool);
 
 // Such a file is no trace, and no stranger either.
 bool is_tail_file(const std::string& path);

@@ -92,13 +92,8 @@ void write_json(const Diff& diff, std::FILE* out) {
 }
 
 std::optional<RunFigures> parse_saved_report(std::string_view text) {
-  // The ranks are most of the file, and a diff does not need them. Nothing else lies deep.
-  constexpr int kDeepest = 16;
-  const auto wanted = [](int depth, Json::parse_event_t event, const Json& value) {
-    return depth < kDeepest && (depth != 1 || event != Json::parse_event_t::key || value != "ranks");
-  };
   try {
-    const Json report = Json::parse(text, wanted);
+    const Json report = Json::parse(text);
     if (report.at("schema") == kSchema) return saved_figures(report);
   } catch (const Json::exception&) {
     // Whatever it is, it is no report.
