@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks.cost import calls, start_up, training
+from benchmarks.cost import calls, proofs, start_up, training
 from benchmarks.cost.turns import EMPTY_SUBSCRIBER, WorkMissing
 from support.paths import SHIM
 
@@ -119,7 +119,7 @@ def main():
         print(json.dumps(results))
     elif any(facts.get("timing") == "modelled" for facts in results.values()):
         print("On the null GPU: the real CUPTI's cost is left out, so this is not the overhead on hardware.")
-    sys.exit(any(facts.get("faults") for facts in results.values()))
+    sys.exit(any(proofs.failed(facts.get("faults", {})) for facts in results.values()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 
+from benchmarks.cost.proofs import failed
 from end_to_end.cases import Case
 from end_to_end.processes import JobFailed, run_logged
 from end_to_end.running import read_facts, run_job
@@ -36,7 +37,7 @@ def cost_outcome(result, labels):
     detail = f"{result['step_s']['without'] * 1e3:.2f} ms a step; {costs}" if rows else "no figure"
     more = ["CPU time: " + ", ".join(f"{labels[row['mode']]} {percent(row['cpu'])}" for row in rows)]
     lost = [f"No figure for '{labels.get(mode, mode)}': {why}" for mode, why in result["faults"].items()]
-    return Outcome(FAILED if lost else MEASURED, detail, "\n".join(more * bool(rows) + lost))
+    return Outcome(FAILED if failed(result["faults"]) else MEASURED, detail, "\n".join(more * bool(rows) + lost))
 
 
 def measure_cost(part, options, labels, folder, _machine, seconds):

@@ -178,14 +178,13 @@ SAMPLED = hazard(
     "graphs",
     *(EXACT, same_flops, sampled_where_safe, healthy("sampled_timing", "not_sampled")),
     environment={"FASTMON_TIMING": "sampled"},
-    memory_gib=8,
+    alone=True,
 )
 
 CHECKS = [
     check_of(SOAK),
     check_of(FIRST_LAUNCHES, run_driver_calls),
     check_of(PROFILED, run_profiled),
-    check_of(SAMPLED),
     check_of(FAULT),
     check_of(hazard("kill", "killed", died("killed", 20), exit_code=-signal.SIGKILL)),
     check_of(
@@ -197,4 +196,5 @@ CHECKS = [
             "nearly-full", "nearly_full", EXACT, same_flops, card_was_full, all_timed, healthy(), alone=True
         )
     ),
+    check_of(SAMPLED),
 ]

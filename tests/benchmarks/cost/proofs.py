@@ -9,6 +9,12 @@ from support.paths import FASTMON
 
 SMALLEST_KERNEL_RECORD = 80
 EXPECTED_WARNINGS = {"sampled_timing", "above_peak"}  # Instantaneous kernels can beat the card's peak.
+NOT_SAMPLED = "with this release of CUPTI, the shim times every step"
+
+
+def failed(faults):
+    """A mode that the shim rightly declines has no figure, but nothing went wrong."""
+    return any(reason != NOT_SAMPLED for reason in faults.values())
 
 
 def check_trace(traces, mode, answers):
@@ -19,6 +25,8 @@ def check_trace(traces, mode, answers):
     report, last = json.loads(printed.stdout), answers[-1]
     steps = report["ranks"][0]["steps"]
     warnings = [warning for warning in report["warnings"] if warning["code"] not in EXPECTED_WARNINGS]
+    if [warning["code"] for warning in warnings] == ["not_sampled"]:
+        raise WorkMissing(NOT_SAMPLED)
     if warnings or len(steps) != last["steps_done"]:
         raise WorkMissing(f"it saw {len(steps)} of {last['steps_done']} steps: {warnings}")
     steps = steps[-sum(answer["steps"] for answer in answers) :]
