@@ -111,7 +111,10 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   const std::vector<SliceId> shards =
       integers ? std::vector<SliceId>{} : copies_.gather(sent, received, ranks);
   if (read_in_place) copies_.erase(sent.address, sent.end());
-  for (const SliceId id : shards) evidence_.slices[id].gathered_over = collective.communicator;
+  for (const SliceId id : shards) {
+    evidence_.slices[id].gathered_over = collective.communicator;
+    evidence_.slices[id].gathered_with_others |= shards.size() > 1;
+  }
   if (!shards.empty()) {
     received.block->written = true;
     return;

@@ -27,6 +27,7 @@ struct Slice {
   bool written_in_forward : 1 = false;
   bool scales_or_shifts : 1 = false;  // A norm reads it, or a GEMM as its bias.
   bool batch_norm : 1 = false;
+  bool gathered_with_others : 1 = false;
 };
 
 // A place where the computation takes in a slice, or a copy of it. A flat shard has many.

@@ -20,6 +20,7 @@ class Lister {
     if (!bytes.empty())
       usual_type_ = std::ranges::max_element(bytes, {}, [](auto& entry) { return entry.second; })->first;
     for (const Use& use : evidence.uses) {
+      any_shard_used_ |= evidence.slices[use.slice].gathered_over != 0;
       if (use.rows == 0) continue;
       outputs_.insert(use.rows);
       sides_.insert({use.rows, use.columns});
@@ -68,6 +69,12 @@ class Lister {
     return weight;
   }
 
+  // A checkpoint gathers the optimizer's state too, a tensor at a time, and computes nothing with it.
+  bool is_only_saved(const Weight& weight) const {
+    return any_shard_used_ && weight.shards > 1 && weight.uses.empty() &&
+           !evidence_.slices[weight.slice].gathered_with_others;
+  }
+
   void add_trainable(const Update& update) {
     const auto& slices = evidence_.live_slices;
     auto slice = slices.lower_bound(update.address);
@@ -81,6 +88,7 @@ class Lister {
     for (Address begin = update.address; slice != last; ++slice) {
       const Address end = std::next(slice) == last ? update.end() : std::next(slice)->first;
       Weight found = describe(slice->second, update.type);
+      if (is_only_saved(found)) continue;
       if (update.from_host && !looks_like_weight(found, true)) continue;
       Weight& weight = weights_.try_emplace(slice->second, std::move(found)).first->second;
       auto bytes = static_cast<int64_t>(end - std::exchange(begin, end));
@@ -135,7 +143,7 @@ class Lister {
       const int64_t width = use->row_bytes / element_bytes(weight);
       return (evidence_.saw_attention ? sides_ : outputs_).contains(width) || weight.shards > 1;
     }
-    if (weight.shards > 1) return among_frozen;
+    if (weight.shards > 1) return among_frozen && !is_only_saved(weight);
     if (weight.uses.empty() || (slice.type != DataType::kUnknown && !is_floating(slice.type))) return false;
     const int64_t length = stored_bytes(weight) / element_bytes(weight);
     if (slice.scales_or_shifts && sides_.contains(length)) return true;
@@ -212,7 +220,7 @@ class Lister {
   LiveBlocks& live_;
   DataType usual_type_ = DataType::kF32;
   std::set<int64_t> sides_, outputs_;  // Of the matrices.
-  bool any_sized_ = false, any_optimizer_kernel_ = false;
+  bool any_sized_ = false, any_optimizer_kernel_ = false, any_shard_used_ = false;
   std::map<SliceId, Weight> weights_;
   WeightList list_;
 };
