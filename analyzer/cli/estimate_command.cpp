@@ -1,10 +1,12 @@
 #include "analyzer/cli/estimate_command.h"
 
 #include <fmt/core.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "analyzer/cli/job_proxy.h"
 #include "analyzer/cli/run_command.h"
 #include "analyzer/estimate/cards.h"
 #include "analyzer/estimate/figures.h"
@@ -51,6 +53,22 @@ Estimate run_estimate(const EstimateOptions& options, const std::string& search)
   });
 }
 
+RunOutcome run_guarded(const std::vector<std::string>& command, const GuardOptions& options) {
+  const ScratchFolder scratch;
+  JobGuard guard(options, scratch.path(), FastmonFiles::kKept);
+  const int status = run_as_proxy(command, &guard);
+  for (const std::string& note : guard.notes()) print_error(note);
+  if (const std::optional<std::string> overflow = guard.overflow()) {
+    print_error("the script was stopped when " + *overflow);
+    return {.exit_code = kExitError};
+  }
+  if (WIFSIGNALED(status)) return {.exit_code = 128 + WTERMSIG(status), .signal = WTERMSIG(status)};
+  // A library that is told to stay offline fails without a try.
+  if (WEXITSTATUS(status) == EXIT_FAILURE && !options.allow_network && guard.refusals() == 0)
+    print_error("The script ran without the network. " + std::string(kDownloadAdvice));
+  return {.exit_code = WEXITSTATUS(status)};
+}
+
 }  // namespace
 
 ExitCode print_estimate(const EstimateRequest& request, std::FILE* out) try {
@@ -68,9 +86,11 @@ ExitCode print_estimate(const EstimateRequest& request, std::FILE* out) try {
   return kExitError;
 }
 
-void run_on_null_gpu(const std::string& card, const std::vector<std::string>& command) {
-  if (command.empty()) throw std::invalid_argument("no command to run; put it after --");
-  become(on_null_gpu(card_named(card), command));
+int run_on_null_gpu(const EstimateOptions& options) {
+  if (options.command.empty()) throw std::invalid_argument("no command to run; put it after --");
+  const std::vector<std::string> command = on_null_gpu(card_named(options.card), options.command);
+  if (options.guard.unguarded) become(command);
+  return leave_as(run_guarded(command, options.guard));
 }
 
 }  // namespace fastmon

@@ -17,6 +17,7 @@ struct EstimateRequest {
 // Also throws where the job fails. A signal ends this process, once the job's are gone.
 ExitCode print_estimate(const EstimateRequest& request, std::FILE* out);
 
-[[noreturn]] void run_on_null_gpu(const std::string& card, const std::vector<std::string>& command);
+// Takes the card, the command and the guard's options. Ends as the command does.
+int run_on_null_gpu(const EstimateOptions& options);
 
 }  // namespace fastmon

@@ -18,6 +18,7 @@
 
 #include "analyzer/cli/signal_witness.h"
 #include "analyzer/estimate/processes.h"
+#include "analyzer/guard/job_guard.h"
 #include "analyzer/infer/vitals/process_table.h"
 
 namespace fastmon {
@@ -88,7 +89,7 @@ class JobProxy {
   // As a container's first process, this one also inherits orphans.
   void reap() {
     int status = 0;
-    for (pid_t child = 0; (child = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+    for (pid_t child = 0; (child = next_child_event(-1, &status, WUNTRACED | WCONTINUED)) > 0;) {
       if (child != job_) continue;
       stopped_by_ = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
       if (WIFEXITED(status) || WIFSIGNALED(status)) status_ = status;
@@ -163,20 +164,23 @@ class JobProxy {
 
 }  // namespace
 
-int run_as_proxy(const std::vector<std::string>& command) {
+int run_as_proxy(const std::vector<std::string>& command, JobGuard* guard) {
   sigset_t all, before;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &before);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // Ignoring it would lose the exit code.
   const int signals = signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
+  if (guard != nullptr) guard->prepare();
   // The job dies with this process, since SIGKILL cannot be passed on.
   const pid_t job = signals < 0 ? -1 : fork_helper();
   if (job < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
   if (job == 0) {
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &before, nullptr);
+    if (guard != nullptr) guard->confine();
     become(command);
   }
+  if (guard != nullptr) guard->serve(job);
   const int terminal = open_own_terminal();
   release_inherited_descriptors();
   return JobProxy(job, signals, terminal).wait();

@@ -166,6 +166,14 @@ void add_run(CLI::App& app) {
       "  fastmon run -- torchrun --nproc-per-node 8 train.py");
 }
 
+void add_guard_flags(CLI::App& command, GuardOptions& guard) {
+  command.add_flag("--allow-network", guard.allow_network, "Let the script reach other servers");
+  command.add_option("--scratch", guard.scratch_gib, "Stop the script once it has written this (10)")
+      ->type_name("GIB")
+      ->check(CLI::Range(0.001, 1e6).description(""));
+  command.add_flag("--unguarded", guard.unguarded, "Let the script change files and use the network");
+}
+
 CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
   constexpr int kMostRanks = 1 << 20;
   EstimateOptions& options = request.options;
@@ -183,7 +191,7 @@ CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
   add("--allowance", request.allowance_gib, "GIB", "For the CUDA context and NCCL together", 0.0, 1024.0);
   add("--steps", options.least_steps, "N", "Run at least this many steps", 0, 1'000'000);
   add("--timeout", options.timeout_s, "SECONDS", "Give up on a rank after this long (1800)", 1.0, 1e7);
-  command->add_flag("--unguarded", options.unguarded, "Let the script save and overwrite files");
+  add_guard_flags(*command, options.guard);
   command->add_flag("--json", request.json, "Print JSON instead of text");
   command->footer(
       "The script really runs, as one rank on a simulated card, until its peak has\n"
@@ -194,13 +202,14 @@ CLI::App* add_estimate(CLI::App& app, EstimateRequest& request) {
   return command;
 }
 
-CLI::App* add_null_gpu(CLI::App& app, std::string& card, std::vector<std::string>& job) {
+CLI::App* add_null_gpu(CLI::App& app, EstimateOptions& options) {
   CLI::App* command = app.add_subcommand("nullgpu", "Run a command on a simulated card");
-  command->add_option("CARD", card, "Such as H100 or a100-40gb")->required()->type_name("");
-  command->add_option("COMMAND", job, "The job, after --")->type_name("");
+  command->add_option("CARD", options.card, "Such as H100 or a100-40gb")->required()->type_name("");
+  command->add_option("COMMAND", options.command, "The job, after --")->type_name("");
+  add_guard_flags(*command, options.guard);
   command->footer(
-      "Kernels only take modelled time. The script really runs, and nothing guards\n"
-      "your files from it.\n\n"
+      "Kernels only take modelled time. The script really runs, without the network,\n"
+      "and all that it writes is thrown away. fastmon's own files, such as traces, stay.\n\n"
       "Example:\n"
       "  fastmon nullgpu H100 -- fastmon run -- python train.py");
   return command;
@@ -232,9 +241,9 @@ int run_cli(int argc, char** argv) {
   DiffRequest diff;
   add_run(app);
   EstimateRequest estimate;
-  std::vector<std::string>& job = estimate.options.command = take_job(argc, argv);
+  estimate.options.command = take_job(argc, argv);
   const CLI::App* estimate_command = add_estimate(app, estimate);
-  const CLI::App* null_gpu_command = add_null_gpu(app, estimate.options.card, job);
+  const CLI::App* null_gpu_command = add_null_gpu(app, estimate.options);
   const CLI::App* report_command = add_report(app, report);
   const CLI::App* reduce_command = add_reduce(app, report);
   const CLI::App* diff_command = add_diff(app, diff);
@@ -265,7 +274,7 @@ int run_cli(int argc, char** argv) {
   if (export_command->parsed()) return export_run(exported);
   if (diff_command->parsed()) return print_diff(diff, stdout);
   if (estimate_command->parsed()) return print_estimate(estimate, stdout);
-  if (null_gpu_command->parsed()) run_on_null_gpu(estimate.options.card, job);
+  if (null_gpu_command->parsed()) return run_on_null_gpu(estimate.options);
   if (reduce_command->parsed()) {
     reduce_traces(report.paths, report.flags.step_kernel, stdout);
     return kExitOk;

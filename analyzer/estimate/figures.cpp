@@ -125,8 +125,7 @@ Estimate make_estimate(SimulatedJob job, const Allowance& allowance) {
   bool size_agrees = true;
   for (ObservedRank& rank : job.ranks) {
     RankResult& result = rank.result;
-    const EndCause cause = rank.end.cause;
-    const bool cut_anywhere = cause != EndCause::kFinished && cause != EndCause::kBeforeSave;
+    const bool cut_anywhere = rank.end.cause != EndCause::kFinished;
     if (cut_anywhere && !result.steps.empty()) result.steps.back().partial = true;
     size_agrees &= drop_padding(result.tensors.model, rank.model.trained);
     by_device[{result.process.path, result.device_index}] = figures_of(rank, allowance);

@@ -59,7 +59,6 @@ Variables for_python(const RunSetup& setup) {
       {"FASTMON_ESTIMATE_RANK", std::to_string(setup.rank)},
       {"FASTMON_ESTIMATE_WORLD_SIZE", {}},
       {"PYTHONUNBUFFERED", "1"},  // The job is killed, and would lose what it has printed.
-      {"TMPDIR", folders.session / "tmp"},
       // The user's caches must not remember tuning on modelled times. Tuning takes memory too, so each run
       // does its own, as a first real one would.
       {"TORCHINDUCTOR_CACHE_DIR", folders.own / "inductor"},
@@ -84,21 +83,9 @@ Variables for_rank(int rank, int world_size) {
 
 }  // namespace
 
-ScratchFolder::ScratchFolder(const fs::path& parent) {
-  std::string name = fs::absolute(parent) / "fastmon-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr)
-    throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + parent.string());
-  path_ = name;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
 RunFolders::RunFolders(fs::path session_folder, fs::path job_folder, int rank)
     : session(std::move(session_folder)), job(std::move(job_folder)), own(job / std::to_string(rank)) {
-  for (const fs::path& folder : {session / "tmp", job / "mail", traces()}) fs::create_directories(folder);
+  for (const fs::path& folder : {job / "mail", traces()}) fs::create_directories(folder);
 }
 
 Variables job_variables(const EstimateOptions& options, const RunSetup& setup) {

@@ -8,19 +8,6 @@
 
 namespace fastmon {
 
-// A new temporary folder, removed with all that it holds.
-class ScratchFolder {
- public:
-  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
-  ScratchFolder(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
-
 // Where one run of one rank keeps its files.
 struct RunFolders {
   // Makes them. `session` lasts through a search, and `job` through the ranks of one value.

@@ -13,7 +13,8 @@ void add_note(Journal& journal, std::istringstream line) {
   line >> pid >> word;
   if (word == "cuda" && line >> journal.cuda) journal.latest_pytorch_pid = pid;
   if (word == "optimizer") journal.made_optimizer = true;
-  if (word == "device") journal.used_device = true;
+  if (word == "first-update" && journal.first_update_ns == 0) line >> journal.first_update_ns;
+  if (word == "needs-hub") journal.needs_hub = true;
   if (word == "updated-twice") journal.updated_twice = true;
   if (word == "trains") line >> journal.models[pid].trained;
   if (int64_t bytes = 0; word == "buckets" && line >> bytes) journal.models[pid].bucket_bytes += bytes;

@@ -24,8 +24,10 @@ struct ModelFacts {
 
 struct Journal {
   std::string cuda;  // The release that PyTorch was built for, or "none". Empty before it is imported.
-  bool used_device = false, made_optimizer = false, updated_twice = false;
-  int launched_world = 0;  // torchrun's.
+  bool made_optimizer = false, updated_twice = false;
+  int64_t first_update_ns = 0;  // On the steady clock.
+  bool needs_hub = false;       // The Hugging Face Hub's client has found itself offline.
+  int launched_world = 0;       // torchrun's.
   int joined_world = 0;
   bool spawns_ranks = false;   // The script starts its own.
   std::set<int> needed_ranks;  // It waits for an object from these.

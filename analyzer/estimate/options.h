@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/guard/job_guard.h"
+
 namespace fastmon {
 
 // What a real card gives to others than the job's allocator.
@@ -22,7 +24,7 @@ struct EstimateOptions {
   Allowance allowance;
   int64_t least_steps = 0;
   double timeout_s = 1800;  // For each rank.
-  bool unguarded = false;
+  GuardOptions guard;
 };
 
 }  // namespace fastmon

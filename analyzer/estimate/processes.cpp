@@ -9,10 +9,13 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iterator>
 #include <sstream>
 #include <system_error>
 #include <utility>
+
+#include "analyzer/guard/offline.h"
 
 namespace fastmon {
 namespace {
@@ -118,18 +121,21 @@ void kill_orphans() {
   }
 }
 
-JobProcess::JobProcess(const std::vector<std::string>& command, const Variables& variables,
-                       const std::function<void()>& before_exec)
-    : leader_(fork()) {
+JobProcess::JobProcess(const std::vector<std::string>& command, const Variables& variables, JobGuard* guard) {
+  if (guard != nullptr) guard->prepare();
+  leader_ = fork();
   if (leader_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
-  if (leader_ > 0) return;
-  enter_child(variables);
-  if (before_exec) before_exec();
-  become(command);
+  if (leader_ == 0) {
+    enter_child(variables);
+    switch_trackers_off();
+    if (guard != nullptr) guard->confine();
+    become(command);
+  }
+  if (guard != nullptr) guard->serve(leader_);
 }
 
 std::optional<int> JobProcess::status() {
-  if (int status = 0; !status_ && waitpid(leader_, &status, WNOHANG) == leader_) status_ = status;
+  if (int status = 0; !status_ && next_child_event(leader_, &status) == leader_) status_ = status;
   return status_;
 }
 

@@ -4,11 +4,12 @@
 #include <sys/types.h>
 
 #include <csignal>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "analyzer/guard/job_guard.h"
 
 namespace fastmon {
 
@@ -40,9 +41,7 @@ using Variables = std::map<std::string, std::optional<std::string>>;
 // A command and all that it starts. Its standard output goes to stderr, which leaves ours to the estimate.
 class JobProcess {
  public:
-  // The child calls `before_exec` last.
-  JobProcess(const std::vector<std::string>& command, const Variables& variables,
-             const std::function<void()>& before_exec = {});
+  JobProcess(const std::vector<std::string>& command, const Variables& variables, JobGuard* guard);
   JobProcess(const JobProcess&) = delete;
   ~JobProcess() { kill(); }
 
@@ -56,7 +55,7 @@ class JobProcess {
   void kill();
 
  private:
-  pid_t leader_;
+  pid_t leader_ = 0;
   std::optional<int> status_;
   bool killed_ = false;
 };

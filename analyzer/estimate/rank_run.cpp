@@ -27,15 +27,12 @@ std::string describe_status(int status) {
 
 }  // namespace
 
-RankRun::RankRun(const EstimateOptions& options, const RunSetup& setup)
+RankRun::RankRun(const EstimateOptions& options, const RunSetup& setup, JobGuard* guard)
     : options_(options),
       setup_(setup),
       traces_(setup.folders.traces()),
-      guard_(options, setup.folders),
-      process_(on_null_gpu(options.card, options.command), job_variables(options, setup),
-               [this] { guard_.confine(); }) {
-  guard_.serve();
-}
+      guard_(guard),
+      process_(on_null_gpu(options.card, options.command), job_variables(options, setup), guard) {}
 
 double RankRun::seconds_since(std::chrono::steady_clock::time_point moment) const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - moment).count();
@@ -50,11 +47,13 @@ bool RankRun::poll() {
         "the job's PyTorch is not built for CUDA 12 or 13; such a build, as on PyPI, needs no GPU to "
         "install");
   }
-  if (finished) {
+  if (const std::optional<std::string> overflow = guard_ != nullptr ? guard_->overflow() : std::nullopt) {
+    stop_at_overflow(*overflow);
+  } else if (finished) {
     if (const int status = process_.status().value_or(0); status != 0) fail(describe_status(status));
     stop(RunEnd{});
-  } else if (guard_.watch(traces_)) {
-    stop(RunEnd{EndCause::kBeforeSave});
+  } else if (guard_ != nullptr && retries_.is_stuck(guard_->refusals(), process_)) {
+    give_up("it was stopped, as it only waited for the network");
   } else if (grew && has_shown_enough()) {
     stop();
   } else if (seconds_since(start_) > options_.timeout_s) {
@@ -108,7 +107,6 @@ void RankRun::give_up(const std::string& reason) { stop(RunEnd{EndCause::kCutSho
 void RankRun::stop(const std::optional<RunEnd>& for_all) {
   process_.kill();
   over_ = true;
-  guard_notes_ = guard_.finish();
   if (for_all) traces_.read();
   check_exit_codes(for_all && for_all->cause == EndCause::kFinished);
   for (ObservedRank& rank : ranks()) rank.model = journal_.models[rank.result.process.pid];
@@ -121,6 +119,18 @@ void RankRun::stop(const std::optional<RunEnd>& for_all) {
     const Notice* notice = end_of_recording(rank.result);
     rank.end = notice != nullptr ? RunEnd{EndCause::kCutShort, notice->message} : *for_all;
     if (rank.end.cause == EndCause::kFinished && rank.open) rank.end = judge_abrupt_end(rank.result);
+  }
+}
+
+// The second update is the first to start with the optimizer's state, and the trace's last step may not be
+// whole.
+void RankRun::stop_at_overflow(const std::string& overflow) {
+  stop(RunEnd{EndCause::kCutShort, "it was stopped when " + overflow});
+  for (ObservedRank& rank : ranks()) {
+    const bool repeated =
+        rank.result.steps.size() > 2 && (updates_weights(rank.result) || !journal_.made_optimizer);
+    const bool traced = end_of_recording(rank.result) == nullptr && rank.result.steps.size() >= 2;
+    if (traced && (repeated || journal_.updated_twice)) rank.end.cause = EndCause::kScratchFull;
   }
 }
 
@@ -150,7 +160,11 @@ void RankRun::fail(const std::string& what) {
         "may be the cause.",
         format_plural(reads, "value"));
   }
-  for (const Notice& note : guard_.finish()) message += "\n" + note.message;
+  if (guard_ != nullptr) {
+    for (const std::string& note : guard_->notes()) message += "\n" + note;
+    if (journal_.needs_hub && !options_.guard.allow_network)
+      message += "\nThe script was kept from the Hugging Face Hub. " + std::string(kDownloadAdvice);
+  }
   JobFailure failure(message);
   failure.after_refusal =
       std::ranges::any_of(ranks(), [](const ObservedRank& rank) { return rank.use.refused; });

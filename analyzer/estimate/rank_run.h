@@ -5,7 +5,7 @@
 
 #include "analyzer/estimate/job_environment.h"
 #include "analyzer/estimate/journal.h"
-#include "analyzer/estimate/run_guard.h"
+#include "analyzer/estimate/retry_watch.h"
 #include "analyzer/estimate/trace_watch.h"
 
 namespace fastmon {
@@ -19,7 +19,8 @@ struct JobFailure : std::runtime_error {
 
 class RankRun {
  public:
-  RankRun(const EstimateOptions& options, const RunSetup& setup);
+  // The guard, if there is one, outlives the job.
+  RankRun(const EstimateOptions& options, const RunSetup& setup, JobGuard* guard);
 
   // Stops the job once it has shown enough. True when it is over. Throws JobFailure.
   bool poll();
@@ -31,13 +32,13 @@ class RankRun {
   double cpu_seconds() const { return process_.cpu_seconds(); }
   bool has_begun() const { return journal_.joined_world > 0 || !traces_.ranks().empty(); }
   const Journal& journal() const { return journal_; }
-  const std::vector<Notice>& guard_notes() const { return guard_notes_; }
   std::vector<ObservedRank>& ranks() { return traces_.ranks(); }
 
  private:
   bool has_finished();
   bool has_shown_enough();
   void stop(const std::optional<RunEnd>& for_all = {});
+  void stop_at_overflow(const std::string& overflow);
   void check_exit_codes(bool finished);
   [[noreturn]] void fail(const std::string& what);
   double seconds_since(std::chrono::steady_clock::time_point moment) const;
@@ -48,8 +49,8 @@ class RankRun {
   std::optional<std::chrono::steady_clock::time_point> first_settled_;
   Journal journal_;
   TraceWatch traces_;
-  RunGuard guard_;  // It outlives the job.
-  std::vector<Notice> guard_notes_;
+  JobGuard* guard_;
+  RetryWatch retries_;
   JobProcess process_;
   bool over_ = false;
 };

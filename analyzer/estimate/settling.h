@@ -10,18 +10,18 @@
 namespace fastmon {
 
 enum class EndCause : uint8_t {
-  kFinished,    // By itself, so its figures are of the whole job.
-  kSettled,     // Its steps repeat, and so does their peak.
-  kVarying,     // Its steps differ, and none has set a new peak for a while.
-  kNoUpdates,   // Settled, in a job that shows no sign of training.
-  kBeforeSave,  // It was about to save.
-  kGrowing,     // Each step keeps or needs more memory.
-  kCutShort,    // Before its peak could be known.
+  kFinished,     // By itself, so its figures are of the whole job.
+  kSettled,      // Its steps repeat, and so does their peak.
+  kVarying,      // Its steps differ, and none has set a new peak for a while.
+  kNoUpdates,    // Settled, in a job that shows no sign of training.
+  kScratchFull,  // It wrote too much, after enough steps for a verdict.
+  kGrowing,      // Each step keeps or needs more memory.
+  kCutShort,     // Before its peak could be known.
 };
 
 struct RunEnd {
   EndCause cause = EndCause::kFinished;
-  std::string reason = {};   // Of kCutShort.
+  std::string reason = {};   // Of kCutShort and kScratchFull.
   int64_t growth_bytes = 0;  // A step, of kGrowing.
 };
 

@@ -73,7 +73,6 @@ void add_caveats(RankRun& run, std::vector<Notice>& caveats) {
          "The script ended before its second update of the weights. That step is the first to start with the "
          "optimizer's state, and usually needs more."});
   }
-  std::ranges::for_each(run.guard_notes(), add);
 }
 
 class Simulation {
@@ -102,13 +101,24 @@ class Simulation {
     const std::ofstream mark(folder_.path() / "mail" / fmt::format("{}-{}", state, rank));
   }
 
+  // A rank finds the data that earlier ones have prepared. It must not resume from their checkpoints, which
+  // in a real job would be yet to come.
+  void prepare_guard() {
+    if (!guard_ || guard_->overflow()) guard_.emplace(options_.guard, session_, FastmonFiles::kDiscarded);
+    for (const auto& [rank, run] : runs_) {
+      if (const std::chrono::nanoseconds update(run.journal().first_update_ns); update.count() > 0)
+        guard_->undo_since(Clock::time_point(update));
+    }
+  }
+
   void start(int rank) {
     waiting_.erase(rank);
     idle_ = {};  // The last reading was of other processes.
     if (!runs_.empty()) fmt::print(stderr, "fastmon: running rank {} too\n", rank);
     const RunSetup setup{rank, {session_, folder_.path(), rank}, refuses_once_};
     announce("started", rank);
-    runs_.try_emplace(rank, options_, setup);
+    if (!options_.guard.unguarded && alive() == 0) prepare_guard();
+    runs_.try_emplace(rank, options_, setup, guard_ ? &*guard_ : nullptr);
   }
 
   void poll() {
@@ -175,6 +185,9 @@ class Simulation {
       add_caveats(run, job.caveats);
       std::ranges::move(run.ranks(), std::back_inserter(job.ranks));
     }
+    if (guard_) {
+      for (std::string& note : guard_->notes()) job.caveats.push_back({"guard", std::move(note)});
+    }
     if (!waiting_.empty())
       job.ranks.back().end = {EndCause::kCutShort, "the pipeline has more stages than are run"};
     return job;
@@ -185,6 +198,7 @@ class Simulation {
   const ScratchFolder folder_;
   const OrphanKiller orphans_;  // After the runs have ended, and before the folder goes.
   const bool refuses_once_;
+  std::optional<JobGuard> guard_;
   std::map<int, RankRun> runs_;
   std::set<int> waiting_, refused_;
   bool pipeline_ = false;

@@ -3,6 +3,7 @@
 
 #include "analyzer/estimate/job_environment.h"
 #include "analyzer/estimate/trace_watch.h"
+#include "analyzer/guard/scratch.h"
 
 namespace fastmon {
 

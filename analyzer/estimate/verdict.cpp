@@ -46,6 +46,9 @@ std::optional<Warning> caveat_of(const RankEstimate& rank) {
       return Warning{"not_settled",
                      fmt::format("The peak had not settled after {}: memory grows by {} a step.", steps,
                                  format_bytes(rank.end.growth_bytes))};
+    case EndCause::kScratchFull:
+      return Warning{"scratch_full",
+                     fmt::format("The figures are of the {} so far: {}.", steps, rank.end.reason)};
     case EndCause::kCutShort:
       return Warning{"not_settled",
                      fmt::format("The peak had not settled after {}: {}.", steps, rank.end.reason)};

@@ -1,216 +1,233 @@
 #include "analyzer/guard/file_calls.h"
 
 #include <fcntl.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+#include <linux/fs.h>
+#include <linux/openat2.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <cstddef>
-#include <system_error>
-#include <vector>
+#include "analyzer/guard/file_call.h"
+#include "analyzer/guard/system.h"
 
-#include "analyzer/guard/job_thread.h"
-
-namespace fastmon {
+namespace fastmon::guard {
 namespace {
 
 constexpr int kNone = -1;
 
-// Which of a call's arguments hold what.
-struct CallLayout {
+enum class Use : uint8_t {
+  kReads,
+  kOpens,
+  kChanges,  // The file, so it follows a last link unless its flags say otherwise.
+  kNames,    // It adds or removes the name itself.
+};
+
+// Which of a call's arguments hold what. One without a path acts on the descriptor in `folder`.
+struct Layout {
   int number;
-  FileCall::Kind kind;
+  Use use;
+  Answer (*answer)(const FileCall&);
   int folder, path, flags = kNone;
-  int target_folder = kNone, target = kNone;
-  int result = kNone;
   int fixed_flags = 0;
+  int target_folder = kNone, target = kNone;
 };
 
-constexpr CallLayout kCalls[] = {
-    {SYS_openat, FileCall::kOpen, 0, 1, 2},
-    {SYS_openat2, FileCall::kOpen, 0, 1, 2},
-    {SYS_newfstatat, FileCall::kStat, 0, 1, 3, kNone, kNone, 2},
-    {SYS_statx, FileCall::kStat, 0, 1, 2, kNone, kNone, 4},
-    {SYS_truncate, FileCall::kTruncate, kNone, 0},
-    {SYS_unlinkat, FileCall::kUnlink, 0, 1, 2},
-    {SYS_mkdirat, FileCall::kMkdir, 0, 1},
-    {SYS_symlinkat, FileCall::kLink, 1, 2},
-    {SYS_linkat, FileCall::kLink, 2, 3},
-    {SYS_renameat, FileCall::kRename, 0, 1, kNone, 2, 3},
-    {SYS_renameat2, FileCall::kRename, 0, 1, 4, 2, 3},
+using enum Use;
+
+constexpr Layout kLayouts[] = {
+    {SYS_openat, kOpens, open_file, 0, 1, 2},
+    {SYS_openat2, kOpens, open_file, 0, 1},
+    {SYS_newfstatat, kReads, read_status, 0, 1, 3},
+    {SYS_statx, kReads, read_status, 0, 1, 2},
+    {SYS_faccessat, kReads, check_access, 0, 1},
+    {SYS_faccessat2, kReads, check_access, 0, 1, 3},
+    {SYS_readlinkat, kReads, read_link, 0, 1, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_execve, kReads, execute, kNone, 0},
+    {SYS_execveat, kReads, look_at, 0, 1, 4},
+    {SYS_chdir, kReads, look_at, kNone, 0},
+    {SYS_statfs, kReads, look_at, kNone, 0},
+    {SYS_inotify_add_watch, kReads, look_at, kNone, 1},
+    {SYS_getxattr, kReads, look_at, kNone, 0},
+    {SYS_listxattr, kReads, look_at, kNone, 0},
+    {SYS_lgetxattr, kReads, look_at, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_llistxattr, kReads, look_at, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_mkdirat, kNames, make_folder, 0, 1},
+    {SYS_mknodat, kNames, make_node, 0, 1},
+    {SYS_symlinkat, kNames, make_symbolic_link, 1, 2},
+    {SYS_linkat, kNames, make_hard_link, 0, 1, 4, 0, 2, 3},
+    {SYS_unlinkat, kNames, remove_name, 0, 1, 2},
+    {SYS_renameat, kNames, rename_file, 0, 1, kNone, 0, 2, 3},
+    {SYS_renameat2, kNames, rename_file, 0, 1, 4, 0, 2, 3},
+    {SYS_truncate, kChanges, truncate_file, kNone, 0},
+    {SYS_fchmod, kChanges, change_mode, 0, kNone},
+    {SYS_fchmodat, kChanges, change_mode, 0, 1},
+    {SYS_fchown, kChanges, change_owner, 0, kNone},
+    {SYS_fchownat, kChanges, change_owner, 0, 1, 4},
+    {SYS_utimensat, kChanges, change_times, 0, 1, 3},
+    {SYS_setxattr, kChanges, change_attribute, kNone, 0},
+    {SYS_removexattr, kChanges, change_attribute, kNone, 0},
+    {SYS_lsetxattr, kChanges, change_attribute, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_lremovexattr, kChanges, change_attribute, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_fsetxattr, kChanges, change_attribute_by_descriptor, 0, kNone},
+    {SYS_fremovexattr, kChanges, change_attribute_by_descriptor, 0, kNone},
 #ifdef __x86_64__
-    {SYS_open, FileCall::kOpen, kNone, 0, 1},
-    {SYS_creat, FileCall::kOpen, kNone, 0, kNone, kNone, kNone, kNone, O_WRONLY | O_CREAT | O_TRUNC},
-    {SYS_stat, FileCall::kStat, kNone, 0, kNone, kNone, kNone, 1},
-    {SYS_lstat, FileCall::kStat, kNone, 0, kNone, kNone, kNone, 1, AT_SYMLINK_NOFOLLOW},
-    {SYS_unlink, FileCall::kUnlink, kNone, 0},
-    {SYS_rmdir, FileCall::kRmdir, kNone, 0},
-    {SYS_mkdir, FileCall::kMkdir, kNone, 0},
-    {SYS_symlink, FileCall::kLink, kNone, 1},
-    {SYS_link, FileCall::kLink, kNone, 1},
-    {SYS_rename, FileCall::kRename, kNone, 0, kNone, kNone, 1},
+    {SYS_open, kOpens, open_file, kNone, 0, 1},
+    {SYS_creat, kOpens, open_file, kNone, 0, kNone, O_WRONLY | O_CREAT | O_TRUNC},
+    {SYS_stat, kReads, read_status, kNone, 0},
+    {SYS_lstat, kReads, read_status, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_access, kReads, check_access, kNone, 0},
+    {SYS_readlink, kReads, read_link, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_mkdir, kNames, make_folder, kNone, 0},
+    {SYS_mknod, kNames, make_node, kNone, 0},
+    {SYS_symlink, kNames, make_symbolic_link, kNone, 1},
+    {SYS_link, kNames, make_hard_link, kNone, 0, kNone, 0, kNone, 1},
+    {SYS_unlink, kNames, remove_name, kNone, 0},
+    {SYS_rmdir, kNames, remove_name, kNone, 0, kNone, AT_REMOVEDIR},
+    {SYS_rename, kNames, rename_file, kNone, 0, kNone, 0, kNone, 1},
+    {SYS_chmod, kChanges, change_mode, kNone, 0},
+    {SYS_chown, kChanges, change_owner, kNone, 0},
+    {SYS_lchown, kChanges, change_owner, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},
+    {SYS_utime, kChanges, change_attribute, kNone, 0},
+    {SYS_utimes, kChanges, change_attribute, kNone, 0},
+    {SYS_futimesat, kChanges, change_attribute, 0, 1},
 #endif
 };
 
-#ifdef __x86_64__
-constexpr uint32_t kArchitecture = AUDIT_ARCH_X86_64;
-#else
-constexpr uint32_t kArchitecture = AUDIT_ARCH_AARCH64;
-#endif
-
-std::vector<sock_filter> file_filter() {
-  constexpr uint32_t kAbsent = SECCOMP_RET_ERRNO | ENOSYS, kFirstX32Call = 0x40000000;
-  std::vector<sock_filter> program;
-  const auto load = [&](uint32_t offset) { program.push_back({BPF_LD | BPF_W | BPF_ABS, 0, 0, offset}); };
-  const auto give = [&](uint32_t action) { program.push_back({BPF_RET | BPF_K, 0, 0, action}); };
-  const auto give_if = [&](uint16_t test, uint32_t value, uint32_t action) {
-    program.push_back({static_cast<uint16_t>(BPF_JMP | BPF_K | test), 0, 1, value});
-    give(action);
-  };
-  load(offsetof(seccomp_data, arch));  // Other instruction sets number their calls differently.
-  program.push_back({BPF_JMP | BPF_JEQ | BPF_K, 1, 0, kArchitecture});
-  give(kAbsent);
-  load(offsetof(seccomp_data, nr));
-  give_if(BPF_JGE, kFirstX32Call, kAbsent);
-  give_if(BPF_JEQ, SYS_io_uring_setup, kAbsent);  // A ring opens and deletes files without a call.
-  for (const CallLayout& call : kCalls) give_if(BPF_JEQ, call.number, SECCOMP_RET_USER_NOTIF);
-  give(SECCOMP_RET_ALLOW);
-  return program;
-}
-
-const CallLayout& layout_of(const seccomp_notif& request) {
-  return *std::ranges::find(kCalls, request.data.nr, &CallLayout::number);
-}
-
-bool follows_last_link(const FileCall& call) {
-  if (call.kind == FileCall::kStat) return (call.flags & AT_SYMLINK_NOFOLLOW) == 0;
-  if (call.kind != FileCall::kOpen) return call.kind == FileCall::kTruncate;
-  return (call.flags & O_NOFOLLOW) == 0 && (call.flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
-}
-
-bool only_reads(const FileCall& call) {
-  return call.kind == FileCall::kStat || (call.kind == FileCall::kOpen && !opens_for_writing(call.flags));
-}
-
-// All but the paths, which cost more.
-FileCall outline_of(const seccomp_notif& request) {
-  const CallLayout& layout = layout_of(request);
-  const auto& arguments = request.data.args;
-  FileCall call{.kind = layout.kind, .thread = static_cast<pid_t>(request.pid)};
-  call.flags = layout.flags == kNone ? layout.fixed_flags : static_cast<int>(arguments[layout.flags]);
-  if (layout.number == SYS_openat2) {  // Its flags begin a structure.
-    JobThread(call.thread).read(arguments[layout.flags], &call.flags, sizeof call.flags);
+LastLink last_link_of(const Layout& layout, int flags) {
+  if (layout.use == kNames) {
+    const bool asked = layout.number == SYS_linkat && (flags & AT_SYMLINK_FOLLOW) != 0;
+    return asked ? LastLink::kFollow : LastLink::kKeep;
   }
-  if (call.kind == FileCall::kUnlink && (call.flags & AT_REMOVEDIR) != 0) call.kind = FileCall::kRmdir;
-  if (call.kind == FileCall::kTruncate) call.length = static_cast<off_t>(arguments[1]);
-  return call;
+  const bool keeps = layout.use == kOpens
+                         ? (flags & O_NOFOLLOW) != 0 || (flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL)
+                         : (flags & AT_SYMLINK_NOFOLLOW) != 0;
+  return keeps ? LastLink::kFollowBeforeSlash : LastLink::kFollow;
 }
 
-void add_paths(const seccomp_notif& request, FileCall& call) {
-  const CallLayout& layout = layout_of(request);
-  const JobThread thread(call.thread);
-  const auto path_at = [&](int folder, int path) {
-    std::string given = thread.read_path(request.data.args[path]);
-    if (given.starts_with(kGuardMessages)) return given;
-    const int descriptor = folder == kNone ? AT_FDCWD : static_cast<int>(request.data.args[folder]);
-    return thread.resolve(descriptor, given, follows_last_link(call));
-  };
-  call.path = path_at(layout.folder, layout.path);
-  if (layout.target != kNone) call.target = path_at(layout.target_folder, layout.target);
+FileCall outline_of(const Layout& layout, const Call& call, Overlay& overlay) {
+  FileCall file{call, overlay, layout.path == kNone ? layout.folder : layout.path, layout.target};
+  file.flags = layout.flags == kNone ? layout.fixed_flags : call.integer(layout.flags);
+  if (layout.number == SYS_openat2) {
+    const auto how = call.thread().read<open_how>(file.after_path(1));
+    if ((how.resolve & RESOLVE_IN_ROOT) != 0) fail(ENOSYS);  // It gives paths another meaning.
+    file.flags = static_cast<int>(how.flags);
+    file.creation_mode = static_cast<mode_t>(how.mode);
+  } else if (layout.use == kOpens) {
+    file.creation_mode = static_cast<mode_t>(file.after_path(layout.flags == kNone ? 1 : 2));
+  }
+  return file;
 }
 
-int64_t open_copy(int listener, const seccomp_notif& request, const FileCall& call, const std::string& copy) {
-  const int own = open(copy.c_str(), (call.flags & ~(O_CREAT | O_EXCL | O_DIRECT)) | O_CLOEXEC);
-  if (own < 0) return -errno;
-  seccomp_notif_addfd gift{.id = request.id,
-                           .srcfd = static_cast<uint32_t>(own),
-                           .newfd_flags = static_cast<uint32_t>(call.flags & O_CLOEXEC)};
-  const int given = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
-  const int error = errno;
-  close(own);
-  return given < 0 ? -error : given;
+Answer answer_file_call(const Layout& layout, const Call& call, Overlay& overlay, bool keeps_fastmon_files) {
+  const JobThread thread = call.thread();
+  const auto folder_in = [&](int index) { return index == kNone ? AT_FDCWD : call.integer(index); };
+  FileCall file = outline_of(layout, call, overlay);
+  const bool reads = layout.use == kReads || (layout.use == kOpens && !opens_for_writing(file.flags));
+  const bool has_path = layout.path != kNone && call.argument(layout.path) != 0;
+  std::string path = has_path ? thread.read_path(call.argument(layout.path)) : "";
+  if (path.ends_with('/')) {
+    if (layout.use == kOpens && !reads && (file.flags & O_CREAT) != 0) return Answer::error(EISDIR);
+    if (layout.answer == make_folder) path.erase(std::max<size_t>(path.find_last_not_of('/') + 1, 1));
+  }
+  if (!path.empty()) {
+    file.place = overlay.resolve(thread, folder_in(layout.folder), path, last_link_of(layout, file.flags));
+  } else if (reads) {
+    return Answer::allow();  // It is about a descriptor, or an error.
+  } else if (layout.use != kOpens &&
+             (has_path ? (file.flags & AT_EMPTY_PATH) != 0 : layout.folder != kNone)) {
+    file.place =
+        overlay.resolve(thread, AT_FDCWD, thread.descriptor(folder_in(layout.folder)), LastLink::kFollow);
+  } else {
+    return Answer::error(has_path ? ENOENT : EFAULT);
+  }
+  if (reads) return file.place.type == 0 ? Answer::error(ENOENT) : layout.answer(file);
+
+  const bool has_target = layout.target != kNone;
+  if (has_target) {
+    const std::string target = thread.read_path(call.argument(layout.target));
+    file.target = overlay.resolve(thread, folder_in(layout.target_folder), target, LastLink::kKeep);
+  }
+  if (keeps_fastmon_files && thread.is_fastmon()) {
+    overlay.expose(file.place);
+    if (has_target && file.place.layer == Place::kOpen) overlay.expose(file.target);
+  }
+  if (file.place.layer == Place::kOpen && (!has_target || file.target.layer == Place::kOpen))
+    return file.run_on(file.place.real);
+  return layout.answer(file);
 }
 
-int64_t stat_copy(const seccomp_notif& request, const FileCall& call, const std::string& copy) {
-  const auto reply = [&](int failed, const auto& status) -> int64_t {
-    if (failed != 0) return -errno;
-    JobThread(call.thread).write(request.data.args[layout_of(request).result], &status, sizeof status);
-    return 0;
-  };
-  struct stat plain {};
-  struct statx extended {};
-  if (request.data.nr != SYS_statx) return reply(stat(copy.c_str(), &plain), plain);
-  return reply(statx(AT_FDCWD, copy.c_str(), 0, STATX_ALL, &extended), extended);
+Answer read_working_folder(const Call& call, const Overlay& overlay) {
+  const std::string real = link_target(call.thread().descriptor(AT_FDCWD)), seen = overlay.seen_as(real);
+  if (seen == real || real.ends_with(" (deleted)")) return Answer::allow();
+  if (seen.size() >= call.argument(1)) return Answer::error(ERANGE);
+  call.thread().write(call.argument(0), seen.c_str(), seen.size() + 1);
+  return Answer::result(std::ssize(seen) + 1);
 }
 
-int64_t use_copy(int listener, const seccomp_notif& request, const FileCall& call, const std::string& copy) {
-  if (call.kind == FileCall::kOpen) return open_copy(listener, request, call, copy);
-  if (call.kind == FileCall::kStat) return stat_copy(request, call, copy);
-  return truncate(copy.c_str(), call.length) == 0 ? 0 : -errno;
+// Some requests, such as chattr's, change a file that is only open for reading.
+Answer control_device(const Call& call) {
+  constexpr uint32_t kSockets = 0x89;
+  const auto request = static_cast<uint32_t>(call.argument(1));
+  const bool only_asks = _IOC_DIR(request) == _IOC_READ || _IOC_TYPE(request) == kSockets;
+  return only_asks ? Answer::allow() : Answer::error(ENOTTY);
+}
+
+// It would fill the disk before the next measurement.
+Answer allocate_space(const Call& call, const Overlay& overlay, ScratchLimit& limit) {
+  const std::string link = call.thread().descriptor(call.integer(0)), real = link_target(link);
+  const std::string seen = overlay.seen_as(real);
+  struct stat status {};
+  if (seen != real && (call.integer(1) & FALLOC_FL_PUNCH_HOLE) == 0 && stat(link.c_str(), &status) == 0) {
+    constexpr int64_t kBlockBytes = 512;
+    limit.claim(std::max<int64_t>(static_cast<int64_t>(call.argument(3)) - status.st_blocks * kBlockBytes, 0),
+                seen);
+  }
+  return Answer::allow();
 }
 
 }  // namespace
 
-bool opens_for_writing(int flags) {
-  return (flags & O_PATH) == 0 && (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != 0;
+Answer FileCall::run_on(const std::string& real) const {
+  if (place.reached == real && target.reached == target.real) return Answer::allow();
+  return Answer::redirect([real, index = path_index, other = target.real, other_index = target_index](
+                              Arguments& arguments, const Push& push) {
+    arguments[index] = push(real.c_str(), real.size() + 1);
+    if (other_index != kNone) arguments[other_index] = push(other.c_str(), other.size() + 1);
+  });
 }
 
-int install_file_filter() {
-  std::vector<sock_filter> filter = file_filter();
-  const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return -1;
-  const auto install = [&](uint64_t flags) {
-    return static_cast<int>(
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &program));
-  };
-  // Since Linux 5.19, a signal need not interrupt a call that is being answered.
-  constexpr uint64_t kWaitKillable = 1U << 5;
-  int listener = install(kWaitKillable);
-  if (listener < 0) listener = install(0);
-  // Since Linux 6.6, the two threads can take turns on one processor, which is several times as fast.
-  constexpr uint64_t kSetFlags = SECCOMP_IOW(4, __u64), kSynchronousWakeUp = 1;
-  if (listener >= 0) ioctl(listener, kSetFlags, kSynchronousWakeUp);
-  return listener;
+mode_t FileCall::less_umask(uint64_t mode) const {
+  return static_cast<mode_t>(mode & ALLPERMS & ~call.thread().field("status", "Umask:"));
 }
 
-void answer_file_call(int listener, bool with_reads,
-                      const std::function<CallAnswer(const FileCall&)>& decide) {
-  seccomp_notif request{};
-  if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) != 0) return;  // Its thread was killed.
-  FileCall call{.flags = O_WRONLY};
-  CallAnswer answer;
-  int64_t result = 0;
-  try {
-    call = outline_of(request);
-    if (with_reads || !only_reads(call)) {
-      add_paths(request, call);
-      answer = decide(call);
-    }
-    result =
-        answer.kind == CallAnswer::kUseCopy ? use_copy(listener, request, call, answer.copy) : -answer.error;
-  } catch (const std::system_error& error) {  // A change that cannot be judged is not made.
-    answer.kind = only_reads(call) ? CallAnswer::kAllow : CallAnswer::kReturn;
-    result = -error.code().value();
-  } catch (const std::exception&) {
-    answer.kind = CallAnswer::kReturn;
-    result = -EIO;
+void add_file_routes(Routes& routes, Overlay& overlay, ScratchLimit& limit, bool keeps_fastmon_files) {
+  for (const Layout& layout : kLayouts) {
+    routes.push_back({layout.number, [&layout, &overlay, keeps_fastmon_files](const Call& call) {
+                        return answer_file_call(layout, call, overlay, keeps_fastmon_files);
+                      }});
+    // That is how the C library spells fstat.
+    if (layout.number == SYS_newfstatat)
+      routes.back().exemption = {layout.flags, AT_EMPTY_PATH, AT_EMPTY_PATH};
   }
-  if (answer.kind == CallAnswer::kHold) return;
-  seccomp_notif_resp response{.id = request.id};
-  if (answer.kind == CallAnswer::kAllow) {
-    response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-  } else if (result < 0) {
-    response.error = static_cast<int32_t>(result);
-  } else {
-    response.val = result;
-  }
-  ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+  constexpr Exemption kTerminalRequests{1, _IOC_TYPEMASK << _IOC_TYPESHIFT, 'T' << _IOC_TYPESHIFT};
+  routes.push_back({SYS_ioctl, control_device, kTerminalRequests});
+  routes.push_back({SYS_getcwd, [&](const Call& call) { return read_working_folder(call, overlay); }});
+  routes.push_back({SYS_fallocate, [&](const Call& call) { return allocate_space(call, overlay, limit); }});
 }
 
-}  // namespace fastmon
+void detach_inherited_descriptors() {
+  std::vector<std::filesystem::path> links(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  for (const std::filesystem::path& link : links) {
+    const int inherited = std::stoi(link.filename()), flags = fcntl(inherited, F_GETFL);
+    if (inherited <= STDERR_FILENO || fcntl(inherited, F_GETFD) != 0 || (flags & O_ACCMODE) == O_RDONLY)
+      continue;
+    struct stat status {};
+    Descriptor other;
+    if (fstat(inherited, &status) == 0 && S_ISREG(status.st_mode))
+      other = Descriptor(open(link_target(link).c_str(), flags & (O_ACCMODE | O_APPEND)));
+    if (other.get() < 0) other = Descriptor(open("/dev/null", O_RDWR));
+    lseek(other.get(), lseek(inherited, 0, SEEK_CUR), SEEK_SET);
+    if (dup2(other.get(), inherited) < 0) close(inherited);
+  }
+}
+
+}  // namespace fastmon::guard

@@ -2,158 +2,226 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
-#include <cstring>
 #include <mutex>
 #include <thread>
-#include <utility>
 
 #include "analyzer/guard/file_calls.h"
-#include "analyzer/guard/file_keeper.h"
+#include "analyzer/guard/filter.h"
+#include "analyzer/guard/handover.h"
+#include "analyzer/guard/ipc_objects.h"
+#include "analyzer/guard/listing.h"
+#include "analyzer/guard/network.h"
+#include "analyzer/guard/offline.h"
+#include "analyzer/guard/process_calls.h"
+#include "analyzer/guard/redirect.h"
+#include "analyzer/guard/scratch.h"
 #include "analyzer/read/input_error.h"
 
 namespace fastmon {
 namespace {
 
-constexpr int kUnguarded = 126;
+using namespace guard;
 
-// Carries the filter's descriptor from the child to the parent, or else the reason why there is none.
-struct Handover {
-  int error = 0;
-  iovec data{&error, sizeof error};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
-};
-
-void send_listener(int socket, int listener) {
-  Handover handover{.error = listener < 0 ? errno : 0};
-  cmsghdr* header = CMSG_FIRSTHDR(&handover.message);
-  header->cmsg_len = CMSG_LEN(sizeof listener);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(header), &listener, sizeof listener);
-  if (listener < 0) handover.message.msg_controllen = 0;
-  sendmsg(socket, &handover.message, MSG_NOSIGNAL);
+// Signals are for the thread that waits for the job.
+std::thread start_without_signals(std::function<void()> work) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread thread(std::move(work));
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
 }
 
-int receive_listener(int socket) {
-  Handover handover{.error = ESRCH};
-  TEMP_FAILURE_RETRY(recvmsg(socket, &handover.message, MSG_CMSG_CLOEXEC));
-  const cmsghdr* header = CMSG_FIRSTHDR(&handover.message);
-  if (handover.error != 0 || header == nullptr) {
-    throw InputError(std::string("cannot guard your files from the script (seccomp: ") +
-                     std::strerror(handover.error) +
-                     "). That needs Linux 5.9 or later, outside sandboxes that filter calls in the same way. "
-                     "--unguarded runs the script with nothing to stop it from overwriting a checkpoint");
-  }
-  int listener = -1;
-  std::memcpy(&listener, CMSG_DATA(header), sizeof listener);
-  return listener;
+// Tries all else that the guard needs of the kernel, on a child that waits in its first call.
+void check_abilities(int listener, pid_t child) {
+  seccomp_notif_addfd nothing{.srcfd = static_cast<uint32_t>(listener)};
+  if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &nothing) < 0 && errno == EINVAL) fail(ENOSYS);
+  static const int kInBoth = 1;
+  JobThread(child).read<int>(reinterpret_cast<uint64_t>(&kInBoth));
+  if (link_target("/proc/self") != std::to_string(getpid())) fail(ENOENT);
 }
 
-std::string some_of(const std::vector<std::string>& paths) {
+std::string some_of(const std::vector<std::string>& names) {
   constexpr size_t kShown = 3;
+  const std::string here = link_target("/proc/self/cwd") + "/";
   std::string text;
-  for (size_t i = 0; i < std::min(paths.size(), kShown); ++i) text += (i > 0 ? ", " : "") + paths[i];
-  return paths.size() > kShown ? text + " and " + std::to_string(paths.size() - kShown) + " more" : text;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i)
+    text += (i > 0 ? ", " : "") + names[i].substr(names[i].starts_with(here) ? here.size() : 0);
+  if (names.size() > kShown) text += " and " + std::to_string(names.size() - kShown) + " more";
+  return text;
 }
 
 }  // namespace
 
 struct JobGuard::State {
-  explicit State(GuardOptions options) : keeper(std::move(options)) {}
-
-  ~State() {
-    for (const int descriptor : {sockets[0], sockets[1], listener, quit}) close(descriptor);
+  State(const GuardOptions& chosen, const std::filesystem::path& scratch, FastmonFiles fastmon_files)
+      : options(chosen),
+        store(scratch),
+        limit(scratch, static_cast<int64_t>(chosen.scratch_gib * (1 << 30)), family),
+        overlay(scratch, store.path(), family, limit),
+        network(overlay, chosen.allow_network) {
+    add_file_routes(routes, overlay, limit, fastmon_files == FastmonFiles::kKept);
+    listings.add_routes(routes);
+    network.add_routes(routes);
+    processes.add_routes(routes);
+    ipc_objects.add_routes(routes);
   }
 
-  void answer_calls() {
-    pollfd events[] = {{listener, POLLIN, 0}, {quit, POLLIN, 0}};
-    while (TEMP_FAILURE_RETRY(poll(events, 2, -1)) > 0 && events[1].revents == 0) {
-      if ((events[0].revents & POLLIN) == 0) return;  // No process is left.
-      answer_file_call(listener, keeper.hides_changes(), [&](const FileCall& call) {
-        const CallAnswer answer = keeper.answer(call);
-        if (answer.kind == CallAnswer::kHold) {
-          const std::lock_guard lock(mutex);
-          stopped_at = keeper.stopped_at();
-        }
-        return answer;
-      });
+  void answer(const Call& call) {
+    const std::lock_guard lock(mutex);
+    try {
+      Answer answer = std::ranges::find(routes, call.number(), &Route::number)->answer(call);
+      if (answer.kind == Answer::kAllow) call.allow();
+      if (answer.kind == Answer::kReturn) call.finish(answer.value);
+      if (answer.kind == Answer::kRedirect) redirects.start(call, std::move(answer.rewrite));
+    } catch (const ScratchFull&) {
+    } catch (const std::system_error& error) {
+      call.finish(-error.code().value());
+    } catch (const std::exception&) {  // A call that cannot be judged is not made.
+      call.finish(-EIO);
     }
   }
 
-  FileKeeper keeper;
-  int sockets[2] = {-1, -1};  // The parent's and the child's.
-  int listener = -1;
-  int quit = eventfd(0, EFD_CLOEXEC);
-  std::thread thread;
-  std::mutex mutex;
-  std::optional<std::string> stopped_at;
+  void answer_calls(int listener) {
+    // Since Linux 6.6, the two threads can take turns on one processor, which is several times as fast.
+    constexpr uint64_t kSetFlags = SECCOMP_IOW(4, __u64), kSynchronousWakeUp = 1;
+    ioctl(listener, kSetFlags, kSynchronousWakeUp);
+    pollfd events[] = {{listener, POLLIN, 0}, {quit.get(), POLLIN, 0}};
+    while (TEMP_FAILURE_RETRY(poll(events, 2, -1)) > 0 && events[1].revents == 0) {
+      if ((events[0].revents & POLLHUP) != 0) return;  // No process is left.
+      seccomp_notif request{};
+      if ((events[0].revents & POLLIN) != 0 && ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) == 0)
+        answer(Call(listener, request));
+    }
+  }
+
+  void watch_job() {
+    constexpr int64_t kLeastRestMs = 50, kRestPerWork = 20;
+    pollfd event{quit.get(), POLLIN, 0};
+    for (int64_t rest_ms = kLeastRestMs; poll(&event, 1, static_cast<int>(rest_ms)) <= 0;) {
+      timespec before{}, after{};
+      clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
+      if (limit.enforce()) return;
+      clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
+      const int64_t work_ms =
+          (after.tv_sec - before.tv_sec) * 1000 + (after.tv_nsec - before.tv_nsec) / 1'000'000;
+      rest_ms = std::max(kLeastRestMs, kRestPerWork * work_ms);
+      const std::lock_guard lock(leaders_mutex);
+      family.reap_orphans(leaders);
+    }
+  }
+
+  const GuardOptions options;
+  const ScratchFolder store;
+  const Family family;
+  ScratchLimit limit;
+  std::vector<Descriptor> listeners;
+
+  std::mutex mutex;  // For this group.
+  Overlay overlay;
+  Listings listings{overlay};
+  Network network;
+  ProcessCalls processes{family};
+  IpcObjects ipc_objects;
+  Redirects redirects;
+
+  std::mutex leaders_mutex;
+  std::set<pid_t> leaders;
+
+  const std::chrono::steady_clock::time_point ready = std::chrono::steady_clock::now();
+  Routes routes;
+  std::optional<Handover> handover;
+  const Descriptor quit{checked(eventfd(0, EFD_CLOEXEC))};
+  std::vector<std::thread> threads;
 };
 
-JobGuard::JobGuard(GuardOptions options) : state_(std::make_unique<State>(std::move(options))) {
-  if (state_->quit < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, state_->sockets) != 0) {
-    throw InputError(std::string("cannot guard your files from the script: ") + std::strerror(errno));
-  }
+JobGuard::JobGuard(const GuardOptions& options, const std::filesystem::path& scratch,
+                   FastmonFiles fastmon_files)
+    : state_(std::make_unique<State>(options, scratch, fastmon_files)) {
+  drop_administrator_rights();
 }
 
 JobGuard::~JobGuard() {
-  if (state_->thread.joinable()) finish();
+  constexpr int kMostRounds = 2000;  // A process may hang in the kernel.
+  eventfd_write(state_->quit.get(), 1);
+  for (int round = 0; round < kMostRounds && state_->family.kill(); ++round)
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  for (std::thread& thread : state_->threads) thread.join();
+  state_->family.reap_orphans({});
 }
+
+void JobGuard::prepare() { state_->handover.emplace(); }
 
 void JobGuard::confine() {
-  const int listener = install_file_filter();
-  send_listener(state_->sockets[1], listener);
-  if (listener < 0) _exit(kUnguarded);
-  close(listener);
+  constexpr int kCannotRun = 126;
+  prctl(PR_SET_NAME, "job");  // It is no longer fastmon, whose files may be kept.
+  switch_trackers_off();
+  if (!state_->options.allow_network) use_cached_downloads();
+  forbid_core_dumps();
+  if (!state_->handover->send([&] { return install_filter(state_->routes); })) _exit(kCannotRun);
+  detach_inherited_descriptors();
 }
 
-void JobGuard::serve() {
-  close(std::exchange(state_->sockets[1], -1));
-  state_->listener = receive_listener(state_->sockets[0]);
-  sigset_t all, before;  // Signals are for the thread that waits for the job.
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  state_->thread = std::thread(&State::answer_calls, state_.get());
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+void JobGuard::serve(pid_t child) {
+  State& state = *state_;
+  try {
+    state.listeners.push_back(state.handover->receive());
+    check_abilities(state.listeners.back().get(), child);
+  } catch (const std::system_error& error) {
+    kill(child, SIGKILL);
+    throw InputError("cannot guard your files from the script (" + error.code().message() +
+                     "). That needs Linux 5.9 or later, with /proc, seccomp and access to a child's memory, "
+                     "outside sandboxes that filter calls in the same way. --unguarded runs the script with "
+                     "nothing to stop it from overwriting a checkpoint");
+  }
+  const std::lock_guard lock(state.leaders_mutex);
+  state.leaders.insert(child);
+  if (state.threads.empty()) state.threads.push_back(start_without_signals([&state] { state.watch_job(); }));
+  state.threads.push_back(start_without_signals(
+      [&state, listener = state.listeners.back().get()] { state.answer_calls(listener); }));
 }
 
-std::optional<std::string> JobGuard::stopped_at() const {
+std::optional<std::string> JobGuard::overflow() const {
+  return state_->limit.reached() ? std::optional(state_->limit.reason()) : std::nullopt;
+}
+
+void JobGuard::undo_since(std::chrono::steady_clock::time_point moment) {
   const std::lock_guard lock(state_->mutex);
-  return state_->stopped_at;
+  state_->overlay.undo_since(std::max(moment, state_->ready));  // What came before is the guard's own.
 }
 
-GuardOutcome JobGuard::finish() {
-  eventfd_write(state_->quit, 1);
-  if (state_->thread.joinable()) state_->thread.join();
-  close(std::exchange(state_->listener, -1));
-  return state_->keeper.finish();
-}
+int64_t JobGuard::refusals() const { return state_->network.refusals(); }
 
-std::vector<std::string> guard_notes(const GuardOutcome& outcome) {
+std::vector<std::string> JobGuard::notes() const {
+  const std::lock_guard lock(state_->mutex);
   std::vector<std::string> notes;
-  if (outcome.stopped_at)
-    notes.push_back("The script was stopped before saving " + *outcome.stopped_at + ".");
-  if (!outcome.discarded.empty()) {
-    notes.push_back("Saves that came too early to stop at were discarded: " + some_of(outcome.discarded) +
-                    ".");
-  }
-  if (!outcome.kept.empty()) {
-    notes.push_back("Existing files that the script wrote to, moved or deleted were left as they were: " +
-                    some_of(outcome.kept) + ".");
-  }
-  if (!outcome.refused.empty()) {
-    notes.push_back("Files over 1 GiB may only be opened for reading, so the script was refused " +
-                    some_of(outcome.refused) + ".");
-  }
-  if (!outcome.added.empty()) {
-    notes.push_back("New files that the script wrote stay, and may hold meaningless values: " +
-                    some_of(outcome.added) + ".");
+  if (const std::vector<std::string> files = state_->overlay.changed_files(); !files.empty())
+    notes.push_back("The script's changes to files were thrown away: " + some_of(files) + ".");
+  if (const std::vector<std::string>& servers = state_->network.refused(); !servers.empty())
+    notes.push_back("The script was kept from reaching " + some_of(servers) + ". " +
+                    std::string(kDownloadAdvice));
+  if (state_->processes.dropped_signal())
+    notes.emplace_back("The script's signals to processes other than its own were dropped.");
+  if (state_->redirects.refused()) {
+    notes.emplace_back(
+        "The script could not enter, execute or bind a file that it had made. That needs ptrace, which this "
+        "machine forbids or a debugger is using.");
   }
   return notes;
+}
+
+pid_t next_child_event(pid_t child, int* status, int options) {
+  siginfo_t event{};
+  const int peek = options | WEXITED | WNOHANG | WNOWAIT | __WNOTHREAD;
+  if (waitid(child < 0 ? P_ALL : P_PID, child < 0 ? 0 : child, &event, peek) != 0) return -1;
+  return event.si_pid == 0 || event.si_code == CLD_TRAPPED ? 0
+                                                           : waitpid(event.si_pid, status, options | WNOHANG);
 }
 
 }  // namespace fastmon

@@ -1,12 +1,16 @@
-// Keeps a job whose values are meaningless from harming its user's files. See docs/estimate-safety.md.
+// Runs a job whose values are meaningless so that it leaves the world as it found it. See
+// docs/estimate-safety.md.
 //
-// The kernel hands each of the job's calls on a path to a thread of this process. Unlike a preloaded library,
-// that holds for static programs, raw system calls and children with another environment, and the calls fail
-// once this process is gone.
+// The kernel hands each of the job's calls that could have a lasting effect to a thread of this process.
+// Unlike a preloaded library, that holds for static programs, raw system calls and children with another
+// environment, and the calls fail once this process is gone.
 #pragma once
 
+#include <sys/types.h>
+
+#include <chrono>
 #include <cstdint>
-#include <functional>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,51 +18,51 @@
 
 namespace fastmon {
 
-// What becomes of a save depends on how far the job is.
-enum class JobProgress : uint8_t {
-  kNotStarted,  // The device is unused, so the data is real, and stays.
-  kEarly,       // Stopping would leave no estimate. The save is discarded.
-  kEnough,      // The job is stopped before the save.
-};
-
+// What the user has chosen.
 struct GuardOptions {
-  std::vector<std::string> command;
-  std::string scratch;                    // A folder that the caller removes. Its tmp/ is the job's TMPDIR.
-  std::function<JobProgress()> progress;  // Called on the guard's thread, while the saving thread waits.
+  bool unguarded = false;
+  bool allow_network = false;
+  double scratch_gib = 0;  // 0: the default.
 };
 
-struct GuardOutcome {
-  std::optional<std::string> stopped_at;  // Where the job was about to save.
-  std::vector<std::string> discarded;     // Its earlier saves.
-  std::vector<std::string> kept;          // Existing files that it would have changed or deleted.
-  std::vector<std::string> refused;       // Files too large to copy, which it could not open for update.
-  std::vector<std::string> added;         // New files that stay among the user's.
-};
+// What becomes of the files that the shim and the fastmon command write within the job.
+enum class FastmonFiles : bool { kDiscarded, kKept };
 
-// Guards one run of a job: construct, fork, `confine` in the child and `serve` in the parent.
+inline constexpr std::string_view kDownloadAdvice =
+    "If it needs a download, download that first or give --allow-network.";
+
+// For each command: fork, `confine` in the child and `serve` in the parent. The commands share their changes.
+// At times the guard traces a child, so wait for one with next_child_event().
 class JobGuard {
  public:
-  explicit JobGuard(GuardOptions options);
-  ~JobGuard();
+  // The job's changes go into `scratch`, which the job may also use as it is. The folder outlives the guard.
+  JobGuard(const GuardOptions& options, const std::filesystem::path& scratch, FastmonFiles fastmon_files);
+  ~JobGuard();  // Kills what is left of the job.
 
-  // The last call before exec.
-  void confine();
+  void prepare();  // Before the fork.
+  void confine();  // The last call before exec.
 
   // Throws InputError, and the child exits, if the kernel cannot guard it.
-  void serve();
+  void serve(pid_t child);
 
-  // Once this has a value, the saving thread waits for good, and the caller should end the job.
-  std::optional<std::string> stopped_at() const;
+  // Once the guard has killed the job for taking too much scratch space: how, for "it was stopped when…".
+  std::optional<std::string> overflow() const;
 
-  // Call it when the job is dead. Removes the discarded saves.
-  GuardOutcome finish();
+  // Between two commands: the next one finds only the files that had been changed by that moment.
+  void undo_since(std::chrono::steady_clock::time_point moment);
+
+  // How often the job was kept from a server.
+  int64_t refusals() const;
+
+  // Sentences for the user, none if the guard had nothing to do.
+  std::vector<std::string> notes() const;
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-// Sentences for the user, none if the guard had nothing to do.
-std::vector<std::string> guard_notes(const GuardOutcome& outcome);
+// As waitpid with WNOHANG, but leaves the stops of a traced child to the guard.
+pid_t next_child_event(pid_t child, int* status, int options = 0);
 
 }  // namespace fastmon

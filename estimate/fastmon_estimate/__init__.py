@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import buckets, generation, imports, journal, launch, optimizers, saves
+from . import buckets, checkpoints, generation, hub, imports, journal, launch, optimizers
 
 
 def install() -> None:
@@ -14,7 +14,8 @@ def install() -> None:
     imports.after("torch.nn.parallel.distributed", buckets.install)
     imports.after("torch.distributed.launcher.api", launch.replace_agent)
     imports.after("torch.distributed.distributed_c10d", _simulate_peers)
-    saves.install()
+    checkpoints.install()
+    hub.install()
     generation.install()
 
 

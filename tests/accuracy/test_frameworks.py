@@ -35,7 +35,7 @@ def test_torchtitan_with_shards_tensor_parallelism_and_a_pipeline(tmp_path, monk
     assert report["parallelism"]["name"] == "FSDP 4 × TP 2 × PP 2"
     parameters = re.search(r"size: ([\d,]+) total parameters", output)[1]
     assert report["model"]["parameters"] == int(parameters.replace(",", ""))
-    assert report["estimate"]["ended"] == "before_save"
+    assert "Finished saving the checkpoint" in output
     assert not Path("outputs/checkpoint").exists()
 
 

@@ -1,143 +1,191 @@
-"""The guard on its own, with scripts that need no PyTorch. Every file here is made by the test."""
+"""The script sees what it would see without the guard, and nothing of it lasts."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
+from guard.running import IN_CONTAINER, PRELUDE, command, guarded, make_project, run, snapshot
 from support.paths import FASTMON, ROOT
 
-PRELUDE = """
-import mmap, os, shutil, subprocess, sys
-from pathlib import Path
-def write(path, text="bad", mode="w"):
-    with open(path, mode) as file:
-        file.write(text)
-def read(path):
-    return Path(path).read_text()
+SHOW_FILES = """
+for folder, folders, files in sorted(os.walk(TOP)):
+    for path in sorted(Path(folder, name) for name in folders + files):
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        print(path.relative_to(TOP), oct(path.lstat().st_mode), repr(content).replace(TOP, ''))
 """
 
+CHANGES = {
+    "overwrite": "write('notes.txt'); print(os.stat('notes.txt').st_size)",
+    "append": "for n in '12': write('notes.txt', n, 'a')",
+    "map": "mmap.mmap(os.open('notes.txt', os.O_RDWR), 0)[0] = 102",
+    "truncate": "os.truncate('notes.txt', 2); os.open('best.pt', os.O_RDONLY | os.O_TRUNC)",
+    "delete-and-make": "os.remove('notes.txt'); os.remove('best.pt'); write('best.pt', mode='x')",
+    "replace": """
+write('new'); os.replace('new', 'best.pt'); os.replace('notes.txt', 'out/step-1/config.json')""",
+    "move-folder": """
+os.rename('out', '../old'); os.mkdir('out'); write('../old/step-1/config.json', mode='a')""",
+    "move-own-folder": """
+os.rename('../project', '../moved'); write('a'); print(Path.cwd().name, read('best.pt'))""",
+    "clear-folder": "shutil.rmtree('out'); os.makedirs('out/step-1'); print(os.listdir('latest'))",
+    "relative": "os.chdir('latest'); write('../../out/./../notes.txt')",
+    "folder-descriptor": "os.open('step-1/config.json', os.O_RDWR | os.O_TRUNC, dir_fd=os.open('out', 0))",
+    "links": """
+os.symlink(TOP + '/project/notes.txt', '../a'); write('../a'); os.link('best.pt', 'b'); write('b')""",
+    "relink": "os.remove('latest'); os.symlink('out', 'latest'); print(os.listdir('latest/'))",
+    "modes": "os.chmod('out', 0o750); os.fchmod(os.open('best.pt', 0), 0o400); os.umask(0); write('a')",
+    "times": "os.utime('best.pt', (1, 2)); shutil.copy2('best.pt', 'a'); print(os.stat('a').st_mtime)",
+    "attributes": "print(error_of(os.setxattr, 'best.pt', 'user.a', b'1'), os.listxattr('best.pt'))",
+    "reopen": "f = open('notes.txt'); write(f'/dev/fd/{f.fileno()}'); write('/proc/self/cwd/best.pt')",
+    "nameless": """
+f = os.open('.', os.O_TMPFILE | os.O_RDWR, 0o600); write(f'/proc/self/fd/{f}')
+os.link(f'/proc/self/fd/{f}', 'named', src_dir_fd=f)""",
+    "enter-new-folder": """
+os.makedirs('runs/1'); os.chdir('runs/1'); write('log'); write('../../notes.txt'); sh('ls -a . ..; cp log b')
+print(os.getcwd().removeprefix(TOP), os.readlink('/proc/self/cwd').removeprefix(TOP))""",
+    "execute": """
+shutil.copy('/bin/sh', 'shell'); write('run', f'#!{os.getcwd()}/shell -e\\necho $0 "$@" > best.pt')
+os.chmod('run', 0o755); sh('./run "a b" c')""",
+    "compile": """
+write('a.c', 'int answer() { return 42; }'); sh('cc -shared -o a.so a.c')
+print(ctypes.CDLL('./a.so').answer())
+os.remove('a.so')""",
+    "import": """
+sys.dont_write_bytecode = True; sys.path.append(os.getcwd()); os.utime('.', (1, 1)); import json
+write('made.py', 'print(1)'); import made""",
+    "pipe": "sh('mkfifo pipe; echo through > pipe & cat pipe')",
+    "many": """
+for n in range(1500): write(f'out/{n:040}')
+print(len(set(os.listdir('out')))); sh('find out -name "*[0-8]" -type f -delete')""",
+    "shell": "sh('echo bad > notes.txt; /bin/rm -r out', env={})",
+    "tools": """
+sh('cp -a out copy; sed -i s/o/a/ best.pt; mv best.pt out; tar cf - out | tar xf - -C copy; rm -r out')""",
+    "static": f"sh('{ROOT}/build/tests/static_writer notes.txt')",
+    "errors": """
+for path in ('notes.txt', 'notes.txt/', 'notes.txt/a', 'none/a', 'out', 'latest', ''):
+    print(*(error_of(call, path) for call in (os.mkdir, os.rmdir, os.chdir, os.readlink, os.listdir)))
+    print(error_of(write, path, '', 'x'), error_of(os.rename, 'out', path))
+print(error_of(os.remove, 'out'), error_of(write, 'out'), error_of(os.rename, 'out', 'out/step-1/a'))""",
+    "random": """
+import random; random.seed(1)
+names = ['out', 'step-1', 'best.pt', 'config.json', 'latest']
+def path(): return '/'.join(random.choices(names, k=random.randint(1, 2)))
+def append(name): write(name, 'x', 'a')
+def listed(name): print(sorted(os.listdir(name)))
+for _ in range(3000):
+    call = random.choice([os.mkdir, os.rmdir, os.remove, os.stat, append, listed, os.rename, os.symlink])
+    paths = [path(), path()] if call in (os.rename, os.symlink) else [path()]
+    print(call.__name__, paths, error_of(call, *paths) is None)""",
+}
 
-def contents(folder):
-    def entry(path):
-        return os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
 
-    return {str(path.relative_to(folder)): entry(path) for path in folder.rglob("*")}
+def with_view(change):
+    return f"TOP = os.path.dirname(os.getcwd())\n{CHANGES[change]}\nsys.stdout.flush()\n{SHOW_FILES}"
 
 
 @pytest.fixture
 def project(tmp_path):
-    """It lies in a temporary folder, as some real projects do."""
-    folder = tmp_path / "project"
-    (folder / "out/step-1").mkdir(parents=True)
-    for name in ("notes.txt", "best.pt", "out/step-1/config.json"):
-        (folder / name).write_text("good")
-    (folder / "latest").symlink_to("out/step-1")
-    return folder
-
-
-def guarded(project, script, progress="early", stdout=subprocess.PIPE, **variables):
-    scratch = project.parent / "scratch"
-    scratch.mkdir(exist_ok=True)
-    python = [sys.executable, "-IS", "-c", PRELUDE + script]
-    done = subprocess.run(
-        [ROOT / "build/tests/guarded", progress, scratch, *python],
-        cwd=project,
-        env=os.environ | {"TMPDIR": str(project.parent)} | variables,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-# Each script also checks that it sees what it would have seen without the guard.
-CHANGES = {
-    "overwrite": "write('notes.txt'); assert os.stat('notes.txt').st_size == 3",
-    "append": "for n in '12': write('notes.txt', n, 'a')\nassert read('notes.txt') == 'good12'",
-    "map": "mmap.mmap(os.open('notes.txt', os.O_RDWR), 0)[0] = 102; assert read('notes.txt') == 'food'",
-    "truncate": "os.truncate('notes.txt', 2); assert read('notes.txt') == 'go'",
-    "truncate-on-read": "os.open('notes.txt', os.O_RDONLY | os.O_TRUNC); assert read('notes.txt') == ''",
-    "delete": "os.remove('notes.txt'); assert not os.path.exists('notes.txt')",
-    "delete-and-make": "os.remove('best.pt'); write('best.pt', mode='x'); assert read('best.pt') == 'bad'",
-    "replace": "write('new'); os.replace('new', 'best.pt'); assert read('best.pt') == 'bad'",
-    "move-away": "os.rename('best.pt', 'old'); assert read('old') == 'good'; write('best.pt', mode='x')",
-    "move-in": "write('../new'); shutil.move('../new', 'notes.txt'); assert read('notes.txt') == 'bad'",
-    "move-folder": "os.rename('out', '../gone'); os.mkdir('out')",
-    "move-project": "os.rename('../project', '../gone')",
-    "clear-folder": "shutil.rmtree('out'); os.makedirs('out/step-1'); write('out/step-1/config.json')",
-    "relative": "os.chdir('out/step-1'); write('../../out/./../notes.txt')",
-    "folder-descriptor": "os.open('step-1/config.json', os.O_RDWR | os.O_TRUNC, dir_fd=os.open('out', 0))",
-    "through-link": "write('latest/config.json'); assert read('out/step-1/config.json') == 'bad'",
-    "link-in-temporary": "os.symlink(os.path.abspath('notes.txt'), '../link'); write('../link')",
-    "hard-link": "os.link('notes.txt', '../link'); write('../link')",
-    "relink": "os.remove('latest'); os.symlink('out', 'latest')",
-    "reopen": "f = open('notes.txt'); write(f'/dev/fd/{f.fileno()}')",
-    "shell": "subprocess.run(['/bin/sh', '-ec', 'echo bad > notes.txt; /bin/rm -r out'], env={}, check=True)",
-    "tools": "assert os.system('cp notes.txt best.pt && sed -i s/o/a/ best.pt && mv best.pt out') == 0",
-    "static": f"subprocess.run(['{ROOT}/build/tests/static_writer', 'notes.txt'], check=True)",
-}
+    return make_project(tmp_path)
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_existing_files_stay_as_they_were(project, change):
-    before = contents(project)
-    notes = guarded(project, CHANGES[change])
-    assert contents(project) == before
-    assert change == "hard-link" or "were left as they were" in notes
+def test_changes_are_seen_and_do_not_last(tmp_path, change):
+    plain, project = make_project(tmp_path / "plain"), make_project(tmp_path / "guarded")
+    expected = run([sys.executable, "-uIS", "-c", PRELUDE + with_view(change)], plain).stdout
+    before = snapshot(project.parent)
+    script = "sys.stdout.reconfigure(write_through=True)\n" + with_view(change)
+    assert guarded(project, script).stdout.splitlines() == expected.splitlines()
+    assert snapshot(project.parent) == before
 
 
-def test_notes_name_the_files(project):
-    assert "left as they were: notes.txt." in guarded(project, "write('notes.txt', mode='a')")
+def test_it_needs_neither_root_nor_namespaces():
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:  # Another user cannot enter pytest's folders.
+        top = Path(name)
+        shutil.copytree(ROOT / "build/lib/nullgpu", top / "lib/nullgpu")
+        (top / "bin").mkdir()
+        fastmon = shutil.copy(FASTMON, top / "bin")
+        plain, project = make_project(top / "plain"), make_project(top / "guarded")
+        for folder in (plain.parent, project.parent):
+            (folder / "read-only").touch(0o444)
+            (folder / "closed").mkdir(0o555)
+        if os.getuid() == 0:
+            subprocess.run(["chown", "-R", "65534", top], check=True)
+        script = f"""TOP = os.path.dirname(os.getcwd())
+print(os.getuid() != 0, libc.unshare(0x10000000))
+print(error_of(write, '../read-only', '', 'a'), error_of(os.mkdir, '../closed/a'))
+{CHANGES["execute"]}; os.chmod('out', 0o500); print(error_of(write, 'out/a'), flush=True)
+{CHANGES["enter-new-folder"]}; os.chmod('.', 0o500)
+{SHOW_FILES}"""
+        container, python = [IN_CONTAINER, "unshare,mount,pidfd_getfd"], "/usr/bin/python3"
+        expected = run([*container, python, "-IS", "-c", PRELUDE + script], plain).stdout
+        assert expected.startswith("True -1\nEACCES EACCES\nEACCES\n")
+        before = snapshot(project.parent)
+        assert run([*container, *command(script, fastmon=fastmon, python=python)], project).stdout == expected
+        assert snapshot(project.parent) == before
+
+        for denied in ("seccomp", "process_vm_readv"):
+            refused = run([IN_CONTAINER, denied, *command("print(1)", fastmon=fastmon)], project, code=2)
+            assert refused.stdout == "" and "cannot guard your files" in refused.stderr
+        unguarded = command("write('best.pt')", "--unguarded", fastmon=fastmon, python=python)
+        run([IN_CONTAINER, "seccomp", *unguarded], project)
+        assert (project / "best.pt").read_text() == "bad"
 
 
-def test_new_files_are_the_scripts_own(project):
-    before = contents(project)
-    script = """
-os.mkdir('logs.new'); write('logs.new/a', 'one'); write('logs.new/b'); os.rename('logs.new', 'logs')
-write('logs/a', 'two', 'a'); os.remove('logs/b')
+def test_notes_name_what_was_thrown_away(project):
+    notes = guarded(
+        project, "write('added'); write('notes.txt', mode='a'); write('a'); os.remove('a')"
+    ).stderr
+    assert notes == "fastmon: The script's changes to files were thrown away: notes.txt, added.\n"
+    assert guarded(project, "read('notes.txt')").stderr == ""
+
+
+def test_shared_memory_and_semaphores_work_and_do_not_last(project):
+    name = f"fastmon-test-{os.getpid()}"
+    script = f"""
+import multiprocessing
+def work(lock):
+    with lock: write('/dev/shm/{name}', 'shared')
+context = multiprocessing.get_context('fork')
+child = context.Process(target=work, args=[context.Lock()])
+child.start(); child.join(); print(read('/dev/shm/{name}'))
 """
-    assert guarded(project, script).endswith("stay, and may hold meaningless values: logs/a.\n")
-    assert contents(project) == before | {"logs": True, "logs/a": b"onetwo"}
+    assert guarded(project, script).stdout == "shared\n"
+    assert not Path("/dev/shm", name).exists()
 
 
-def test_temporary_and_cache_folders_are_free_but_for_checkpoints(project):
-    free = ["../old.txt", "__pycache__/old.pyc", "kernels/old.pt"]
-    for name in [*free, "../run/old.pt"]:
-        (project / name).parent.mkdir(exist_ok=True)
-        (project / name).write_text("good")
-    script = f"for name in {free}: write(name)\nshutil.rmtree('../run')"
-    guarded(project, script, TRITON_CACHE_DIR=str(project / "kernels"))
-    assert [(project / name).read_text() for name in free] == ["bad"] * 3
-    assert (project / "../run/old.pt").read_text() == "good"
-
-
-def test_the_whole_checkout_is_kept(project):
-    (project / ".git").mkdir()
-    guarded(project / "out/step-1", "write('../../notes.txt')", TMPDIR=str(project.parent))
-    assert (project / "notes.txt").read_text() == "good"
-
-
-def test_calls_fail_as_they_would(project):
+def test_only_the_standard_streams_lead_out(project):
     script = """
-for call in (lambda: write('notes.txt', mode='x'), lambda: os.remove('out'), lambda: os.rmdir('out'),
-             lambda: os.remove('none'), lambda: write('none/a'), lambda: write('notes.txt/a'),
-             lambda: write('out')):
-    try: call()
-    except OSError as error: print(error.errno)
+write('/dev/stdout', ' day'); os.write({0}, b'bad'); os.write({1}, b'x')
+assert read('best.pt') == 'badd'
 """
-    plain = subprocess.check_output([sys.executable, "-c", PRELUDE + script], cwd=project, text=True)
-    assert len(plain.split()) == 7
-    assert guarded(project, script) == plain
+    reader, writer = os.pipe()
+    with open(project / "notes.txt", "a") as output, open(project / "best.pt", "r+") as other:
+        guarded(
+            project, script.format(other.fileno(), writer), stdout=output, pass_fds=[other.fileno(), writer]
+        )
+    os.close(writer)
+    assert [(project / name).read_text() for name in ("notes.txt", "best.pt")] == ["good day", "good"]
+    assert os.read(reader, 1) == b""
+    os.close(reader)
 
 
-def test_output_sent_to_a_file_arrives(project):
-    with open(project / "notes.txt", "a") as output:
-        guarded(project, "write('/dev/stdout', ' day', 'a')", stdout=output)
-    assert (project / "notes.txt").read_text() == "good day"
+def test_another_process_s_files_and_pipes_are_safe(project):
+    os.mkfifo(project / "pipe")
+    with tempfile.TemporaryFile(dir=project) as nameless:
+        link = f"/proc/{os.getpid()}/fd/{nameless.fileno()}"
+        output = guarded(project, f"print(error_of(write, '{link}'), error_of(write, 'pipe'))").stdout
+        assert (output, nameless.read()) == ("EACCES EACCES\n", b"")
+
+
+def test_io_uring_is_absent(project):
+    script = (
+        "libc.syscall(425, 1, ctypes.create_string_buffer(120)); print(errno.errorcode[ctypes.get_errno()])"
+    )
+    assert guarded(project, script).stdout == "ENOSYS\n"
 
 
 @pytest.mark.parametrize("journal", ["wal", "delete"])
@@ -145,59 +193,11 @@ def test_a_database_works_and_keeps_its_rows(project, journal):
     database = sqlite3.connect(project / "runs.db")
     database.executescript(f"pragma journal_mode={journal}; create table runs(n); insert into runs values(1)")
     database.close()
-    before = contents(project)
+    before = snapshot(project)
     script = """
 import sqlite3
-database = sqlite3.connect('runs.db')
-database.executescript('insert into runs values(2)')
-assert database.execute('select sum(n) from runs').fetchone() == (3,)
-os._exit(0)
+sqlite3.connect('runs.db').executescript('insert into runs values(2)')
+print(sqlite3.connect('runs.db').execute('select sum(n) from runs').fetchone())
 """
-    guarded(project, script)
-    assert contents(project) == before
-
-
-def test_a_huge_file_is_not_copied(project):
-    os.truncate(project / "notes.txt", 2**30 + 1)
-    script = """
-write('best.pt', mode='a')
-try: open('notes.txt', 'r+')
-except PermissionError: write('notes.txt', mode='a')
-"""
-    assert "was refused notes.txt" in guarded(project, script)
-    assert (project / "notes.txt").stat().st_size == 2**30 + 1
-
-
-SAVES = {
-    "direct": "write('out/step-2/model.safetensors')",
-    "renamed": "write('out/step-2/x'); os.rename('out/step-2/x', 'out/step-2/model.safetensors')",
-}
-
-
-@pytest.mark.parametrize("save", SAVES)
-@pytest.mark.parametrize("progress", ["not-started", "early", "enough"])
-def test_a_file_named_like_a_checkpoint_is_a_save(project, progress, save):
-    before = contents(project)
-    output = guarded(project, f"os.mkdir('out/step-2'); {SAVES[save]}; print('went on')", progress)
-    assert ("went on" in output) == (progress != "enough")
-    assert ("stopped before saving out/step-2/model.safetensors" in output) == (progress == "enough")
-    assert ("discarded: out/step-2/model.safetensors" in output) == (progress == "early")
-    real = {"out/step-2": True, "out/step-2/model.safetensors": b"bad"} if progress == "not-started" else {}
-    assert contents(project) == before | real
-
-
-def test_nothing_runs_where_the_kernel_refuses_the_filter(project):
-    """A process can have only one such filter, so the outer guard makes the inner one fail."""
-    script = f"""
-for options in ([], ['--unguarded']):
-    command = ['{FASTMON}', 'estimate', '--gpu', 'H100', *options, '--', 'touch', f'ran-{{len(options)}}']
-    subprocess.run(command, stderr=sys.stdout)
-"""
-    assert "cannot guard your files" in guarded(project, script)
-    assert [path.name for path in project.glob("ran-*")] == ["ran-1"]
-
-
-def test_trackers_are_off_whatever_the_user_set(project):
-    script = "for name in ('WANDB_MODE', 'MLFLOW_TRACKING_URI', 'MLFLOW_RUN_ID'): print(os.getenv(name))"
-    output = guarded(project, script, WANDB_MODE="online", MLFLOW_TRACKING_URI="mine", MLFLOW_RUN_ID="1")
-    assert output.split() == ["disabled", f"sqlite:///{project.parent}/scratch/mlflow.db", "None"]
+    assert guarded(project, script).stdout == "(3,)\n"
+    assert snapshot(project) == before

@@ -21,8 +21,8 @@ Json step_peak_json(const std::optional<StepPeak>& peak) {
 }
 
 Json rank_json(const RankEstimate& rank, const RankReport& report) {
-  constexpr std::array kEndings = {"finished",    "settled", "varying",  "no_updates",
-                                   "before_save", "growing", "cut_short"};
+  constexpr std::array kEndings = {"finished",     "settled", "varying",  "no_updates",
+                                   "scratch_full", "growing", "cut_short"};
   const RankMemory& memory = report.result.tensors.memory;
   Json by_kind = Json::object();
   int64_t total_bytes = 0;

@@ -35,7 +35,7 @@ void show_job(const Estimate& estimate, Screen& screen) {
   screen.note(fmt::format("ran {}{} on the null GPU{}{}", format_ranks(ranks), steps,
                           worst.end.cause == EndCause::kFinished ? ", to the script's end" : "",
                           std::ssize(ranks) < report.world_size ? "; the others are simulated" : ""));
-  if (worst.end.cause == EndCause::kSettled || worst.end.cause == EndCause::kBeforeSave)
+  if (worst.end.cause == EndCause::kSettled)
     screen.note("what comes later, such as an evaluation, is not seen; --steps runs longer");
 }
 

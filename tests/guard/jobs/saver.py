@@ -1,14 +1,14 @@
-"""Saves in many ways: before it uses the GPU, after its first step, and after its second."""
+"""Saves in many ways after its first step, and writes without end after its third."""
 
 import os
 import pickle
 import sys
+import time
 
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 
-torch.save(torch.arange(8), "tokens.pt")
 model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 1024)).cuda()
 optimizer = torch.optim.Adam(model.parameters())
 
@@ -32,10 +32,13 @@ with open("model.pkl", "wb") as file:
     pickle.dump(model, file)
 safetensors.torch.save_file(model.state_dict(), "weights")
 dcp.save(model.state_dict(), checkpoint_id="sharded")
+dcp.load(model.state_dict(), checkpoint_id="sharded")
 dcp.async_save(model.state_dict(), checkpoint_id="sharded-later").result()
 
 step()
+step()
 print("peak", torch.cuda.max_memory_allocated(), file=sys.stderr)
-os.mkdir("step-2")
-torch.save(model.state_dict(), "step-2/state")
-print("went on", file=sys.stderr)
+with open("flood", "wb") as file:
+    while True:
+        file.write(bytes(8 << 20))
+        time.sleep(0.01)
