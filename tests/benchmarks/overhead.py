@@ -83,7 +83,7 @@ def cell(row):
 
 
 def print_line(measure, mode, over, added, cpu, pinned, target):
-    print(f"{measure:16}{mode:17}{over:17}{added:30}{cpu:30}{pinned:30}{target}".rstrip())
+    print(f"{measure:16}{mode:17}{over:17}{added:29} {cpu:29} {pinned:29} {target}".rstrip())
 
 
 def print_part(part, rows, facts):

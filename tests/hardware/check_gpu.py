@@ -106,14 +106,18 @@ def cache_bytecode(folder):
 
 
 def attempt(check, folder, machine):
+    log = folder / "job.log"
     try:
-        return check.run(folder, machine, check.seconds)
+        outcome = check.run(folder, machine, check.seconds)
     except JobFailed as error:
-        more = f"The end of {error.log}:\n{end_of(error.log)}"
-        return NO_TIME if stopping.is_set() else Outcome(FAILED, error.reason, more)
+        outcome, log = NO_TIME if stopping.is_set() else Outcome(FAILED, error.reason), error.log
     except Exception as error:  # A report that lacks a figure must not cost the other cases.
         detail = f"{type(error).__name__}: {error}".splitlines()[0]
-        return Outcome(FAILED, detail, "".join(traceback.format_tb(error.__traceback__, -2)))
+        outcome = Outcome(FAILED, detail, "".join(traceback.format_tb(error.__traceback__, -1)))
+    if outcome.result == FAILED and log.exists():
+        ending = [line[:300] for line in end_of(log).splitlines()]
+        outcome.more = "\n".join([*outcome.more.splitlines(), f"The end of {log}:", *ending])
+    return outcome
 
 
 def print_row(name, outcome, remark=""):

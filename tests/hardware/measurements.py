@@ -37,7 +37,9 @@ def cost_outcome(result, labels):
     detail = f"{result['step_s']['without'] * 1e3:.2f} ms a step; {costs}" if rows else "no figure"
     more = ["CPU time: " + ", ".join(f"{labels[row['mode']]} {percent(row['cpu'])}" for row in rows)]
     lost = [f"No figure for '{labels.get(mode, mode)}': {why}" for mode, why in result["faults"].items()]
-    return Outcome(FAILED if failed(result["faults"]) else MEASURED, detail, "\n".join(more * bool(rows) + lost))
+    return Outcome(
+        FAILED if failed(result["faults"]) else MEASURED, detail, "\n".join(more * bool(rows) + lost)
+    )
 
 
 def measure_cost(part, options, labels, folder, _machine, seconds):
