@@ -49,7 +49,7 @@ Answer ProcessCalls::signal_any(const Call& call) {
   const int64_t sender = call.thread().field("status", "Tgid:");
   bool found = false;
   for (const pid_t pid : family_.living()) {
-    if (target == -1 ? pid != sender : getpgid(pid) == group) found |= checked(kill(pid, signal)) == 0;
+    if (target == -1 ? pid != sender : getpgid(pid) == group) found |= kill(pid, signal) == 0;
   }
   return found ? Answer::result(0) : signal_one(group, signal);
 }

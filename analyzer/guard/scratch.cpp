@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -55,9 +56,16 @@ guard::Descriptor start_cleaner(const path& folder) {
   return guard::Descriptor(sockets[0]);
 }
 
+// The job must be able to run what it compiles, wherever it thinks that lies.
 path temporary_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  const char* variable = std::getenv("TMPDIR");
+  const char* chosen = variable != nullptr && *variable != '\0' ? variable : "/tmp";
+  for (const char* folder : {chosen, "/tmp", "/var/tmp"}) {
+    struct statvfs disk {};
+    if (access(folder, W_OK) == 0 && statvfs(folder, &disk) == 0 && (disk.f_flag & ST_NOEXEC) == 0)
+      return folder;
+  }
+  return chosen;
 }
 
 }  // namespace

@@ -28,7 +28,11 @@ void ScratchLimit::claim(int64_t bytes, const std::string& file) {
 
 bool ScratchLimit::enforce() {
   constexpr int kMostSeconds = 10;
-  int64_t bytes = used_bytes_ = disk_usage(folder_, family_.living());
+  if (const auto now = std::chrono::steady_clock::now(); now - listed_ > std::chrono::seconds(1)) {
+    processes_ = family_.living();
+    listed_ = now;
+  }
+  int64_t bytes = used_bytes_ = disk_usage(folder_, processes_);
   if (bytes <= most_bytes_ && !overdrawn_) return false;
   // The trace lags behind the job, so the shim gets the time to write the steps so far.
   family_.freeze();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <filesystem>
 
 #include "analyzer/guard/family.h"
@@ -32,6 +33,8 @@ class ScratchLimit {
   int64_t most_bytes_;
   std::atomic<int64_t> used_bytes_ = 0;
   std::atomic<bool> overdrawn_ = false, reached_ = false;
+  std::vector<pid_t> processes_;  // Listing them costs more than measuring the folder.
+  std::chrono::steady_clock::time_point listed_;
   std::string file_;  // That overdrew it. Written once, before `overdrawn_`.
 };
 

@@ -74,3 +74,16 @@ def test_ranks_loaders_and_compiled_kernels_work_under_the_guard(tmp_path):
     done = run([FASTMON, "nullgpu", "H100", "--", *torchrun, JOBS / "two_ranks.py"], tmp_path)
     assert done.stdout.count("sum 56") == 2
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_script_that_retries_a_download_for_ever_is_stopped(hub):
+    script = """
+import os, time, urllib.request
+while True:
+    try: urllib.request.urlopen(os.environ['HF_ENDPOINT'])
+    except OSError: time.sleep(1)
+"""
+    job = estimate("--gpu H100", sys.executable, "-c", script, no_proxy="*", **hub)
+    assert job.returncode == 2 and "only waited for the network" in job.stderr
+    assert "--allow-network" in job.stderr
