@@ -77,7 +77,7 @@ def test_it_runs_where_none_of_the_builds_packages_are(packed, tmp_path):
         for folder; do mkdir -p "$root$folder" && mount --rbind "$folder" "$root$folder"; done
         cp "$FROM_THE_BUILD" "$root/tmp/fastmon"
         chroot "$root" /tmp/fastmon --version || echo "the build's own command ends with $?"
-        FASTMON_PYTHON=$python "$packed/bin/fastmon" nullgpu H100 -- \\
+        FASTMON_PYTHON=$python "$packed/bin/fastmon" nullgpu --unguarded H100 -- \\
           chroot "$root" "$packed/check-gpu" --output /tmp/output kill closed-shared
     """
     words = [*IN_NAMESPACE, "sh", "-ec", script, "sh", root, packed, sys.executable, *mounts]
@@ -92,7 +92,7 @@ def test_it_runs_where_none_of_the_builds_packages_are(packed, tmp_path):
 @pytest.mark.parametrize("cupti", [22, 130001, 130501], ids=["12.4", "13.0.85", "13.5"])
 def test_it_runs_the_main_jobs_under_torchrun(packed, tmp_path, cupti):
     variables = {"FASTMON_PYTHON": sys.executable, "NULLGPU_QUIRKS": f"cupti_version={cupti}"}
-    on_null_gpu = [packed / "bin/fastmon", "nullgpu", "H100", "--"]
+    on_null_gpu = [packed / "bin/fastmon", "nullgpu", "--unguarded", "H100", "--"]
     cases = ["example-two-ranks", "trainer-script"]
     printed = call(*on_null_gpu, packed / "check-gpu", *cases, cwd=tmp_path, env=os.environ | variables)
     assert f"CUPTI API {cupti}," in printed and "\n2 ok\n" in printed
