@@ -9,8 +9,8 @@
 #include "analyzer/cli/job_proxy.h"
 #include "analyzer/cli/run_command.h"
 #include "analyzer/estimate/cards.h"
-#include "analyzer/estimate/figures.h"
 #include "analyzer/estimate/search.h"
+#include "analyzer/estimate/variants.h"
 #include "analyzer/render/json/estimate.h"
 #include "analyzer/render/terminal/estimate.h"
 
@@ -44,12 +44,12 @@ EstimateOptions checked_options(const EstimateRequest& request) {
 Estimate run_estimate(const EstimateOptions& options, const std::string& search) {
   const SearchRange range = search.empty() ? SearchRange{} : parse_range(search);
   const Simulator simulator;
-  if (search.empty()) return make_estimate(simulator.run(options), options.allowance);
+  if (search.empty()) return estimate_job(simulator, options);
   return search_largest(range, [&](int64_t value) {
     EstimateOptions trial = options;
     trial.command = with_value(options.command, value);
     fmt::print(stderr, "fastmon: trying {}\n", value);
-    return make_estimate(simulator.run(trial), options.allowance);
+    return estimate_job(simulator, trial);
   });
 }
 

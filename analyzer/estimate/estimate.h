@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "analyzer/estimate/journal.h"
 #include "analyzer/estimate/options.h"
 #include "analyzer/estimate/settling.h"
 #include "analyzer/merge/report.h"
@@ -19,7 +20,7 @@ struct RankEstimate {
   int64_t capacity_bytes = 0, taken_bytes = 0;  // Taken: the most that it held from the driver.
   int64_t cached_bytes = 0;  // Of those, what no tensor needed. The allocator frees it only when it must.
   int64_t context_bytes = 0, nccl_bytes = 0, communicators = 0;
-  int64_t bucket_bytes = 0;  // DDP's, which its second step may hold twice.
+  IdleWeights idle;
 
   Figure<double> executed_flops, model_flops, least_step_time_s;
   std::map<CollectiveKind, double> communication_bytes;
@@ -35,6 +36,7 @@ struct RankEstimate {
 struct SearchTrial {
   int64_t value = 0, needed_bytes = 0;
   Fit fit = Fit::kUndecided;
+  std::string doubt = {};  // Why it is undecided.
 };
 
 struct SearchResult {
@@ -48,8 +50,11 @@ struct Estimate {
   std::vector<RankEstimate> ranks;  // One for each of the report's.
   size_t worst = 0, slowest = 0;    // Indices into both.
 
+  ValueUse values;  // Of all those ranks.
+
   Fit fit = Fit::kUndecided;
   std::string verdict;
+  std::string doubt;             // Why it is undecided.
   std::vector<Warning> caveats;  // They belong under the verdict.
 
   std::optional<SearchResult> search;  // The rest is then of its largest value, or else of its lowest.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analyzer/estimate/model_size.h"
-#include "analyzer/estimate/verdict.h"
 #include "analyzer/merge/merge_run.h"
 
 namespace fastmon {
@@ -65,7 +64,7 @@ RankEstimate figures_of(const ObservedRank& observed, const Allowance& allowance
                                             memory.peak_reserved_bytes.value.value_or(0)),
                     .context_bytes = allowance.context_mib * kMiB,
                     .communicators = std::ssize(observed.use.communicators),
-                    .bucket_bytes = observed.model.bucket_bytes};
+                    .idle = observed.model.idle};
   rank.cached_bytes = rank.taken_bytes - memory.peak_allocated_bytes.value.value_or(rank.taken_bytes);
   rank.nccl_bytes = rank.communicators * allowance.communicator_mib * kMiB;
   const std::vector<const Step*> steps = typical_steps(result);
@@ -140,7 +139,10 @@ Estimate make_estimate(SimulatedJob job, const Allowance& allowance) {
   estimate.slowest =
       highest(estimate.ranks, [](const RankEstimate& rank) { return rank.least_step_time_s.value; });
   drop_times(estimate);
-  decide_fit(estimate);
+  for (const ObservedRank& rank : job.ranks) {
+    estimate.values.add(rank.model.values);
+    add_unseen_weights(estimate.report.model, rank.model.trained);
+  }
   for (Notice& notice : job.caveats)
     estimate.caveats.push_back({std::move(notice.code), std::move(notice.message)});
   return estimate;

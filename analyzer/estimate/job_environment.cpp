@@ -33,7 +33,14 @@ Variables for_shim(const RunSetup& setup) {
 }
 
 Variables for_null_gpu(const EstimateOptions& options, const RunSetup& setup) {
-  Variables variables{
+  // As many as the estimate is for: a script may spread over all that it sees.
+  std::string cards = "0";
+  for (int card = 1; card < std::min(options.world_size.value_or(1), kCardsInMachine); ++card)
+    cards += fmt::format(",{}", card);
+  return {
+      {"CUDA_VISIBLE_DEVICES", cards},
+      {"FASTMON_ESTIMATE_CARDS", cards},
+      {"FASTMON_ESTIMATE_VARIANT", options.variant},
       {"NULLGPU_INSTANT", "1"},
       {"NULLGPU_ALONE", setup.folders.job / "mail"},
       {"NULLGPU_OVERCOMMIT", setup.refuses_once ? "retry" : "1"},
@@ -42,11 +49,6 @@ Variables for_null_gpu(const EstimateOptions& options, const RunSetup& setup) {
       {"NULLGPU_LOG", setup.folders.journal()},
       {"NULLGPU_PACKAGES", setup.folders.own},  // None, until a Python of the job names its own.
   };
-  // It chose among this machine's cards, and may hide the one that the rank needs.
-  const std::string visible = environment("CUDA_VISIBLE_DEVICES");
-  if (options.world_size || visible.empty() || visible.starts_with('-'))
-    variables["CUDA_VISIBLE_DEVICES"] = {};
-  return variables;
 }
 
 Variables for_python(const RunSetup& setup) {

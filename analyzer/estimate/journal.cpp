@@ -7,6 +7,15 @@
 namespace fastmon {
 namespace {
 
+void add_value_note(ValueUse& use, const std::string& word, std::string text) {
+  if (word == "worst-case") use.worst_cases.insert(text);
+  if (word == "read-flag") use.flags.insert(text);
+  if (word == "read-count") use.counts.insert(text);
+  if (word == "read-number") use.numbers.insert(text);
+  if (word == "overrode") use.overrode_masks = true;
+  if (word == "doubt" && use.doubt.empty()) use.doubt = std::move(text);
+}
+
 void add_note(Journal& journal, std::istringstream line) {
   int64_t pid = 0;
   std::string word;
@@ -17,7 +26,8 @@ void add_note(Journal& journal, std::istringstream line) {
   if (word == "needs-hub") journal.needs_hub = true;
   if (word == "updated-twice") journal.updated_twice = true;
   if (word == "trains") line >> journal.models[pid].trained;
-  if (int64_t bytes = 0; word == "buckets" && line >> bytes) journal.models[pid].bucket_bytes += bytes;
+  if (IdleWeights idle; word == "idle" && line >> idle.parameters >> idle.unused >> idle.bytes)
+    journal.models[pid].idle = idle;
   if (word == "launched") line >> journal.launched_world;
   if (word == "joined" || word == "spawned") line >> journal.joined_world;
   if (word == "spawned") journal.spawns_ranks = true;
@@ -27,6 +37,9 @@ void add_note(Journal& journal, std::istringstream line) {
       (one.sends || word == "receives") && line >> one.job_peer >> one.group_size >> one.rank >> one.peer) {
     journal.transfers.push_back(one);
   }
+  std::string text;
+  std::getline(line >> std::ws, text);
+  add_value_note(journal.models[pid].values, word, std::move(text));
 }
 
 }  // namespace

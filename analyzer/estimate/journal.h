@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/estimate/value_use.h"
+
 namespace fastmon {
 
 // A send or a receive of the script's own.
@@ -16,10 +18,18 @@ struct Transfer {
   int group_size = 0, rank = 0, peer = 0;  // Within its process group.
 };
 
+// Weights that an optimizer holds, and that have had no gradient.
+struct IdleWeights {
+  int64_t parameters = 0;
+  int64_t unused = 0;  // Of those, what no forward pass has read either.
+  int64_t bytes = 0;   // That their gradients and optimizer state would take.
+};
+
 // What PyTorch says of one process's model. 0: nothing.
 struct ModelFacts {
-  int64_t trained = 0;       // The parameters that its optimizers hold.
-  int64_t bucket_bytes = 0;  // DDP's.
+  int64_t trained = 0;  // The parameters that its optimizers hold.
+  IdleWeights idle;
+  ValueUse values;
 };
 
 struct Journal {

@@ -65,4 +65,12 @@ void confirm_size(JobModel& job) {
   if (job.models.size() == 1) confirm(job.models[0]);
 }
 
+void add_unseen_weights(JobModel& job, int64_t trained) {
+  if (job.size.parameters.value.value_or(trained) >= trained) return;
+  const Figure<int64_t> held{trained, Certainty::kEstimate, "as the optimizers hold; the trace shows fewer"};
+  job.size.parameters = job.size.trainable = held;
+  job.bytes.reset();
+  if (job.models.size() == 1) job.models[0].parameters = job.models[0].trainable = held;
+}
+
 }  // namespace fastmon

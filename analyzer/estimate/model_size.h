@@ -12,4 +12,7 @@ bool drop_padding(RankModel& rank, int64_t trained);
 // For a job in which every stage's count agrees, so that the ranks that did not run leave no doubt.
 void confirm_size(JobModel& job);
 
+// Where the trace has shown fewer weights than a rank's optimizers hold, as when some never ran.
+void add_unseen_weights(JobModel& job, int64_t trained);
+
 }  // namespace fastmon

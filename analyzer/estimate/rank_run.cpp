@@ -150,8 +150,8 @@ void RankRun::fail(const std::string& what) {
       fmt::format("no verdict: {}{}", setup_.rank > 0 ? fmt::format("on rank {}, ", setup_.rank) : "", what);
   for (const std::string& call : journal_.missing_calls) message += "\nOn the null GPU, " + call + ".";
   if (!options_.world_size && journal_.launched_world == 0 &&
-      journal_.failures.contains(journal_.latest_pytorch_pid) && ranks().empty())
-    message += "\nIf the script expects a launcher's variables, give --world-size.";
+      journal_.failures.contains(journal_.latest_pytorch_pid))
+    message += "\nIf the script expects a launcher's variables or several cards, give --world-size.";
   int64_t reads = 0;
   for (const ObservedRank& rank : ranks()) reads += std::ssize(rank.use.read_times_ns);
   if (reads > 0) {
@@ -168,6 +168,7 @@ void RankRun::fail(const std::string& what) {
   JobFailure failure(message);
   failure.after_refusal =
       std::ranges::any_of(ranks(), [](const ObservedRank& rank) { return rank.use.refused; });
+  for (const auto& [pid, model] : journal_.models) failure.overrode_masks |= model.values.overrode_masks;
   throw JobFailure(failure);
 }
 

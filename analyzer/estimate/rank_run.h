@@ -14,7 +14,8 @@ namespace fastmon {
 struct JobFailure : std::runtime_error {
   using runtime_error::runtime_error;
 
-  bool after_refusal = false;  // It was refused memory, and did not ask again.
+  bool after_refusal = false;   // It was refused memory, and did not ask again.
+  bool overrode_masks = false;  // The worst case may be what it failed on.
 };
 
 class RankRun {

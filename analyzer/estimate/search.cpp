@@ -96,7 +96,8 @@ Estimate search_largest(SearchRange range, const std::function<Estimate(int64_t)
     Estimate estimate = estimate_for(value);
     const bool fits = estimate.fit == Fit::kFits;
     bracket.add({value, excess_of(estimate)}, fits);
-    search.trials.push_back({value, estimate.ranks[estimate.worst].needed_bytes(), estimate.fit});
+    search.trials.push_back(
+        {value, estimate.ranks[estimate.worst].needed_bytes(), estimate.fit, estimate.doubt});
     if (fits) search.largest = value;
     if (fits || value == range.low) best = std::move(estimate);
   }

@@ -61,6 +61,14 @@ bool ended_before_second_update(RankRun& run) {
          std::ranges::all_of(run.ranks(), short_of_it);
 }
 
+// A script of one step is what it is, unless a value that it read may have ended it.
+std::string doubt_of_early_end(const ObservedRank& rank) {
+  if (rank.model.trained == 0 && !updates_weights(rank.result))
+    return "the script made an optimizer, but never updated its weights";
+  return rank.use.read_times_ns.empty() ? ""
+                                        : "it ended after one update, perhaps by a value that is not real";
+}
+
 void add_caveats(RankRun& run, std::vector<Notice>& caveats) {
   const auto add = [&](const Notice& caveat) {
     if (std::ranges::count(caveats, caveat.message, &Notice::message) == 0) caveats.push_back(caveat);
@@ -72,6 +80,10 @@ void add_caveats(RankRun& run, std::vector<Notice>& caveats) {
     add({"ended_early",
          "The script ended before its second update of the weights. That step is the first to start with the "
          "optimizer's state, and usually needs more."});
+    for (ObservedRank& rank : run.ranks()) {
+      std::string& doubt = rank.model.values.doubt;
+      if (doubt.empty()) doubt = doubt_of_early_end(rank);
+    }
   }
 }
 

@@ -24,11 +24,23 @@ int64_t steps_until_full(const RankEstimate& rank) {
 }
 
 // Why the peak that was seen may be far from the job's. Empty if it is not.
-std::string doubt_of(const RankEstimate& rank) {
+std::string doubt_of_end(const RankEstimate& rank) {
   if (rank.end.cause == EndCause::kCutShort) return rank.end.reason;
   if (rank.end.cause != EndCause::kGrowing || steps_until_full(rank) > kStepsOfALongJob) return "";
   return fmt::format("memory was still growing by {} a step, which fills the card by step {}",
                      format_bytes(rank.end.growth_bytes), format_grouped(steps_until_full(rank)));
+}
+
+// Weights that a pass has read, as a head whose output is dropped, can add only gradients and state. Nothing
+// is known of the work that the others belong to.
+std::string doubt_of_idle_weights(const RankEstimate& rank) {
+  if (rank.idle.unused > 0) {
+    return fmt::format("an optimizer holds {} parameters that never ran and got no gradient",
+                       format_count(rank.idle.unused));
+  }
+  if (rank.idle.bytes <= rank.spare_bytes()) return "";
+  return fmt::format("it fits only while {} parameters of an optimizer get no gradient",
+                     format_count(rank.idle.parameters));
 }
 
 std::optional<Warning> caveat_of(const RankEstimate& rank) {
@@ -72,38 +84,65 @@ std::optional<Warning> reads_of(const Estimate& estimate) {
                   format_plural(most->device_reads, "value"), rate)};
 }
 
-std::optional<Warning> buckets_of(const RankEstimate& rank) {
-  if (rank.spare_bytes() < 0 || rank.bucket_bytes <= rank.spare_bytes()) return std::nullopt;
-  return Warning{"ddp_buckets",
-                 fmt::format("By chance, DDP may keep its first buckets into its second step. That takes up "
-                             "to {} more, which is more than is spare.",
-                             format_bytes(rank.bucket_bytes))};
+std::optional<Warning> idle_weights_of(const Estimate& estimate) {
+  const IdleWeights idle =
+      std::ranges::max(estimate.ranks, {}, [](const RankEstimate& rank) { return rank.idle.bytes; }).idle;
+  if (idle.parameters == 0) return std::nullopt;
+  return Warning{
+      "idle_weights",
+      fmt::format("An optimizer holds {} parameters that got no gradient. With one, they take {} more.",
+                  format_count(idle.parameters), format_bytes(idle.bytes))};
+}
+
+std::optional<Warning> worst_cases_of(const ValueUse& values) {
+  if (values.worst_cases.empty()) return std::nullopt;
+  return Warning{
+      "worst_case",
+      fmt::format("Shapes depend on values at {}. In the worst case, taken here, a mask selects all "
+                  "and tokens spread over all experts.",
+                  format_places(values.worst_cases))};
+}
+
+std::string doubt_of(const Estimate& estimate) {
+  std::string doubt = estimate.values.doubt;
+  for (const RankEstimate& rank : estimate.ranks) {
+    if (doubt.empty()) doubt = doubt_of_end(rank);
+    if (doubt.empty()) doubt = doubt_of_idle_weights(rank);
+  }
+  return doubt;
 }
 
 }  // namespace
 
+Fit fit_of(const Estimate& estimate) {
+  if (estimate.ranks[estimate.worst].spare_bytes() < 0) return Fit::kTooLarge;
+  return doubt_of(estimate).empty() ? Fit::kFits : Fit::kUndecided;
+}
+
 void decide_fit(Estimate& estimate) {
-  if (const std::optional<Warning> reads = reads_of(estimate)) estimate.caveats.push_back(*reads);
-  std::string doubt;
-  for (const RankEstimate& rank : estimate.ranks) {
-    if (doubt.empty()) doubt = doubt_of(rank);
-    const std::optional<Warning> caveat = caveat_of(rank);
-    if (caveat && std::ranges::count(estimate.caveats, caveat->code, &Warning::code) == 0)
-      estimate.caveats.push_back(*caveat);
-  }
+  std::vector<Warning> caveats;
+  const auto add = [&](const std::optional<Warning>& caveat) {
+    if (caveat && std::ranges::count(caveats, caveat->code, &Warning::code) == 0) caveats.push_back(*caveat);
+  };
+  add(worst_cases_of(estimate.values));
+  add(idle_weights_of(estimate));
+  add(reads_of(estimate));
+  for (const RankEstimate& rank : estimate.ranks) add(caveat_of(rank));
+  estimate.caveats.insert(estimate.caveats.begin(), caveats.begin(), caveats.end());
 
   const RankEstimate& worst = estimate.ranks[estimate.worst];
-  if (const std::optional<Warning> buckets = buckets_of(worst)) estimate.caveats.push_back(*buckets);
-  if (worst.spare_bytes() < 0) {
-    estimate.fit = Fit::kTooLarge;
-    estimate.verdict = fmt::format("needs {} GiB, {} too many", gibibytes(worst.needed_bytes()),
-                                   gibibytes(-worst.spare_bytes()));
-  } else if (doubt.empty()) {
-    estimate.fit = Fit::kFits;
-    estimate.verdict = fmt::format("fits, {} GiB to spare", gibibytes(worst.spare_bytes()));
+  const char* condition =
+      estimate.values.worst_cases.empty() ? "" : ", in the worst case of value-dependent shapes";
+  estimate.fit = fit_of(estimate);
+  if (estimate.fit == Fit::kTooLarge) {
+    estimate.verdict = fmt::format("needs {} GiB, {} too many{}", gibibytes(worst.needed_bytes()),
+                                   gibibytes(-worst.spare_bytes()), condition);
+  } else if (estimate.fit == Fit::kFits) {
+    estimate.verdict = fmt::format("fits, {} GiB to spare{}", gibibytes(worst.spare_bytes()), condition);
   } else {
-    estimate.fit = Fit::kUndecided;
-    estimate.verdict = fmt::format("undecided at {} GiB: {}", gibibytes(worst.needed_bytes()), doubt);
+    estimate.doubt = doubt_of(estimate);
+    estimate.verdict =
+        fmt::format("undecided at {} GiB: {}", gibibytes(worst.needed_bytes()), estimate.doubt);
   }
 }
 

@@ -5,6 +5,8 @@
 
 namespace fastmon {
 
+Fit fit_of(const Estimate& estimate);
+
 // Sets the fit, the verdict and its caveats from the ranks' figures.
 void decide_fit(Estimate& estimate);
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from . import buckets, checkpoints, generation, hub, imports, journal, launch, optimizers
+from . import buckets, checkpoints, generation, hub, imports, journal, launch, optimizers, variant
 
 
 def install() -> None:
@@ -16,11 +16,20 @@ def install() -> None:
     imports.after("torch.distributed.distributed_c10d", _simulate_peers)
     checkpoints.install()
     hub.install()
+    imports.after("torch.cuda", lambda cuda: cuda._lazy_call(_follow_values))
+    variant.install()
     generation.install()
 
 
 def _note_release(version: ModuleType) -> None:
     journal.note("cuda", version.cuda or "none")
+
+
+def _follow_values() -> None:
+    from . import operators
+
+    variant.hide_output()
+    operators.install()
 
 
 def _simulate_peers(c10d: ModuleType) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 # Shared by all the ranks that are run for one estimate.
 FOLDER = os.environ["FASTMON_ESTIMATE_DIR"]
@@ -19,6 +20,11 @@ def note(word: str, text: object = "") -> None:
             journal.write(line)
 
 
-def has(word: str) -> bool:
-    """Whether this process has noted the bare word."""
-    return f"{os.getpid()} {word} \n" in _written
+def place() -> str:
+    """The innermost line that is running outside PyTorch and this package."""
+    frame = sys._getframe()
+    while frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", __package__):
+        if frame.f_back is None:
+            return ""  # Autograd's own thread.
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}".replace("\n", " ")

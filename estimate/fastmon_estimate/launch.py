@@ -12,6 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_CARDS_IN_MACHINE = 8
+
 
 def match_release() -> None:
     """Starts this Python again, with the null GPU posing as the libraries that its PyTorch was built for."""
@@ -55,6 +57,10 @@ def _become_rank(config: Any, entrypoint: Any, args: list[Any]) -> dict[int, Any
         "TORCHELASTIC_RESTART_COUNT": 0,
         "TORCHELASTIC_MAX_RESTARTS": 0,
     }
+    if (
+        os.environ.get("CUDA_VISIBLE_DEVICES") == os.environ["FASTMON_ESTIMATE_CARDS"]
+    ):  # Not the script's choice.
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(min(local_world, _CARDS_IN_MACHINE))))
     os.environ.update({name: str(value) for name, value in variables.items()})
     journal.note("launched", world)
     if callable(entrypoint):

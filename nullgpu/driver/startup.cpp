@@ -22,6 +22,19 @@ extern "C" __attribute__((visibility("default"))) void nullgpu_forget(void* addr
     nullgpu::memory::clear(start, bytes);
 }
 
+// Let a tool stand in for kernels. Unlike copies, these take no time and no profiler sees them.
+extern "C" __attribute__((visibility("default"))) void nullgpu_read(void* to, CUdeviceptr from,
+                                                                    size_t bytes) {
+  nullgpu::timeline::drains();
+  nullgpu::memory::read(to, from, bytes);
+}
+
+extern "C" __attribute__((visibility("default"))) void nullgpu_write(CUdeviceptr to, const void* from,
+                                                                     size_t bytes) {
+  nullgpu::timeline::drains();
+  nullgpu::memory::write(to, from, bytes);
+}
+
 namespace nullgpu {
 namespace {
 

@@ -25,7 +25,7 @@ def test_the_peak_is_that_of_a_real_h100(shared_traces, workload):
     truth = sets[f"{workload}-h100-inference"]["files"]["rank0.json.gz"]["truth"]
     report, _ = estimate_json("--gpu H100", PYTHON, JOBS / "h100_workloads.py", workload, **OFFLINE)
     peak = report["ranks"][0]["memory"]["peak_allocated_bytes"]
-    assert peak == pytest.approx(truth["peak_memory_bytes"]["value"]["allocated"], rel=0.05)
+    assert peak == pytest.approx(truth["peak_memory_bytes"]["value"]["allocated"], rel=0.002)
 
 
 def test_each_category_is_that_of_the_fsdp_memory_tracker(tmp_path):

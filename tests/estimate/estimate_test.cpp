@@ -101,14 +101,30 @@ Estimate estimate_needing(int64_t bytes) {
   return estimate;
 }
 
-TEST(Verdict, NamesBucketsThatMayNotFitTwice) {
-  for (const int64_t buckets : {kGiB, 3 * kGiB}) {
-    Estimate estimate = estimate_needing(78 * kGiB);
-    estimate.ranks[0].bucket_bytes = buckets;
-    decide_fit(estimate);
-    EXPECT_EQ(estimate.fit, Fit::kFits);
-    EXPECT_EQ(std::ranges::count(estimate.caveats, "ddp_buckets", &Warning::code), buckets > 2 * kGiB);
-  }
+Estimate verdict_with(int64_t bytes, const IdleWeights& idle) {
+  Estimate estimate = estimate_needing(bytes);
+  estimate.ranks[0].idle = idle;
+  decide_fit(estimate);
+  return estimate;
+}
+
+TEST(Verdict, WeightsWithoutAGradientAreNeverPassedOver) {
+  const Estimate roomy = verdict_with(78 * kGiB, {.parameters = 1000, .bytes = kGiB});
+  EXPECT_EQ(roomy.verdict, "fits, 2.0 GiB to spare");
+  EXPECT_EQ(std::ranges::count(roomy.caveats, "idle_weights", &Warning::code), 1);
+  EXPECT_EQ(verdict_with(78 * kGiB, {.parameters = 1000, .bytes = 3 * kGiB}).fit, Fit::kUndecided);
+  EXPECT_EQ(verdict_with(kGiB, {.parameters = 1000, .unused = 1000, .bytes = kMiB}).fit, Fit::kUndecided);
+  EXPECT_EQ(verdict_with(81 * kGiB, {.parameters = 1000, .unused = 1000, .bytes = kMiB}).fit, Fit::kTooLarge);
+}
+
+TEST(Search, NeverOffersAnUndecidedValue) {
+  const Estimate found = search_largest({1, 64}, [](int64_t value) {
+    return verdict_with(value * kGiB, {.parameters = 1000, .bytes = 50 * kGiB});
+  });
+  EXPECT_EQ(found.search->largest, 30);
+  const auto next = std::ranges::find(found.search->trials, 31, &SearchTrial::value);
+  EXPECT_EQ(next->fit, Fit::kUndecided);
+  EXPECT_FALSE(next->doubt.empty());
 }
 
 TEST(ModelSize, TheOptimizersCountOnlyTakesOffPadding) {

@@ -28,6 +28,11 @@ def test_one_rank_of_512_under_torchrun_meets_nobody_and_is_stopped(tmp_path):
     assert [warning["code"] for warning in report["warnings"]] == ["device_reads"]
     assert result["device_reads_per_step"] == pytest.approx(1, abs=0.5)
 
+    # DDP's first buckets stay until the first update, which adds Adam's two moments.
+    held = [int(size) for size in re.findall(r"held after batch \d+ (\d+)", output)]
+    more = [held[batch] - held[0] for batch in (1, 7, 8)]
+    assert more == pytest.approx([4 * weights, 4 * weights, 8 * weights], abs=4096)
+
     # Eight micro-batches of 16 rows, in which the first layer's input needs no gradient.
     flops = 8 * 2 * 16 * (3 * weights - 2048 * 2048)
     assert result["executed_flops"] == flops
@@ -51,8 +56,8 @@ def test_the_cache_is_freed_under_pressure_and_the_card_keeps_its_size(size, cod
     assert re.search(r"card (\d+) (\d+)", output).groups() == (str(result["capacity_bytes"]),) * 2
 
 
-def test_a_job_over_gloo_that_ends_at_once_is_said_to_have():
-    report, _ = estimate_json("--gpu H100 --world-size 4", PYTHON, JOBS / "early_stop.py")
+def test_a_job_over_gloo_that_ends_at_once_is_undecided():
+    report, _ = estimate_json("--gpu H100 --world-size 4", PYTHON, JOBS / "early_stop.py", code=2)
     assert (report["model"]["parameters"], report["parallelism"]["replicate"]) == (513 * 512, 4)
     assert "ended_early" in [warning["code"] for warning in report["warnings"]]
 

@@ -13,6 +13,8 @@ namespace {
 
 Json fit_json(Fit fit) { return fit == Fit::kUndecided ? Json() : Json(fit == Fit::kFits); }
 
+Json doubt_json(const std::string& doubt) { return doubt.empty() ? Json() : Json(doubt); }
+
 Json step_peak_json(const std::optional<StepPeak>& peak) {
   if (!peak) return nullptr;
   return {{"peak_allocated_bytes", peak->allocated_bytes},
@@ -56,7 +58,10 @@ Json rank_json(const RankEstimate& rank, const RankReport& report) {
 Json search_json(const std::optional<SearchResult>& search) {
   if (!search) return nullptr;
   const auto trial_json = [](const SearchTrial& trial) -> Json {
-    return {{"value", trial.value}, {"fits", fit_json(trial.fit)}, {"needed_bytes", trial.needed_bytes}};
+    return {{"value", trial.value},
+            {"fits", fit_json(trial.fit)},
+            {"needed_bytes", trial.needed_bytes},
+            {"undecided", doubt_json(trial.doubt)}};
   };
   return {{"low", search->low},
           {"high", search->high},
@@ -81,7 +86,10 @@ void write_json(const Estimate& estimate, std::FILE* out) {
   Json ranks = Json::array();
   for (size_t i = 0; i < estimate.ranks.size(); ++i)
     ranks.push_back(rank_json(estimate.ranks[i], estimate.report.ranks[i]));
-  Json summary{{"fits", fit_json(estimate.fit)}, {"verdict", estimate.verdict}};
+  Json summary{{"fits", fit_json(estimate.fit)},
+               {"verdict", estimate.verdict},
+               {"undecided", doubt_json(estimate.doubt)},
+               {"worst_case", !estimate.values.worst_cases.empty()}};
   summary.update(ranks[estimate.worst]);
   summary["search"] = search_json(estimate.search);
   summary["ranks"] = std::move(ranks);

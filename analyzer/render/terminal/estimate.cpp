@@ -188,6 +188,11 @@ void show_search(const SearchResult& search, Fit fit, Screen& screen) {
                                         fit == Fit::kUndecided ? "is known to fit" : "fits"),
                             Style::kBold, fmt::format(" The figures are for {}.", search.low));
   }
+  const auto next = std::ranges::find(search.trials, *search.largest + 1, &SearchTrial::value);
+  if (next != search.trials.end() && next->fit == Fit::kUndecided) {
+    return screen.paragraph(fmt::format("Largest value known to fit: {}", *search.largest), Style::kBold,
+                            fmt::format(" ({} is undecided: {})", next->value, next->doubt));
+  }
   screen.paragraph(fmt::format("Largest value that fits: {}", *search.largest), Style::kBold,
                    search.largest == search.high ? " (the top of the range)" : "");
 }

@@ -42,6 +42,7 @@ with torch.no_grad():
 for batch in itertools.count(1):
     loss = model(torch.empty(16, 2048, device=device)).sum()
     loss.backward()
+    print("held after batch", batch, torch.cuda.memory_allocated())
     if batch % 8 == 0:
         optimizer.step()
         optimizer.zero_grad()
