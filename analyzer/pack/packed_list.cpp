@@ -56,7 +56,7 @@ const Item& PackedList<Item>::Iterator::seek(size_t index) {
 }
 
 template <typename Item>
-PackedList<Item>::PackedList(std::span<const Item> items) : size_(items.size()) {
+[[gnu::flatten]] PackedList<Item>::PackedList(std::span<const Item> items) : size_(items.size()) {
   if (items.empty()) return;
   pack::Packer packer;
   block_ends_.reserve((size_ + kBlockItems - 1) / kBlockItems);

@@ -37,11 +37,16 @@ std::vector<Lane> take_lanes(RankResult& result) {
   std::map<uint32_t, const Communicator*> groups;
   for (const Communicator& group : result.communicators) groups[group.id] = &group;
   std::map<std::pair<Channel, CollectiveKind>, std::vector<LaneRun>> by_channel;
+  // Most collectives go to the lane of the one before.
+  std::vector<LaneRun>* lane = nullptr;
+  std::tuple<uint32_t, CollectiveKind, int32_t> route;
   for (int32_t step = -1; step < std::ssize(result.steps); ++step) {
     Step& span = step < 0 ? result.whole : result.steps[static_cast<size_t>(step)];
     for (const CollectiveRun& run : std::exchange(span.collectives, {})) {
-      by_channel[{channel_of(run, groups[run.communicator]), run.kind}].push_back(
-          {step, run.type, run.sequence, run.bytes, run.end_ns, run.end_ns - run.start_ns});
+      const std::tuple own_route(run.communicator, run.kind, run.peer);
+      if (std::exchange(route, own_route) != own_route || lane == nullptr)
+        lane = &by_channel[{channel_of(run, groups[run.communicator]), run.kind}];
+      lane->push_back({step, run.type, run.sequence, run.bytes, run.end_ns, run.end_ns - run.start_ns});
     }
   }
   std::vector<Lane> lanes;

@@ -19,7 +19,7 @@ class HeapLimit {
     }
   };
 
-  explicit HeapLimit(int64_t bytes) : left_(bytes), outer_(current_) { current_ = this; }
+  explicit HeapLimit(int64_t bytes) : most_(bytes), outer_(current_) { current_ = this; }
   ~HeapLimit() { current_ = outer_; }
   HeapLimit(const HeapLimit&) = delete;
   HeapLimit& operator=(const HeapLimit&) = delete;
@@ -28,15 +28,16 @@ class HeapLimit {
   static HeapLimit* current() { return current_; }
 
   void require(size_t bytes) const {
-    if (left_ < 0 || bytes > static_cast<size_t>(left_)) throw Exceeded();
+    if (taken_ > most_ || bytes > static_cast<size_t>(most_ - taken_)) throw Exceeded();
   }
-  void take(size_t bytes) { left_ -= static_cast<int64_t>(bytes); }
-  void give_back(size_t bytes) { left_ += static_cast<int64_t>(bytes); }
+  void take(size_t bytes) { taken_ += static_cast<int64_t>(bytes); }
+  void give_back(size_t bytes) { taken_ -= static_cast<int64_t>(bytes); }
+  int64_t taken() const { return taken_; }
 
  private:
   static inline thread_local HeapLimit* current_ = nullptr;
 
-  int64_t left_;
+  int64_t most_, taken_ = 0;
   HeapLimit* outer_;
 };
 

@@ -59,7 +59,7 @@ FileOutcome read_file(const TraceFile& file, const std::string& step_kernel,
     for (RankResult& rank : read_ranks(file, step_kernel, bytes_read))
       outcome.ranks.push_back(pack_rank(std::move(rank)));
     if (outcome.ranks.empty()) outcome.error = "it holds no GPU work";
-    limit.require(kWorkingBytes);
+    if (limit.taken() > file.allowance) throw HeapLimit::Exceeded();
     return outcome;
   } catch (const HeapLimit::Exceeded& error) {
     return {{}, error.what()};

@@ -71,7 +71,8 @@ std::optional<std::string> unpack_text(std::string_view packed, size_t most_byte
   if (!context) throw std::bad_alloc();
   const std::string frame = from_base64(packed);
   const unsigned long long size = ZSTD_getFrameContentSize(frame.data(), frame.size());
-  if (size > most_bytes) return std::nullopt;
+  // No frame can hold more: its densest block gives 128 KiB for four bytes.
+  if (size > most_bytes || size > frame.size() * (ZSTD_BLOCKSIZE_MAX / 4)) return std::nullopt;
   std::string bytes(size, '\0');
   if (ZSTD_decompressDCtx(context.get(), bytes.data(), size, frame.data(), frame.size()) != size)
     return std::nullopt;

@@ -1,4 +1,4 @@
-"""Small files that claim huge sizes, or unpack to them, get an answer in a gigabyte of address space."""
+"""Small files that claim huge sizes, or unpack to them, get an answer in a gigabyte."""
 
 import base64
 import io
@@ -38,7 +38,7 @@ def step(number, **more):
 
 
 def many_collectives():
-    count = b"\x80\x80\x80\x02"  # Two million, of nine bytes each.
+    count = b"\x80\x80\x80\x02"  # Two million, of eight bytes each.
     return summaries(*(step(n, collectives=packed(count + bytes(8 * 2**21 + 2))) for n in range(40)))
 
 

@@ -147,6 +147,8 @@ REFUSED = {
     "XPlane": b"\n\x0f\x12\r/device:GPU:0",
     "safetensors": (40).to_bytes(8, "little") + b'{"w":{"dtype":"F32","data_offsets":[0,4]}}',
     "execution trace": b'{"schema": "1.1.1-chakra.0.0.4", "pid": 1, "nodes": []}',
+    "first line is cut off": SHIM[:50],
+    "carriage return": SHIM.replace(b"\n", b"\r"),
     "lost its first line": SHIM.split(b"\n", 1)[1],
 }
 

@@ -70,8 +70,11 @@ class FieldParser {
     const FieldParser parser(kSaturates<Kind>);
     bool good = true;
     for (const auto pair : line) {
+      // Most keys differ in their first letter, which takes no call to compare. An empty one ends in a zero.
+      const char initial = *pair.key.data();
       for_each_field<Kind>([&](const auto& field) {
-        if (field.key == pair.key) good &= parser.parse(pair.value, record.*field.member);
+        if (field.key[0] == initial && field.key == pair.key)
+          good &= parser.parse(pair.value, record.*field.member);
       });
     }
     return good;
@@ -100,7 +103,7 @@ class FieldParser {
   }
 
   template <std::integral Integer>
-  bool parse(element json, Integer& value) const {
+  [[gnu::flatten]] bool parse(element json, Integer& value) const {
     int64_t number = 0;
     if (json.get(number) != simdjson::SUCCESS || !std::in_range<Integer>(number)) return false;
     value = static_cast<Integer>(number);

@@ -8,6 +8,7 @@
 #include "analyzer/read/fastmon/line_source.h"
 #include "analyzer/read/fastmon/records.h"
 #include "analyzer/read/files/input_file.h"
+#include "analyzer/read/heap_limit.h"
 #include "analyzer/read/limits.h"
 #include "analyzer/summary/log_frame.h"
 #include "analyzer/summary/packed_text.h"
@@ -123,6 +124,8 @@ bool SavedLogs::add_frame(std::string_view text, const std::string& path, int64_
 
 bool SavedLogs::scan(InputFile& input, const std::string& path, int64_t modified_ns) {
   if (!may_be_log(input.head())) return false;
+  // Checked between lines, so that none is left half added.
+  const HeapLimit heap(INT64_MAX / 2);
   LineSource lines(input);
   bool found = false;
   int64_t searched = 0;
@@ -132,6 +135,7 @@ bool SavedLogs::scan(InputFile& input, const std::string& path, int64_t modified
                        std::to_string(limits::kLogSearchBytes >> 20) +
                        " MiB, the limit for a log. Pipe it through: grep -a fastmon- | fastmon report -");
     }
+    if (heap.taken() > input.allowance()) throw InputError(HeapLimit::Exceeded().what());
     searched += lines.line_was_too_long() ? limits::kLogSearchBytes / 8 : std::ssize(line) + 1;
     found |=
         take_marked(line, trace::kFrameMarker, [&](auto text) { return add_frame(text, path, modified_ns); });

@@ -108,9 +108,12 @@ class Finder {
   }
 
   Content add_stored(TraceFile file) try {
-    const std::unique_ptr<InputFile> input = open_stored(file);
-    if (may_be_archive(input->head()) && !is_torch_checkpoint(input->head())) return Content::kArchive;
-    std::optional<ProcessInfo> header = identify_trace(*input);
+    std::optional<ProcessInfo> header = peek_at_header(file);
+    if (!header) {
+      const std::unique_ptr<InputFile> input = open_stored(file);
+      if (may_be_archive(input->head()) && !is_torch_checkpoint(input->head())) return Content::kArchive;
+      header = identify_trace(*input);
+    }
     if (!header) return add_log(*open_stored(file), file);
     file.header = std::move(*header);
     found_.traces.push_back(std::move(file));

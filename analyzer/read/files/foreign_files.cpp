@@ -50,7 +50,7 @@ constexpr auto kForeignKinds = std::to_array<ForeignKind>({
      "it is a PyTorch execution trace, which has no times. Name the file that export_chrome_trace() wrote"},
     {"{",
      {"\"schema\"", "\"world_size\""},
-     "it is a saved report, which only `fastmon diff` reads. Name the run's traces"},
+     "it is a saved report. Only `fastmon diff` reads one, and not if it is cut off or damaged"},
     {"<!", {"html"}, "it is a web page, not a trace"},
     {"7z\xbc\xaf", {}, kOtherArchive},
     {"Rar!", {}, kOtherArchive},
@@ -61,6 +61,10 @@ constexpr auto kForeignKinds = std::to_array<ForeignKind>({
     {"\0{"sv, {}, kWideText},
     {"version https://git-lfs", {}, "it is a Git LFS pointer. Fetch the file with: git lfs pull"},
     {R"({"e":"beat")", {}, "it is the tail file of a trace. Name the trace beside it"},
+    {R"({"e":"header")",
+     {"\r{"},
+     "its lines end in a carriage return alone. Convert it, as with: tr '\\r' '\\n'"},
+    {R"({"e":"header")", {}, "it is a fastmon trace whose first line is cut off or damaged"},
     {R"({"e":")", {}, "it is a fastmon trace that has lost its first line. Copy the whole file"},
 });
 

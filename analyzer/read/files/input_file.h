@@ -33,6 +33,7 @@ class InputFile final : public ByteStream {
   // The first bytes, which read() gives too.
   std::string_view head() const { return head_; }
   bool compressed() const { return compressed_; }
+  int64_t allowance() const { return allowance_; }
   int64_t position() const { return position_; }
 
   // Throws InputError past a limit on size.

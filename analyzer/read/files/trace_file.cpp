@@ -1,5 +1,7 @@
 #include "analyzer/read/files/trace_file.h"
 
+#include <array>
+
 #include "analyzer/read/fastmon/latest_lines.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/fastmon/saved_logs.h"
@@ -7,11 +9,21 @@
 #include "analyzer/read/torch/reader.h"
 
 namespace fastmon {
+namespace {
+
+std::unique_ptr<ByteStream> open_bytes(const TraceFile& file, std::atomic<int64_t>* bytes_read) {
+  return file.spool ? file.spool->open(file.path, bytes_read) : open_on_disk(file.path, bytes_read);
+}
+
+}  // namespace
 
 std::unique_ptr<InputFile> open_stored(const TraceFile& file, std::atomic<int64_t>* bytes_read) {
-  return std::make_unique<InputFile>(
-      file.spool ? file.spool->open(file.path, bytes_read) : open_on_disk(file.path, bytes_read),
-      file.allowance);
+  return std::make_unique<InputFile>(open_bytes(file, bytes_read), file.allowance);
+}
+
+std::optional<ProcessInfo> peek_at_header(const TraceFile& file) {
+  std::array<char, 4096> page{};
+  return read_fastmon_header({page.data(), open_bytes(file, nullptr)->read(page.data(), page.size())});
 }
 
 std::optional<ProcessInfo> identify_trace(InputFile& input) {

@@ -32,6 +32,9 @@ struct TraceFile {
 // Throws InputError. `bytes_read` grows by what is taken from the disk.
 std::unique_ptr<InputFile> open_stored(const TraceFile& file, std::atomic<int64_t>* bytes_read = nullptr);
 
+// The header of a shim's trace that is not compressed, at the cost of one page. Throws InputError.
+std::optional<ProcessInfo> peek_at_header(const TraceFile& file);
+
 // Reads on from the head if it must. Nothing for a file that is no trace. Throws InputError.
 std::optional<ProcessInfo> identify_trace(InputFile& input);
 
