@@ -10,10 +10,8 @@ import torch
 _NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 # These wrap a number in a tensor on the device, which PyTorch cannot hand to a kernel in Python.
 _WRAP_ON_DEVICE = {"pow": "self", "isin": "element", "bucketize": "self", "searchsorted": "self"}
-_COMPOSITES = (
-    torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
-    torch._C.DispatchKey.CompositeExplicitAutograd,
-)
+_Key = torch._C.DispatchKey
+_COMPOSITES = (_Key.CompositeExplicitAutogradNonFunctional, _Key.CompositeExplicitAutograd)
 
 
 def tensors_in(items: Any) -> list[Any]:
@@ -58,10 +56,13 @@ class Operator:
         return tuple(_as_tensor(one, args) if i in places else one for i, one in enumerate(args))
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._wraps and keys.has(torch._C.DispatchKey.CUDA):
+        if self._wraps and keys.has(_Key.CUDA):
             return self._run_on_tensors(list(args), kwargs)
         if self._numbers_in(args):
-            for key in (keys.highestPriorityTypeId(), *_COMPOSITES) if self._takes_numbers else ():
+            backend = keys.remove(_Key.PythonDispatcher).highestPriorityTypeId()
+            if keys.has(_Key.PythonDispatcher) and backend in self.overload.py_kernels:  # While compiling.
+                return self.overload.py_kernels[backend](*args, **kwargs)
+            for key in (backend, *_COMPOSITES) if self._takes_numbers else ():
                 if torch._C._dispatch_has_kernel_for_dispatch_key(self.overload.name(), key):
                     return self.overload._op_dk(key, *args, **kwargs)
             args = self.without_numbers(args)

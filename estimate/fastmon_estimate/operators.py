@@ -18,6 +18,7 @@ from . import imports, journal, optimizers, propagation, reads, values
 from .calls import Call, Operator
 
 _Key = torch._C.DispatchKey
+_BELOW = torch._C._dispatch_keyset_full_after(_Key.BackendSelect)
 _libraries: list[Any] = []  # A library's kernels last as long as it does.
 
 
@@ -83,7 +84,7 @@ def register(namespace: str, name: str, kernel: Callable[..., Any]) -> None:
 
 
 def below(keys: Any) -> Any:
-    return keys.remove(_Key.BackendSelect)
+    return keys & _BELOW
 
 
 def _watch(qualified: str) -> None:

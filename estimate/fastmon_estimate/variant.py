@@ -19,15 +19,15 @@ OTHER_NUMBERS = "numbers" in _WORDS  # Numbers that no kernel has computed are n
 
 def install() -> None:
     """Runs can be compared only if they draw the same batches."""
-    imports.after("torch", _seed)
+    imports.after("torch.random", _seed)
     imports.after("numpy.random", _seed_numpy)
 
 
-def _seed(torch: Any) -> None:
+def _seed(torch_random: Any) -> None:
     import random
 
     random.seed(0)
-    torch.default_generator.manual_seed(0)
+    torch_random.default_generator.manual_seed(0)
 
 
 def _seed_numpy(numpy_random: Any) -> None:

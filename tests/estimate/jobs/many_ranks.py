@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("nccl", device_id=device)
 rank, world = dist.get_rank(), dist.get_world_size()
+assert torch.cuda.device_count() == int(os.environ["LOCAL_WORLD_SIZE"])
 host = dist.new_group(backend="gloo")
 mesh = init_device_mesh("cuda", (world // 8, 8), mesh_dim_names=("dp", "tp"))
 
