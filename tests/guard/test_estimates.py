@@ -87,3 +87,11 @@ while True:
     job = estimate("--gpu H100", sys.executable, "-c", script, no_proxy="*", **hub)
     assert job.returncode == 2 and "only waited for the network" in job.stderr
     assert "--allow-network" in job.stderr
+
+
+@pytest.mark.slow
+def test_deepspeed_saves_among_simulated_peers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report, _ = estimate_json("--gpu H100 --world-size 8", PYTHON, JOBS / "zero_saver.py")
+    assert report["model"]["parameters"] == 3 * (512 * 512 + 512)
+    assert list(tmp_path.iterdir()) == []

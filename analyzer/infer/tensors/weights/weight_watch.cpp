@@ -68,6 +68,14 @@ void WeightWatch::note_saved_activations() {
 }
 
 void WeightWatch::adopt(Census census) {
+  // ZeRO-3 shards its weights anew when it saves, and what is left of the evidence shows only the shards.
+  if (model_ && model_->shard.size > 1 && census.model.shard.size == 1 &&
+      census.model.stage.value < model_->stage.value) {
+    for (Figure<int64_t>* figure : {&model_->stage, &model_->stage_trainable})
+      figure->weaken(Certainty::kEstimate, "this is of the first steps, whose weights were later replaced");
+    ++steps_unchanged_;
+    return;
+  }
   const auto counts = [](const RankModel& m) { return std::pair(m.stage.value, m.stage_trainable.value); };
   const bool known = census.model.stage.value && census.model.stage_trainable.value;
   steps_unchanged_ = known && model_ && counts(*model_) == counts(census.model) ? steps_unchanged_ + 1 : 0;
