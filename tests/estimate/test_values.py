@@ -41,7 +41,7 @@ def test_a_head_behind_a_mask_gets_all_rows_and_the_verdict_says_so(way):
     ("way", "reason"),
     [
         ("number", r"depends on a number .* steered\.py:\d+"),
-        ("skipped", r"65\.8K parameters that never ran"),
+        slow("skipped", r"65\.8K parameters that never ran"),
         slow("branch", r"needs more with other values at steered\.py:\d+"),
         slow("caught", r"went on after .* failed"),
         slow("pinned-varying", r"a mask at steered\.py:\d+ varies"),
