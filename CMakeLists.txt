@@ -3,6 +3,7 @@ project(fastmon VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FASTMON_TESTS "Build the tests and benchmarks" ON)
 option(FASTMON_SANITIZERS "Add sanitized copies of the shim to the tests, for scripts/sanitize to build" ON)
+option(FASTMON_UNITY "Compile files in batches: a faster cold build, and a slower one after an edit" ON)
 set(FASTMON_SYSROOT "" CACHE PATH "An older glibc to link against, as scripts/package does")
 
 file(STRINGS requirements/debian.txt system_packages)
@@ -25,6 +26,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# By -ftime-report, over half of a lone file's time goes into headers and templates that its neighbours need too.
+# So a name that is local to a file must be unique in its target. scripts/lint checks that each file stands alone.
+set(CMAKE_UNITY_BUILD ${FASTMON_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)

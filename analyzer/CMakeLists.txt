@@ -19,3 +19,12 @@ add_subdirectory(estimate)
 add_subdirectory(render)
 add_subdirectory(doctor)
 add_subdirectory(cli)
+
+# These see no events, and optimising them takes longer than all their runs save. The linker keeps the first copy
+# of an inline function, so -O0 here would slow the readers.
+foreach(target fastmon fastmon_doctor fastmon_estimate fastmon_guard fastmon_reduce)
+  target_compile_options(${target} PRIVATE -Og)
+endforeach()
+foreach(target fastmon_model fastmon_render)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()

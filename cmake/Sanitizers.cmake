@@ -5,52 +5,43 @@
 # not instrument comes from the ordinary build.
 function(sanitized_shim name sanitizers)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "EXCEPT" "UNIT_TESTS")
-  set(parts sanitized_${name}_parts)
   set(folder ${PROJECT_BINARY_DIR}/sanitized/${name})
-  add_library(${parts} STATIC EXCLUDE_FROM_ALL)
-  foreach(original fastmon_shim fastmon_shim_core)
-    get_target_property(sources ${original} SOURCES)
-    get_target_property(source_folder ${original} SOURCE_DIR)
+  foreach(original shim shim_core)
+    set(parts sanitized_${name}_${original})
+    get_target_property(sources fastmon_${original} SOURCES)
+    get_target_property(source_folder fastmon_${original} SOURCE_DIR)
     list(TRANSFORM sources PREPEND ${source_folder}/ REGEX "^[^/]")
     list(REMOVE_ITEM sources ${lookups})
     if(arg_EXCEPT)
       list(FILTER sources EXCLUDE REGEX ${arg_EXCEPT})
     endif()
-    target_sources(${parts} PRIVATE ${sources})
-    target_include_directories(${parts} SYSTEM PUBLIC $<TARGET_PROPERTY:${original},INCLUDE_DIRECTORIES>)
-    target_compile_definitions(${parts} PRIVATE $<TARGET_PROPERTY:${original},COMPILE_DEFINITIONS>)
+    add_library(${parts} OBJECT EXCLUDE_FROM_ALL ${sources})
+    target_include_directories(${parts} SYSTEM PUBLIC $<TARGET_PROPERTY:fastmon_${original},INCLUDE_DIRECTORIES>)
+    target_compile_definitions(${parts} PRIVATE $<TARGET_PROPERTY:fastmon_${original},COMPILE_DEFINITIONS>)
+    target_compile_options(${parts} PUBLIC -O0 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+    target_compile_definitions(${parts} PUBLIC _GLIBCXX_ASSERTIONS)
+    target_link_options(${parts} PUBLIC -fsanitize=${sanitizers})
   endforeach()
-  target_compile_options(${parts} PUBLIC -O0 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
-  target_compile_definitions(${parts} PUBLIC _GLIBCXX_ASSERTIONS)
-  target_link_options(${parts} PUBLIC -fsanitize=${sanitizers})
-  target_precompile_headers(${parts} PRIVATE
-    <algorithm> <atomic> <chrono> <cmath> <deque> <functional> <map> <memory> <mutex> <optional> <set> <span>
-    <string> <unordered_map> <unordered_set> <variant> <vector>)
 
   # The C++ library stays shared, so that the sanitizers see its locks.
   get_target_property(libraries fastmon_shim LINK_LIBRARIES)
   get_target_property(options fastmon_shim LINK_OPTIONS)
   list(FILTER options EXCLUDE REGEX "^-static")
   add_library(sanitized_${name} SHARED EXCLUDE_FROM_ALL)
-  target_link_libraries(sanitized_${name} PRIVATE
-    -Wl,--whole-archive ${parts} -Wl,--no-whole-archive ${libraries})
+  target_link_libraries(sanitized_${name} PRIVATE sanitized_${name}_shim sanitized_${name}_shim_core ${libraries})
   target_link_options(sanitized_${name} PRIVATE ${options})
   target_sources(sanitized_${name} PRIVATE $<TARGET_OBJECTS:unsanitized_lookups>)
   set_target_properties(sanitized_${name} PROPERTIES OUTPUT_NAME fastmon LIBRARY_OUTPUT_DIRECTORY ${folder})
 
   list(REMOVE_ITEM libraries fastmon_shim_loader)
-  add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS}
-    "$<FILTER:$<TARGET_OBJECTS:${parts}>,INCLUDE,shim/decode/|shim/record/buffers>")
-  target_compile_options(sanitized_${name}_test PRIVATE $<TARGET_PROPERTY:${parts},INTERFACE_COMPILE_OPTIONS>)
-  target_link_options(sanitized_${name}_test PRIVATE -fsanitize=${sanitizers})
-  target_link_libraries(sanitized_${name}_test PRIVATE ${libraries} GTest::gtest_main)
+  add_executable(sanitized_${name}_test EXCLUDE_FROM_ALL ${arg_UNIT_TESTS})
+  target_link_libraries(sanitized_${name}_test PRIVATE sanitized_${name}_shim_core ${libraries} GTest::gtest_main)
   set_target_properties(sanitized_${name}_test PROPERTIES OUTPUT_NAME unit_tests RUNTIME_OUTPUT_DIRECTORY ${folder})
   add_dependencies(sanitized_${name} sanitized_${name}_test)
 endfunction()
 
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(spdlog REQUIRED)
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 
 # A sanitizer calls dlsym, which this file defines, before it is ready to run instrumented code.
@@ -60,4 +51,4 @@ target_link_libraries(unsanitized_lookups PRIVATE nvidia_headers)
 
 sanitized_shim(address address,undefined UNIT_TESTS tests/shim/buffers_test.cpp tests/shim/decode_test.cpp)
 # Those parts start no thread and take no lock.
-sanitized_shim(thread thread EXCEPT "shim/(decode|thin)/|trace_encoder" UNIT_TESTS tests/shim/buffers_test.cpp)
+sanitized_shim(thread thread EXCEPT "shim/(decode|thin)/|trace_encoder|timing_sampler" UNIT_TESTS tests/shim/buffers_test.cpp)

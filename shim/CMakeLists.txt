@@ -1,5 +1,4 @@
 find_package(nlohmann_json REQUIRED)
-find_package(spdlog REQUIRED)
 find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
 
 # The parts that stand without a job around them, which the unit tests link too.
@@ -7,6 +6,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp thin/*.cpp)
 add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/timing_sampler.cpp write/trace_encoder.cpp)
 target_link_libraries(fastmon_shim_core PUBLIC fastmon_summary PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
 target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
+# The thread sanitizer's build replaces this object alone.
+set_source_files_properties(record/buffers.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # What runs inside the dynamic loader: before calls through the PLT work, and before a sanitizer's strlen does.
 file(GLOB loader_sources CONFIGURE_DEPENDS loader/*.cpp)
@@ -21,9 +22,6 @@ list(REMOVE_ITEM shim_sources ${core_sources} ${loader_sources})
 # It is loaded into every process of a job, so it needs nothing but the C library and shows only its wrappers.
 add_library(fastmon_shim SHARED ${shim_sources})
 set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_include_directories(fastmon_shim SYSTEM PRIVATE
-  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(fastmon_shim PRIVATE FMT_HEADER_ONLY SPDLOG_NO_TLS)
 target_link_libraries(fastmon_shim PRIVATE
   fastmon_shim_loader fastmon_shim_core fastmon_model fastmon_figures fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <spdlog/details/log_msg.h>
-#include <spdlog/pattern_formatter.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cstdio>
 #include <ctime>
 #include <mutex>
 
@@ -51,21 +51,27 @@ bool leads_to_stderr() {
 // Formatting the time takes a lock in the C library, which a child forked at that moment would inherit.
 std::mutex formatting;
 
-spdlog::memory_buf_t format(LogLevel level, int rank, std::string_view message) {
-  static spdlog::pattern_formatter formatter("[%Y-%m-%d %H:%M:%S.%e] [fastmon] [%l] [rank %n] %v");
+std::string local_time() {
   [[maybe_unused]] static const int guarded =
       pthread_atfork([] { formatting.lock(); }, [] { formatting.unlock(); }, [] { formatting.unlock(); });
-  constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info,
-                                                   spdlog::level::warn};
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  tm local{};
+  char text[64];
+  const std::lock_guard lock(formatting);
+  localtime_r(&now.tv_sec, &local);
+  const size_t length = std::strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &local);
+  std::snprintf(text + length, sizeof text - length, ".%03ld", now.tv_nsec / 1'000'000);
+  return text;
+}
 
+std::string format_line(LogLevel level, int rank, std::string_view message) {
+  constexpr std::array kLevels{"debug", "info", "warning"};
   std::string text(message);
   std::ranges::replace_if(
       text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  const std::string name = std::to_string(rank);
-  spdlog::memory_buf_t line;
-  const std::lock_guard lock(formatting);
-  formatter.format(spdlog::details::log_msg(name, kLevels[static_cast<size_t>(level)], text), line);
-  return line;
+  return "[" + local_time() + "] [fastmon] [" + kLevels[static_cast<size_t>(level)] + "] [rank " +
+         std::to_string(rank) + "] " + text + "\n";
 }
 
 }  // namespace
@@ -87,8 +93,7 @@ void set_log_rank(int rank) { process_rank = rank; }
 
 void log_line(LogLevel level, int rank, std::string_view message) {
   if (level < read_settings().log_level) return;
-  const spdlog::memory_buf_t line = format(level, rank, message);
-  write_to_stderr({line.data(), line.size()});
+  write_to_stderr(format_line(level, rank, message));
 }
 
 void log_warning(std::string_view message) { log_line(LogLevel::kWarning, process_rank, message); }

@@ -67,6 +67,8 @@ struct Step {
   std::vector<CollectiveRun> collectives;
 };
 
+inline int64_t duration_of(const Step& step) { return step.end_ns - step.start_ns; }
+
 struct Pause {
   int64_t start_ns = 0, end_ns = 0;
 };

@@ -10,8 +10,6 @@ constexpr const char* kWaited = "waited_for_pause";
 
 using Pauses = std::map<int64_t, int64_t>;  // The longest on any rank, by the number of the step after it.
 
-int64_t duration_of(const Step& step) { return step.end_ns - step.start_ns; }
-
 void add_long_pauses(const PackedRank& rank, Pauses& pauses) {
   int64_t end_ns = 0, duration_ns = 0;
   for (auto step = rank.steps.begin(); step != rank.steps.end(); ++step) {

@@ -35,6 +35,7 @@ struct ProcessInfo {
   int64_t base_ns = 0;                     // Unix time of time_ns == 0.
   bool modelled = false;                   // The times come from the null GPU.
   std::optional<int64_t> tokens_per_step;  // Of the whole job, as its user declared them.
+  uint32_t cupti_version = 0;              // 0: the shim had no CUPTI, or did not say.
 };
 
 // Describes the event's device, before any other event on it.

@@ -78,7 +78,8 @@ template <> inline constexpr auto kRecord<ProcessInfo> = Record{"header",
     Field{"run", &ProcessInfo::run}, Field{"attempt", &ProcessInfo::attempt},
     Field{"host", &ProcessInfo::host}, Field{"pid", &ProcessInfo::pid},
     Field{"rank", &ProcessInfo::rank}, Field{"world_size", &ProcessInfo::world_size},
-    Field{"modelled", &ProcessInfo::modelled}, Field{"tokens_per_step", &ProcessInfo::tokens_per_step}};
+    Field{"modelled", &ProcessInfo::modelled}, Field{"tokens_per_step", &ProcessInfo::tokens_per_step},
+    Field{"cupti", &ProcessInfo::cupti_version}};
 
 // What every event's line may hold beside its own fields. Here the device's default is 0.
 struct Envelope {

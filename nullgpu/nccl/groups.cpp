@@ -25,13 +25,13 @@ struct Group {
   void* profiler_event = nullptr;
 };
 
-Group& open() {
+Group& current_group() {
   static thread_local Group group;
   return group;
 }
 
 Batch& batch_of(ncclComm& comm) {
-  std::vector<Batch>& batches = open().batches;
+  std::vector<Batch>& batches = current_group().batches;
   const auto found = std::ranges::find(batches, &comm, &Batch::comm);
   return found != batches.end() ? *found : batches.emplace_back(Batch{&comm});
 }
@@ -169,12 +169,12 @@ void run_alone(ncclComm& comm, CUstream stream, const Operation& operation) {
 
 }  // namespace
 
-void open_group() { ++open().depth; }
+void open_group() { ++current_group().depth; }
 
 ncclResult_t close_group() {
-  if (open().depth == 0) return ncclInvalidUsage;
-  if (--open().depth > 0) return ncclSuccess;
-  Group group = std::exchange(open(), {});
+  if (current_group().depth == 0) return ncclInvalidUsage;
+  if (--current_group().depth > 0) return ncclSuccess;
+  Group group = std::exchange(current_group(), {});
   if (std::ranges::all_of(group.batches, [](const Batch& batch) { return batch.comm->blocking; }))
     return run(group);
   for (const Batch& batch : group.batches) batch.comm->state = ncclInProgress;
@@ -197,7 +197,7 @@ void enqueue(ncclComm& comm, CUstream stream, Operation operation) {
     if (operation.count == 0) return;
     if (comm.fabric().size == 1) return run_alone(comm, stream, operation);
   }
-  Group& group = open();
+  Group& group = current_group();
   if (comm.profiler) {
     const ContextGuard guard(comm.context);
     const bool captured = is_capturing(stream);
@@ -223,8 +223,8 @@ ncclResult_t ncclGroupEnd() { return close_group(); }
 
 // Drops the group without launching anything.
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simulation) {
-  require(open().depth == 1, ncclInvalidUsage);
-  const Group group = std::exchange(open(), {});
+  require(current_group().depth == 1, ncclInvalidUsage);
+  const Group group = std::exchange(current_group(), {});
   if (group.profiler) group.profiler->stop(group.profiler_event);
   int64_t total_ns = 0;
   for (const Batch& batch : group.batches) {

@@ -30,7 +30,7 @@ struct Child {
   bool blocking;
 };
 
-struct Registry {
+struct CommunicatorRegistry {
   std::mutex mutex;
   std::unordered_map<ncclComm_t, Member> members;
   std::vector<Child> children;
@@ -40,8 +40,8 @@ struct Registry {
 
 constinit HandleTable<KnownCommunicator, 12> in_use;
 
-Registry& registry() {
-  static Registry instance;
+CommunicatorRegistry& communicator_registry() {
+  static CommunicatorRegistry instance;
   return instance;
 }
 
@@ -49,19 +49,19 @@ template <typename Work>
 void with_registry(Work&& work) {
   if (is_off()) return;
   contained([&] {
-    const std::lock_guard lock(registry().mutex);
-    work(registry());
+    const std::lock_guard lock(communicator_registry().mutex);
+    work(communicator_registry());
   });
 }
 
 uint64_t mix(uint64_t seed, uint64_t value) { return hash_bytes(&value, sizeof value, seed); }
 
 // Equal inputs can make several communicators, as under NCCL_COMM_ID. Each member counts them alike.
-uint64_t distinct(Registry& all, uint64_t hash, uint64_t member) {
+uint64_t distinct(CommunicatorRegistry& all, uint64_t hash, uint64_t member) {
   return mix(hash, all.uses[{hash, member}]++);
 }
 
-void announce(Registry& all, ncclComm_t handle, Member& member, int rank, int size, int device) {
+void announce(CommunicatorRegistry& all, ncclComm_t handle, Member& member, int rank, int size, int device) {
   const auto id = static_cast<uint32_t>(all.known.size() + 1);
   member.known =
       &all.known.emplace_back(KnownCommunicator{handle, id, static_cast<int16_t>(device), member.blocking});
@@ -76,7 +76,7 @@ ncclComm_t read_place(ncclComm_t* place) {
                                                                                                : nullptr;
 }
 
-void adopt_children(Registry& all, const auto& read) {
+void adopt_children(CommunicatorRegistry& all, const auto& read) {
   std::erase_if(all.children, [&](const Child& child) {
     ncclComm_t handle = read(child);
     if (handle != nullptr) all.members[handle] = {.hash = child.hash, .blocking = child.blocking};
@@ -85,7 +85,7 @@ void adopt_children(Registry& all, const auto& read) {
 }
 
 // A communicator that does not block appears in its place at some moment before its first use.
-Member& member_of(Registry& all, ncclComm_t handle) {
+Member& member_of(CommunicatorRegistry& all, ncclComm_t handle) {
   if (!all.members.contains(handle)) {
     adopt_children(all,
                    [&](const Child& child) { return read_place(child.place) == handle ? handle : nullptr; });
@@ -93,7 +93,7 @@ Member& member_of(Registry& all, ncclComm_t handle) {
   return all.members[handle];
 }
 
-void add_child(Registry& all, ncclComm_t* place, uint64_t hash, bool blocking, bool ready) {
+void add_child(CommunicatorRegistry& all, ncclComm_t* place, uint64_t hash, bool blocking, bool ready) {
   std::erase_if(all.children, [&](const Child& child) { return child.place == place; });
   if (!ready) {
     all.children.push_back({place, hash, blocking});
@@ -119,7 +119,7 @@ void add_communicator(ncclComm_t handle, uint64_t hash, int rank, int size, bool
   if (handle == nullptr || is_off()) return;
   int device = current_device();
   if (ready) device = ask(FASTMON_REAL(ncclCommCuDevice, caller), handle, device);
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     Member& member = all.members[handle] = {.hash = distinct(all, hash, rank)};
     member.blocking = ready || this_thread.group_depth > 0;
     announce(all, handle, member, rank, size, device);
@@ -127,7 +127,7 @@ void add_communicator(ncclComm_t handle, uint64_t hash, int rank, int size, bool
 }
 
 void add_split(ncclComm_t parent, int color, ncclComm_t* place, bool ready) {
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     Member& from = member_of(all, parent);
     const uint64_t hash = from.hash == 0 ? 0 : mix(mix(from.hash, from.splits++), color);
     if (color != NCCL_SPLIT_NOCOLOR) add_child(all, place, hash, ready || this_thread.group_depth > 0, ready);
@@ -135,7 +135,7 @@ void add_split(ncclComm_t parent, int color, ncclComm_t* place, bool ready) {
 }
 
 void add_shrunk(ncclComm_t parent, const int* excluded, int count, ncclComm_t* place, bool ready) {
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     std::vector<int> ranks(excluded, excluded + std::max(count, 0));
     std::ranges::sort(ranks);
     const uint64_t from = member_of(all, parent).hash;
@@ -146,14 +146,14 @@ void add_shrunk(ncclComm_t parent, const int* excluded, int count, ncclComm_t* p
 }
 
 void settle_children() {
-  with_registry([](Registry& all) {
+  with_registry([](CommunicatorRegistry& all) {
     adopt_children(all,
                    [](const Child& child) { return child.blocking ? read_place(child.place) : nullptr; });
   });
 }
 
 void remove_communicator(ncclComm_t handle) {
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     all.members.erase(handle);
     in_use.clear();
   });
@@ -161,7 +161,7 @@ void remove_communicator(ncclComm_t handle) {
 
 const KnownCommunicator* recorded_communicator(ncclComm_t handle) {
   const KnownCommunicator* known = nullptr;
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     if (const auto member = all.members.find(handle); member != all.members.end())
       known = member->second.known;
   });
@@ -175,7 +175,7 @@ const KnownCommunicator* find_communicator(ncclComm_t handle, const void* caller
   const int rank = ask(FASTMON_REAL(ncclCommUserRank, caller), handle, -1);
   const int size = ask(FASTMON_REAL(ncclCommCount, caller), handle, 0);
   const int device = ask(FASTMON_REAL(ncclCommCuDevice, caller), handle, current_device());
-  with_registry([&](Registry& all) {
+  with_registry([&](CommunicatorRegistry& all) {
     Member& member = member_of(all, handle);
     if (member.known == nullptr) announce(all, handle, member, rank, size, device);
     in_use.insert(known = member.known);

@@ -37,7 +37,7 @@ struct Noted {
   const Plan* plan = nullptr;
 };
 
-struct Registry {
+struct DescriptorRegistry {
   std::mutex mutex;
   std::unordered_map<const void*, Noted> noted;
   std::deque<Plan> plans;
@@ -45,8 +45,8 @@ struct Registry {
 
 constinit HandleTable<Plan, 14> plans_in_use;
 
-Registry& registry() {
-  static Registry instance;
+DescriptorRegistry& descriptor_registry() {
+  static DescriptorRegistry instance;
   return instance;
 }
 
@@ -114,7 +114,7 @@ void note_attribute(Handle handle, cudnnBackendAttributeName_t name, cudnnBacken
   const bool makes_plan = name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG;
   const DataType fp32_arithmetic = makes_plan ? ask_fp32_arithmetic(attached[0], caller) : DataType::kUnknown;
 
-  Registry& all = registry();
+  DescriptorRegistry& all = descriptor_registry();
   const std::lock_guard lock(all.mutex);
   Noted& noted = all.noted[handle];
   if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR) {
@@ -139,7 +139,7 @@ void note_attribute(Handle handle, cudnnBackendAttributeName_t name, cudnnBacken
 
 // Heuristics fill in the job's configurations this way, and a configuration its engine.
 void pass_graph_on(Handle from, std::span<const Handle> filled) {
-  Registry& all = registry();
+  DescriptorRegistry& all = descriptor_registry();
   const std::lock_guard lock(all.mutex);
   const auto found = all.noted.find(from);
   if (found == all.noted.end()) return;
@@ -153,8 +153,8 @@ void forget(Handle handle) {
     own->bindings.pack = nullptr;
     return;
   }
-  const std::lock_guard lock(registry().mutex);
-  const auto gone = registry().noted.extract(handle);
+  const std::lock_guard lock(descriptor_registry().mutex);
+  const auto gone = descriptor_registry().noted.extract(handle);
   if (gone.empty() || gone.mapped().plan == nullptr) return;
   --gone.mapped().plan->graph->plans;
   plans_in_use.clear();
@@ -164,9 +164,9 @@ const Plan* find_plan(Handle handle) {
   const Plan* plan = plans_in_use.find(handle);
   if (plan != nullptr) return plan;
   contained([&] {
-    const std::lock_guard lock(registry().mutex);
-    const auto found = registry().noted.find(handle);
-    if (found != registry().noted.end() && found->second.plan != nullptr)
+    const std::lock_guard lock(descriptor_registry().mutex);
+    const auto found = descriptor_registry().noted.find(handle);
+    if (found != descriptor_registry().noted.end() && found->second.plan != nullptr)
       plans_in_use.insert(plan = found->second.plan);
   });
   return plan;

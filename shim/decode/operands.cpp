@@ -7,8 +7,10 @@ namespace fastmon::shim {
 namespace {
 
 // PyTorch's TensorInfo: an address, 25 sizes, 25 strides and the number of dimensions.
-constexpr size_t kMostDimensions = 25;
-constexpr size_t tensor_info_bytes(size_t width) { return sizeof(Address) + 2 * kMostDimensions * width + 8; }
+constexpr size_t kMostIndexDimensions = 25;
+constexpr size_t tensor_info_bytes(size_t width) {
+  return sizeof(Address) + 2 * kMostIndexDimensions * width + 8;
+}
 constexpr bool is_tensor_info(size_t bytes) {
   return bytes == tensor_info_bytes(4) || bytes == tensor_info_bytes(8);
 }
@@ -94,7 +96,7 @@ Operand read_tensor_info(const Argument& info, DataType type) {
   if (!is_tensor_info(info.size())) return {};
   const size_t width = info.size() == tensor_info_bytes(4) ? 4 : 8;
   const auto dimensions = info.read<uint32_t>(info.size() - 8);
-  int64_t elements = dimensions <= kMostDimensions ? 1 : 0;
+  int64_t elements = dimensions <= kMostIndexDimensions ? 1 : 0;
   for (size_t i = 0; elements > 0 && i < dimensions; ++i) {
     elements = product(elements, info.read_integer(sizeof(Address) + i * width, width));
   }

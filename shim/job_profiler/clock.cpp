@@ -72,16 +72,16 @@ Reading read_clocks(CUpti_TimestampCallbackFunc clock) {
   return best;
 }
 
-struct Clock {
+struct JobClock {
   CUpti_TimestampCallbackFunc read = nullptr;
   Reading origin;
 };
 
-std::mutex mutex;
-Clock registered;
+std::mutex clock_mutex;
+JobClock registered;
 
-Clock current() {
-  const std::lock_guard lock(mutex);
+JobClock current() {
+  const std::lock_guard lock(clock_mutex);
   return registered;
 }
 
@@ -110,7 +110,7 @@ void convert_record(uint8_t* record, size_t bytes, const Reading& from, const Re
 
 void set(CUpti_TimestampCallbackFunc clock) {
   const Reading origin = clock != nullptr ? read_clocks(clock) : Reading{};
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(clock_mutex);
   registered = {clock, origin};
 }
 
@@ -128,7 +128,7 @@ bool converts(CUpti_ActivityKind kind) { return layout_of(kind) != nullptr; }
 
 // A record's size differs between releases, and shows only in where the next one begins.
 void convert(uint8_t* buffer, size_t valid_bytes) {
-  const Clock clock = current();
+  const JobClock clock = current();
   if (clock.read == nullptr || buffer == nullptr || valid_bytes == 0) return;
   const Reading now = read_clocks(clock.read);
   CUpti_Activity* next = nullptr;

@@ -6,8 +6,6 @@
 
 namespace fastmon::shim {
 
-int64_t traced_cupti_version = 0;
-
 void TraceEncoder::Line::spell(const std::string& text) {
   // Packed text is long, and has nothing to escape.
   const bool plain =
@@ -25,7 +23,6 @@ void TraceEncoder::add_header(const ProcessInfo& process, const std::string& ste
   line.add("version", trace::kVersion);
   line.add("fastmon", std::string(FASTMON_VERSION));
   line.add("base_unix_s", process.base_ns / trace::kSecondNs);
-  if (traced_cupti_version != 0) line.add("cupti", traced_cupti_version);
   line.add_fields(process);
   if (!step_kernel.empty()) line.add(trace::kStepKernelKey, step_kernel);
   line.end();

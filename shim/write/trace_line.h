@@ -121,7 +121,7 @@ class TraceEncoder::Line {
     put("\"");
   }
 
-  void spell(const std::string& text);
+  [[gnu::noinline]] void spell(const std::string& text);
 
   void spell(const std::array<int32_t, 5>& sizes) {
     put("[");

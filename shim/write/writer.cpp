@@ -20,8 +20,6 @@
 
 namespace fastmon::shim {
 
-extern int64_t traced_cupti_version;
-
 namespace {
 
 // Rounds come faster until the model is known, which may take only milliseconds of the job's time.
@@ -44,7 +42,7 @@ void pause_briefly() {
 RunPlace locate(const WriterStart& start) {
   RunPlace place = find_run(start.launch);
   place.process.base_ns = start.unix_ns / trace::kSecondNs * trace::kSecondNs;
-  traced_cupti_version = cupti.version;
+  place.process.cupti_version = cupti.version;
   place.process.modelled = times_are_modelled();
   place.process.tokens_per_step = start.settings.tokens_per_step;
   set_log_rank(place.process.rank.value_or(0));

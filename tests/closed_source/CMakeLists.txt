@@ -29,4 +29,4 @@ target_link_libraries(scoped_library PRIVATE -Wl,--no-as-needed pretend_cublas12
 add_library(other_tool MODULE programs/other_tool.c)
 add_library(other_plugin MODULE programs/other_plugin.c)
 
-fastmon_test(closed_source_test SOURCES carved_test.cpp log_line_test.cpp LIBRARIES fastmon_infer fastmon_shim_core)
+fastmon_test(closed_source_test SOURCES carved_test.cpp log_line_test.cpp LIBRARIES fastmon_infer fastmon_shim_core fastmon_read)

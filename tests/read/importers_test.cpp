@@ -92,7 +92,7 @@ Op decode(std::string_view name, std::string_view shapes, std::vector<std::strin
   return decode_op(name, {parse_shapes(shapes), {}, std::move(types), std::move(values)});
 }
 
-using Sizes = std::array<int32_t, 5>;
+using Extents = std::array<int32_t, 5>;
 
 TEST(Times, KeepEveryNanosecond) {
   EXPECT_EQ(microseconds_to_ns("1712195495505582.987"), 1712195495505582987);
@@ -125,13 +125,13 @@ TEST(Ops, MatrixProductsInEveryForm) {
 TEST(Ops, Convolutions) {
   const auto dilated = std::get<ConvolutionOp>(decode("aten::convolution", "[[2, 8, 30, 20], [6, 4, 3, 3]]",
                                                       {"", "", "", "[2, 1]", "[1]", "[2, 2]", "False"}));
-  EXPECT_EQ(dilated.shape.output, (Sizes{2, 6, 14, 18}));
-  EXPECT_EQ(dilated.shape.filter, (Sizes{6, 4, 3, 3}));
+  EXPECT_EQ(dilated.shape.output, (Extents{2, 6, 14, 18}));
+  EXPECT_EQ(dilated.shape.filter, (Extents{6, 4, 3, 3}));
 
   const auto transposed = std::get<ConvolutionOp>(
       decode("aten::convolution", "[[2, 8, 30], [8, 4, 3]]", {"", "", "", "[2]", "[0]", "[1]", "True"}));
   EXPECT_EQ(transposed.shape.pass, ConvolutionPass::kBackwardData);
-  EXPECT_EQ(transposed.shape.output, (Sizes{2, 8, 30}));
+  EXPECT_EQ(transposed.shape.output, (Extents{2, 8, 30}));
 
   const auto frozen = std::get<ConvolutionOp>(
       decode("aten::convolution_backward", "[[2, 6, 9], [2, 8, 11], [6, 8, 3]]",
@@ -196,14 +196,14 @@ TEST(TorchTrace, TiesEachOpOnceToItsLaunch) {
   EXPECT_EQ(launches[6].kind, LaunchKind::kGraph);
   EXPECT_EQ(trace.all<GpuTime>().back().correlation, launches[6].correlation);
   EXPECT_EQ(trace.only<TensorMemory>().allocated_bytes, 57344);
-  EXPECT_EQ(trace.only<Gradient>().shape, (Shape{16, 3, 3, 3}));
+  EXPECT_EQ(trace.only<Gradient>().shape, (Sizes{16, 3, 3, 3}));
 }
 
 TEST(TorchTrace, InfersConvolutionsWithoutConcreteInputs) {
   const Collected trace = read_torch(sample("torch.json"));
   const auto passes = trace.all<Convolution>();
   ASSERT_EQ(passes.size(), 2U);
-  EXPECT_EQ(passes[0].output, (Sizes{4, 16, 15, 15}));
+  EXPECT_EQ(passes[0].output, (Extents{4, 16, 15, 15}));
   EXPECT_EQ(passes[1].pass, ConvolutionPass::kBackwardFilter);
   EXPECT_TRUE(trace.notes("inferred_convolutions"));
 }
@@ -241,7 +241,7 @@ TEST(TorchTrace, ACheckpointsInputIsNoParameter) {
   const Collected trace = read_torch(with_ops({{"CheckpointFunction", 9, 190, 60, input},
                                                {"CheckpointFunctionBackward", 10, 305, 90, ""},
                                                {"torch::autograd::AccumulateGrad", 10, 360, 5, input}}));
-  EXPECT_EQ(trace.only<Gradient>().shape, (Shape{16, 3, 3, 3}));
+  EXPECT_EQ(trace.only<Gradient>().shape, (Sizes{16, 3, 3, 3}));
 }
 
 TEST(TorchTrace, AProductsGradientIsKnownWithoutStrides) {

@@ -17,7 +17,7 @@ std::vector<int64_t> ends_of(const std::vector<Step>& steps) {
 }
 
 // Returns when each step's last work ended.
-std::vector<int64_t> run_steps(Trainer& job, int steps) {
+std::vector<int64_t> run_timed_steps(Trainer& job, int steps) {
   std::vector<int64_t> ends;
   for (int step = 0; step < steps; ++step) {
     job.step();
@@ -60,7 +60,7 @@ TEST(Timeline, AgreesWithCountingInstants) {
 TEST(Times, ComeLateAndOutOfOrder) {
   for (const size_t buffer : {1, 7, 500, 100'000}) {
     Trainer job;
-    const std::vector<int64_t> truth = run_steps(job, 8);
+    const std::vector<int64_t> truth = run_timed_steps(job, 8);
     std::mt19937 random(3);
     std::vector<Event> delayed, withheld;
     const auto deliver = [&] {
@@ -85,13 +85,13 @@ TEST(Times, ComeLateAndOutOfOrder) {
 
 TEST(Times, ThoseOfDroppedLaunchesCostNoOtherItsTime) {
   Trainer job;
-  std::vector<int64_t> truth = run_steps(job, 3);
+  std::vector<int64_t> truth = run_timed_steps(job, 3);
   const auto dropped_from = std::ssize(job.events);
-  run_steps(job, 2);
+  run_timed_steps(job, 2);
   const auto is_host = [](const Event& event) { return event.as<GpuTime>() == nullptr; };
   job.events.erase(std::remove_if(job.events.begin() + dropped_from, job.events.end(), is_host),
                    job.events.end());
-  std::ranges::copy(run_steps(job, 6), std::back_inserter(truth));
+  std::ranges::copy(run_timed_steps(job, 6), std::back_inserter(truth));
   std::shuffle(std::stable_partition(job.events.begin(), job.events.end(), is_host), job.events.end(),
                std::mt19937(3));
   EXPECT_EQ(ends_of(job.infer().steps), truth);
@@ -99,10 +99,10 @@ TEST(Times, ThoseOfDroppedLaunchesCostNoOtherItsTime) {
 
 TEST(Times, StepsWithoutThemGoByTheHostsClock) {
   Trainer job;
-  run_steps(job, 3);
+  run_timed_steps(job, 3);
   job.wait();
   job.timed = false;
-  run_steps(job, 2);
+  run_timed_steps(job, 2);
   const RankResult result = job.infer();
   ASSERT_EQ(result.steps.size(), 5U);
   EXPECT_TRUE(result.steps[2].gpu_timed);
@@ -133,10 +133,10 @@ TEST(Times, IdleTimeHasItsCause) {
 
 TEST(Times, APauseLastsUntilTheNextStepBegins) {
   Trainer job;
-  const int64_t paused_ns = run_steps(job, 3).back();
+  const int64_t paused_ns = run_timed_steps(job, 3).back();
   job.save();
   const int64_t resumed_ns = job.now_ns += 9'000'000'000;
-  run_steps(job, 2);
+  run_timed_steps(job, 2);
   const RankResult result = job.infer();
   ASSERT_EQ(result.pauses.size(), 1U);
   EXPECT_EQ(result.pauses[0].start_ns, paused_ns);
@@ -169,7 +169,7 @@ TEST(Live, GivesEachStepOnceAndAsTheWholeRunDoes) {
     return rank.steps_found;
   };
   for (int step = 0; step < 12; ++step) {
-    truth.push_back(run_steps(job, 1).back());
+    truth.push_back(run_timed_steps(job, 1).back());
     job.feed(live);
     EXPECT_EQ(poll(), step);
   }
@@ -181,7 +181,7 @@ TEST(Live, GivesEachStepOnceAndAsTheWholeRunDoes) {
 
 TEST(Devices, EachHasItsOwnSteps) {
   Trainer job;
-  run_steps(job, 3);
+  run_timed_steps(job, 3);
   Inference inference;
   inference.begin({});
   inference.add({.device = 5, .what = Device{.name = "idle"}});

@@ -31,8 +31,6 @@ int64_t end_of(const RankFacts& rank) {
   return outran_trace(rank) ? rank.whole.end_ns : std::max(rank.whole.end_ns, rank.vitals.heartbeat.time_ns);
 }
 
-int64_t duration_of(const Step& step) { return step.end_ns - step.start_ns; }
-
 // Ranks keep in step, so one tells the job's story, and no two hosts' clocks need agree.
 const RankReport& longest_lived(const std::vector<RankReport>& ranks) {
   return *std::ranges::max_element(ranks, {}, [](const RankReport& rank) {

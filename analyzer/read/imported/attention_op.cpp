@@ -14,7 +14,7 @@ enum class Mask : uint8_t {
   kTyped,     // dropout_p, then custom_mask_type, then window_size.
 };
 
-struct Signature {
+struct AttentionSignature {
   std::string_view prefix;
   bool heads_first;  // [batch, heads, length, size], as against [batch, length, heads, size].
   Mask mask;
@@ -23,8 +23,8 @@ struct Signature {
 };
 
 using enum MaskAlignment;
-constexpr Signature kFlashAttn{"", false, Mask::kWindowed, kBottomRight};
-constexpr auto kSignatures = std::to_array<Signature>({
+constexpr AttentionSignature kFlashAttn{"", false, Mask::kWindowed, kBottomRight};
+constexpr auto kSignatures = std::to_array<AttentionSignature>({
     {"aten::_scaled_dot_product_flash_attention", true, Mask::kFlag, kBottomRight},
     {"aten::_scaled_dot_product_efficient_attention", true, Mask::kFlag, kTopLeft, 3, 4},
     {"aten::_scaled_dot_product_cudnn_attention", true, Mask::kFlag, kTopLeft, 3, 8},
@@ -33,14 +33,12 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"aten::_efficient_attention_", false, Mask::kTyped, kTopLeft, 3, 4},
 });
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
-
 bool is_backward(std::string_view name) { return holds(name, "backward") || holds(name, "bwd"); }
 
-const Signature* find_signature(std::string_view name) {
+const AttentionSignature* find_signature(std::string_view name) {
   if (name.starts_with("aten::")) {
-    const auto* found =
-        std::ranges::find_if(kSignatures, [&](const Signature& row) { return name.starts_with(row.prefix); });
+    const auto* found = std::ranges::find_if(
+        kSignatures, [&](const AttentionSignature& row) { return name.starts_with(row.prefix); });
     return found == kSignatures.end() || holds(name, "_for_cpu") ? nullptr : found;
   }
   const size_t scope = name.find("::");
@@ -69,7 +67,7 @@ size_t find_value(const OpInputs& inputs, size_t first, bool (*wanted)(std::stri
 }
 
 int32_t integer_at(const OpInputs& inputs, size_t argument) {
-  const Shape value = parse_integers(inputs.value(argument));
+  const Sizes value = parse_integers(inputs.value(argument));
   if (value.empty() || value[0] > std::numeric_limits<int32_t>::max()) return -1;
   return static_cast<int32_t>(std::max<int64_t>(value[0], -1));
 }
@@ -125,14 +123,14 @@ void bound_packed(const OpInputs& inputs, size_t mask, bool paged, Attention& at
 bool is_attention_op(std::string_view name) { return find_signature(name) != nullptr; }
 
 Op decode_attention(std::string_view name, const OpInputs& inputs) {
-  const Signature& signature = *find_signature(name);
+  const AttentionSignature& signature = *find_signature(name);
   Attention attention{.backward = is_backward(name), .alignment = signature.alignment};
   const size_t first = attention.backward ? 1 : 0;
   attention.type = inputs.type(first);
 
   std::array<std::array<int32_t, 4>, 3> tensors{};  // Each as batch, length, heads, size.
   for (size_t i = 0; i < tensors.size(); ++i) {
-    Shape shape = inputs.shape(first + i);
+    Sizes shape = inputs.shape(first + i);
     if (shape.size() == 4 && signature.heads_first) std::swap(shape[1], shape[2]);
     if (shape.size() == 3) shape.insert(shape.begin(), 1);
     if (shape.size() != 4 ||

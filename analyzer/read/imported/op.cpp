@@ -11,7 +11,7 @@ namespace {
 
 bool is_column_major(const OpInputs& inputs, size_t argument) {
   if (argument >= inputs.strides.size() || inputs.strides[argument].size() < 2) return false;
-  const Shape& strides = inputs.strides[argument];
+  const Sizes& strides = inputs.strides[argument];
   return strides.back() != 1 && strides[strides.size() - 2] == 1;
 }
 
@@ -23,7 +23,7 @@ Op checked(const Gemm& gemm) {
 // groups share out one of its dimensions, so they do not multiply the work.
 template <size_t kLeft>
 Op matrix_product(const OpInputs& inputs) {
-  const Shape &left = inputs.shape(kLeft), &right = inputs.shape(kLeft + 1);
+  const Sizes &left = inputs.shape(kLeft), &right = inputs.shape(kLeft + 1);
   if (left.size() < 2 || left.size() > 3 || right.size() < 2 || right.size() > 3) return {};
   if (left.back() != right[right.size() - 2] || !count_elements({left.back(), 2})) return {};
   Gemm gemm{.type = inputs.type(kLeft), .m = right.back(), .n = left[left.size() - 2], .k = left.back()};
@@ -38,7 +38,7 @@ Op matrix_product(const OpInputs& inputs) {
 
 template <size_t kMatrix>
 Op vector_product(const OpInputs& inputs) {
-  const Shape& matrix = inputs.shape(kMatrix);
+  const Sizes& matrix = inputs.shape(kMatrix);
   if (matrix.empty() || matrix.size() > 2) return {};
   const DataType type = inputs.type(kMatrix);
   return checked({.type = type,
@@ -51,7 +51,7 @@ Op vector_product(const OpInputs& inputs) {
 // The weights are packed, so the number of outputs is read off their scales.
 template <size_t kScales, size_t kDimension>
 Op packed_product(const OpInputs& inputs) {
-  const Shape &input = inputs.shape(0), &scales = inputs.shape(kScales);
+  const Sizes &input = inputs.shape(0), &scales = inputs.shape(kScales);
   if (input.size() != 2 || scales.size() <= kDimension) return {};
   const DataType type = inputs.type(0);
   return checked({.type = type,
@@ -62,10 +62,10 @@ Op packed_product(const OpInputs& inputs) {
                   .k = input[1]});
 }
 
-Op convolution(const Shape& output, const Shape& filter, DataType type, ConvolutionOp op) {
+Op convolution(const Sizes& output, const Sizes& filter, DataType type, ConvolutionOp op) {
   if (output.size() < 3 || output.size() > op.shape.output.size() || filter.size() != output.size())
     return {};
-  Shape work = output;
+  Sizes work = output;
   work.insert(work.end(), filter.begin() + 1, filter.end());
   const auto fits = [](int64_t size) { return size > 0 && size <= INT32_MAX; };
   if (!std::ranges::all_of(work, fits) || output[1] != filter[0] || !count_elements(work)) return {};
@@ -86,18 +86,18 @@ Op transposed_convolution(const OpInputs& inputs) {
 template <size_t kStride, size_t kPadding, size_t kDilation>
 Op forward_convolution(const OpInputs& inputs) {
   if (inputs.value(kDilation + 1) == "True") return transposed_convolution(inputs);
-  Shape output = inputs.shape(0);
-  const Shape& filter = inputs.shape(1);
+  Sizes output = inputs.shape(0);
+  const Sizes& filter = inputs.shape(1);
   if (output.size() < 3 || filter.size() != output.size()) return {};
   output[1] = filter[0];
 
-  const Shape stride = parse_integers(inputs.value(kStride)),
+  const Sizes stride = parse_integers(inputs.value(kStride)),
               padding = parse_integers(inputs.value(kPadding)),
               dilation = parse_integers(inputs.value(kDilation));
   const bool recorded = !stride.empty() && !padding.empty() && !dilation.empty();
   for (size_t i = 2; recorded && i < output.size(); ++i) {
     // A list of one applies to every dimension.
-    const auto at = [i](const Shape& list) { return list[std::min(i - 2, list.size() - 1)]; };
+    const auto at = [i](const Sizes& list) { return list[std::min(i - 2, list.size() - 1)]; };
     const bool sane = count_elements({output[i]}) && count_elements({at(padding)}) && at(stride) > 0 &&
                       filter[i] > 0 && count_elements({at(dilation), filter[i]});
     if (!sane) return {};
@@ -113,7 +113,7 @@ ConvolutionOp gradients_of(bool transposed) {
 
 Op backward_convolution(const OpInputs& inputs) {
   constexpr size_t kTransposed = 7, kOutputMask = 10;
-  const Shape &gradient = inputs.shape(0), &input = inputs.shape(1), &filter = inputs.shape(2);
+  const Sizes &gradient = inputs.shape(0), &input = inputs.shape(1), &filter = inputs.shape(2);
   if (gradient.size() < 3 || input.size() != gradient.size() || filter.empty()) return {};
   bool transposed = inputs.value(kTransposed) == "True";
   if (inputs.value(kTransposed).empty()) {

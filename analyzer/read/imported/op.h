@@ -12,14 +12,16 @@
 
 namespace fastmon {
 
-using Shape = std::vector<int64_t>;
+inline bool holds(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
+
+using Sizes = std::vector<int64_t>;
 
 // Each list has an entry per argument, or none where the profiler did not record it.
 struct OpInputs {
-  std::vector<Shape> shapes, strides;
+  std::vector<Sizes> shapes, strides;
   std::vector<std::string_view> types, values;
 
-  const Shape& shape(size_t argument) const;
+  const Sizes& shape(size_t argument) const;
   DataType type(size_t argument) const;
   std::string_view value(size_t argument) const { return argument < values.size() ? values[argument] : ""; }
 };
@@ -45,7 +47,7 @@ struct BackwardOp {
 
 // Reentrant checkpointing makes leaves of its inputs, so they get gradients as parameters do.
 struct CheckpointOp {
-  std::vector<Shape> inputs;
+  std::vector<Sizes> inputs;
 };
 
 using Op = std::variant<std::monostate, Gemm, ConvolutionOp, Attention, CollectiveOp, BackwardOp,
@@ -63,12 +65,12 @@ CollectiveKind collective_kind(std::string_view name);
 DataType torch_data_type(std::string_view name);
 
 // From "[[2, 3], [], [4]]". A list of tensors gives an empty shape.
-std::vector<Shape> parse_shapes(std::string_view text);
+std::vector<Sizes> parse_shapes(std::string_view text);
 
 // The integers in "[2, 3]".
-Shape parse_integers(std::string_view text);
+Sizes parse_integers(std::string_view text);
 
 // Nothing if a size is negative or the product is absurd.
-std::optional<int64_t> count_elements(const Shape& shape);
+std::optional<int64_t> count_elements(const Sizes& shape);
 
 }  // namespace fastmon

@@ -7,8 +7,8 @@
 
 namespace fastmon {
 
-const Shape& OpInputs::shape(size_t argument) const {
-  static const Shape kNone;
+const Sizes& OpInputs::shape(size_t argument) const {
+  static const Sizes kNone;
   return argument < shapes.size() ? shapes[argument] : kNone;
 }
 
@@ -35,8 +35,8 @@ DataType torch_data_type(std::string_view name) {
   return kUnknown;
 }
 
-Shape parse_integers(std::string_view text) {
-  Shape integers;
+Sizes parse_integers(std::string_view text) {
+  Sizes integers;
   const char* end = text.data() + text.size();
   for (const char* next = text.data(); next < end;) {
     int64_t value = -1;
@@ -48,9 +48,9 @@ Shape parse_integers(std::string_view text) {
   return integers;
 }
 
-std::vector<Shape> parse_shapes(std::string_view text) {
+std::vector<Sizes> parse_shapes(std::string_view text) {
   constexpr size_t kMostArguments = 256;
-  std::vector<Shape> shapes;
+  std::vector<Sizes> shapes;
   int depth = 0;
   size_t start = 0;
   bool nested = false;
@@ -60,13 +60,13 @@ std::vector<Shape> parse_shapes(std::string_view text) {
       if (depth == 2) start = i;
     } else if (text[i] == ']') {
       if (--depth <= 0) break;
-      if (depth == 1) shapes.push_back(nested ? Shape() : parse_integers(text.substr(start, i - start)));
+      if (depth == 1) shapes.push_back(nested ? Sizes() : parse_integers(text.substr(start, i - start)));
     }
   }
   return shapes;
 }
 
-std::optional<int64_t> count_elements(const Shape& shape) {
+std::optional<int64_t> count_elements(const Sizes& shape) {
   // Leaves room for callers to multiply by small constants and add up.
   constexpr int64_t kLargest = int64_t{1} << 56;
   int64_t product = 1;

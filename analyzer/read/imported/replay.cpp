@@ -13,8 +13,6 @@
 namespace fastmon {
 namespace {
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
-
 // What a kernel's name adds to the op that launched it.
 struct KernelHints {
   explicit KernelHints(std::string_view name) {
@@ -67,7 +65,7 @@ class Checkpoints {
 
  private:
   std::vector<const CheckpointOp*> waiting_;
-  std::vector<Shape> inputs_;
+  std::vector<Sizes> inputs_;
   int64_t end_ns_ = 0;
 };
 

@@ -44,7 +44,7 @@ class TorchImporter {
 
   struct Group {
     uint32_t id;
-    Shape ranks;
+    Sizes ranks;
   };
 
   bool read_entries() {
@@ -126,7 +126,7 @@ class TorchImporter {
   // The first later op to take a tensor of the right batch and channels is given the convolution's output.
   // Another convolution or a pooling may instead be a second branch from the same input.
   void close_convolutions(const TraceEvent& event, std::string_view shapes_text) {
-    const std::vector<Shape> shapes = parse_shapes(shapes_text);
+    const std::vector<Sizes> shapes = parse_shapes(shapes_text);
     const bool may_branch =
         event.name.find("conv") != event.name.npos || event.name.find("pool") != event.name.npos;
     std::erase_if(open_convolutions_, [&](OpenConvolution& open) {
@@ -135,8 +135,8 @@ class TorchImporter {
       if (span.thread != event.thread || event.time.start_ns < span.end_ns || shapes.empty()) return false;
       ConvolutionOp op = std::get<ConvolutionOp>(recording_.ops[span.op]);
       auto& output = op.shape.output;
-      const Shape input(output.begin(), std::ranges::find(output, 0));
-      const Shape& taken = shapes[0];
+      const Sizes input(output.begin(), std::ranges::find(output, 0));
+      const Sizes& taken = shapes[0];
       if (taken.size() != input.size() || taken[0] != input[0] || taken[1] != input[1]) return false;
       if (may_branch && taken == input) return true;
       for (size_t i = 2; i < taken.size(); ++i) {

@@ -6,7 +6,7 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kMostRows = 1024, kMostCells = 1 << 16;
+constexpr size_t kMostMapRows = 1024, kMostCells = 1 << 16;
 
 // Four digits, and no more than three decimals.
 Json shortened(double value) {
@@ -110,7 +110,7 @@ const char* most_telling_metric(const Report& report) {
 }  // namespace
 
 Json heat_map_json(const Report& report) {
-  const size_t ranks_in_row = (report.ranks.size() + kMostRows - 1) / kMostRows;
+  const size_t ranks_in_row = (report.ranks.size() + kMostMapRows - 1) / kMostMapRows;
   const Json rows = heat_rows(report, ranks_in_row);
   const std::vector<StepColumn> columns =
       step_columns(report, std::min(kMostPoints, kMostCells / rows.size()));

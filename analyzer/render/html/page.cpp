@@ -119,14 +119,14 @@ Json warnings(const Report& report) {
   return list;
 }
 
-Json finding_json(const Finding& finding) {
+Json finding_card(const Finding& finding) {
   return {{"title",
            page_text(joined({finding.title, finding.cost_s ? format_duration(*finding.cost_s) : ""})) + "."},
           {"evidence", page_text(finding.evidence)},
           {"next_step", page_text(finding.next_step)}};
 }
 
-Json wall_time_json(const WallTime& time) {
+Json wall_time_bar(const WallTime& time) {
   const WallSplit& split = time.split;
   Json parts = Json::array();
   const auto add = [&](const char* name, double time_s) {
@@ -168,10 +168,10 @@ void write_html(const Report& report, std::FILE* out) {
       {"diagnoses", diagnoses(report)},
       {"warnings", warnings(report)},
       {"headline", {model_card(report.model), memory_card(report), step_card(report), mfu_card(report)}},
-      {"findings", array_of(report.findings, finding_json)},
+      {"findings", array_of(report.findings, finding_card)},
       {"verdict", verdict_without_findings(report)},
   };
-  if (report.wall_time) page["wall_time"] = wall_time_json(*report.wall_time);
+  if (report.wall_time) page["wall_time"] = wall_time_bar(*report.wall_time);
   add_charts(report, page);
   page["heat"] = heat_map_json(report);
   page["tables"] = tables_json(report);

@@ -16,7 +16,7 @@ Json part_json(const TimeChange& part) {
   return {{"code", part.name}, {"before_s", part.before_s}, {"after_s", part.after_s}};
 }
 
-Json kernel_json(const TimeChange& kernel) {
+Json kernel_change_json(const TimeChange& kernel) {
   return {{"name", kernel.name},
           {"short_name", kernel.label},
           {"before_s", kernel.before_s},
@@ -87,7 +87,7 @@ void write_json(const Diff& diff, std::FILE* out) {
                        {"summary", metrics},
                        {"checks", array_of(diff.checks, check_json)},
                        {"time", array_of(diff.parts, part_json)},
-                       {"kernels", array_of(diff.kernels, kernel_json)}};
+                       {"kernels", array_of(diff.kernels, kernel_change_json)}};
   fmt::print(out, "{}\n", dump(object, 2));
 }
 

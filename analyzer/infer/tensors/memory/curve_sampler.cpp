@@ -7,7 +7,7 @@ namespace fastmon {
 namespace {
 
 constexpr size_t kMostStretches = 128;
-constexpr auto kOther = static_cast<size_t>(MemoryCategory::kOther);
+constexpr auto kOtherIndex = static_cast<size_t>(MemoryCategory::kOther);
 
 }  // namespace
 
@@ -57,7 +57,7 @@ void CurveSampler::sort_into(std::vector<Point>& points, const Block& block, Mem
   const int64_t bytes = block.tensor_bytes();
   for (auto point = points.rbegin(); point != points.rend() && block.serial < point->next_serial; ++point) {
     point->sorted[static_cast<size_t>(category)] += bytes;
-    point->sorted[kOther] += block.bytes - bytes;
+    point->sorted[kOtherIndex] += block.bytes - bytes;
   }
 }
 
@@ -79,7 +79,7 @@ MemoryCurve CurveSampler::result(const LiveBlocks* live,
     const int64_t allocated = point.sample.allocated_bytes;
     const int64_t rest = allocated - std::accumulate(point.sorted.begin(), point.sorted.end(), int64_t{0});
     explained = explained && rest >= 0 && rest <= allocated / 100;
-    point.sorted[kOther] += rest;
+    point.sorted[kOtherIndex] += rest;
   }
   curve.samples.reserve(points.size());
   for (const Point& point : points) {

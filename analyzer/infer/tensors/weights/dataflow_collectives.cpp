@@ -7,7 +7,7 @@
 namespace fastmon {
 namespace {
 
-constexpr int64_t kLargestMetric = 16;  // Elements. Losses, norms and counters say nothing of the layout.
+constexpr int64_t kLargestScalars = 16;  // Elements. Losses, norms and counters say nothing of the layout.
 
 Touch carried(LiveBlocks& live, Address address, int64_t elements, DataType type) {
   const Touch buffer = touch(live, address, elements, type);
@@ -80,7 +80,7 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   value.terms.clear();
   if (!products && (phase_ != Phase::kForward || (sent && lasts(sent))) && is_floating(collective.type)) {
     exchange.reduced_in_step += elements;
-    if (elements > kLargestMetric) {
+    if (elements > kLargestScalars) {
       if (sent) note_fill(sent, collective.communicator);
       value.reduced_over |= exchanges_.bit_of(exchange);
       if (!scatters) exchange.reduced_counts.insert(elements);
@@ -97,7 +97,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   // Each rank has updated a part of weights that all of them hold.
   if (lasts(received) && (phase_ == Phase::kOptimizer || sent.block == received.block)) {
     Update update;
-    update.by_gather = collective.count > kLargestMetric;
+    update.by_gather = collective.count > kLargestScalars;
     return write(received, {}, update);
   }
 
@@ -121,7 +121,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   }
 
   Value value = value_of(sent);
-  if (phase_ == Phase::kForward && is_floating(collective.type) && collective.count > kLargestMetric) {
+  if (phase_ == Phase::kForward && is_floating(collective.type) && collective.count > kLargestScalars) {
     exchanges_.carried_activations(collective.communicator, collective.kind);
     if (value.term_elements == collective.count || value.term_elements == 0) {
       for (const UseId id : value.terms) evidence_.uses[id].gathered_output = collective.communicator;
@@ -171,7 +171,7 @@ void Dataflow::pass_on() {
   exchange.one_way |= !sent || received.empty();
   if (phase_ == Phase::kForward) exchanges_.carried_activations(communicator, CollectiveKind::kSend);
   for (const Collective& call : calls) {
-    if (call.count > kLargestMetric)
+    if (call.count > kLargestScalars)
       exchange.peers.try_emplace(call.peer, call.kind == CollectiveKind::kSend);
   }
 }

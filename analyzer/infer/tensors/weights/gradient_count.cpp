@@ -7,14 +7,14 @@
 namespace fastmon {
 namespace {
 
-constexpr int64_t kLargestMetric = 1024;  // Elements. Losses and counters are reduced in any phase.
-constexpr int64_t kLargestTensor = int64_t{1} << 40;
+constexpr int64_t kLargestReducedMetric = 1024;  // Elements. Losses and counters are reduced in any phase.
+constexpr int64_t kLargestGradient = int64_t{1} << 40;
 
 WeightShape shape_of(const Gradient& gradient) {
   WeightShape shape{.type = gradient.type, .trainable = true, .rows = 1};
   for (size_t i = 0; i < gradient.shape.size(); ++i) {
     const int64_t size = gradient.shape[i];
-    if (size <= 0 || size > kLargestTensor / shape.elements()) return {};
+    if (size <= 0 || size > kLargestGradient / shape.elements()) return {};
     (i == 0 ? shape.rows : shape.columns) *= size;
   }
   if (gradient.shape.size() == 2) shape.role = WeightRole::kMatrix;
@@ -56,10 +56,10 @@ void GradientCount::add(const Event& event) {
 
 void GradientCount::add(const Collective& collective, Phase phase) {
   using enum CollectiveKind;
-  if (collective.count >= 0 && collective.count <= kLargestMetric && phase != Phase::kBackward) return;
+  if (collective.count >= 0 && collective.count <= kLargestReducedMetric && phase != Phase::kBackward) return;
   if (phase == Phase::kBackward && collective.kind == kAllReduce && collective.count > 0) {
-    pass_.reduced_elements += std::min(collective.count, kLargestTensor);
-    pass_.reduced_bytes += bytes_of(collective.type, std::min(collective.count, kLargestTensor));
+    pass_.reduced_elements += std::min(collective.count, kLargestGradient);
+    pass_.reduced_bytes += bytes_of(collective.type, std::min(collective.count, kLargestGradient));
   } else if (phase == Phase::kForward && collective.kind == kAllGather) {
     shards_weights_ = true;
   } else if (phase == Phase::kForward && collective.kind != kBroadcast && collective.kind != kUnknown) {

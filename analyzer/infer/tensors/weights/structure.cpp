@@ -9,15 +9,15 @@ namespace {
 constexpr size_t kLongestBlock = 2048;
 constexpr int kDeepestSearch = 12;
 
-struct Run {
+struct Repetition {
   size_t start = 0, length = 0, repeat = 0;
 
   size_t covered() const { return length * repeat; }
 };
 
 // The run that covers the most weights; of those, the one with the shortest block.
-Run longest_run(std::span<const WeightShape> weights) {
-  Run best;
+Repetition longest_run(std::span<const WeightShape> weights) {
+  Repetition best;
   for (size_t length = 1; length <= std::min(weights.size() / 2, kLongestBlock); ++length) {
     size_t matched = 0;
     for (size_t i = length; i < weights.size(); ++i) {
@@ -32,7 +32,7 @@ Run longest_run(std::span<const WeightShape> weights) {
 
 void group(std::span<const WeightShape> weights, int depth, std::vector<WeightGroup>& groups) {
   if (weights.empty()) return;
-  const Run run = depth < kDeepestSearch ? longest_run(weights) : Run{};
+  const Repetition run = depth < kDeepestSearch ? longest_run(weights) : Repetition{};
   // A norm's scale and shift are alike, but make no block.
   if (run.repeat == 0 ||
       (run.length == 1 && weights[run.start].role == WeightRole::kOther && run.repeat < 4)) {

@@ -5,7 +5,7 @@
 namespace fastmon {
 namespace {
 
-constexpr size_t kMostGraphs = 4096;
+constexpr size_t kMostCountedGraphs = 4096;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ void TokenCount::add(const Event& event) {
     }
     if (const auto product = std::exchange(product_, std::nullopt)) {
       (launch->graph != 0 ? graphs_[launch->graph] : ran_)[product->first] += product->second;
-      if (graphs_.size() > kMostGraphs) graphs_.erase(graphs_.begin());
+      if (graphs_.size() > kMostCountedGraphs) graphs_.erase(graphs_.begin());
     }
   }
 }
