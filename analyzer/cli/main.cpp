@@ -209,7 +209,7 @@ CLI::App* add_null_gpu(CLI::App& app, EstimateOptions& options) {
   add_guard_flags(*command, options.guard);
   command->footer(
       "Kernels only take modelled time. The script really runs, without the network,\n"
-      "and all that it writes is thrown away. fastmon's own files, such as traces, stay.\n\n"
+      "and all that it writes is thrown away. fastmon's traces and reports stay.\n\n"
       "Example:\n"
       "  fastmon nullgpu H100 -- fastmon run -- python train.py");
   return command;

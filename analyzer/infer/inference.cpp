@@ -66,6 +66,7 @@ class Rank final : SegmentSink, StepLogListener {
     watch_.lose_times(launches_too);
     ledger_.lose_times();
     if (launches_too) finder_.lose_launches();
+    watch_.take_count(steps_found_);
   }
 
   VitalsWatch& watch() { return watch_; }

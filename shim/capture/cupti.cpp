@@ -142,9 +142,9 @@ void abandon_cupti() {
 }
 
 // A profiler that has the activity API would record the probe as a call of the job's.
-void check_cupti() {
+void check_cupti(bool launches_ceased) {
   const std::lock_guard lock(cupti_control);
-  if (shim_uses_cupti() && !job_has_activity()) probe_cupti();
+  if (shim_uses_cupti() && !job_has_activity()) probe_cupti(launches_ceased);
   if (cupti_stop() != nullptr && std::exchange(attached, false)) forget_subscription();
 }
 

@@ -60,7 +60,7 @@ void forget_cupti();
 void abandon_cupti();
 
 // Finds out whether CUPTI still works. If not, the shim makes no further call of it.
-void check_cupti();
+void check_cupti(bool launches_ceased);
 
 // Asks CUPTI for the GPU times that it holds. `last` takes unfinished buffers too, and ends all its work for
 // us.

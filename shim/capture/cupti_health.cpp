@@ -45,13 +45,12 @@ void hear_sign_of_health(CUpti_CallbackDomain domain, CUpti_CallbackId id, const
   }
 }
 
-// Silence counts only where the callback has come before.
-void probe_cupti() {
+void probe_cupti(bool launches_ceased) {
   const uint64_t before = probes_heard;
   if (driver_version() == 0) return;
   if (probes_heard != before) {
     probe_ever_heard = true;
-  } else if (probe_ever_heard) {
+  } else if (probe_ever_heard || launches_ceased) {
     note_stop("it gave no reason");
   }
 }

@@ -17,8 +17,9 @@ inline bool is_sign_of_health(CUpti_CallbackDomain domain, CUpti_CallbackId id) 
 
 void hear_sign_of_health(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
 
-// Makes that driver call. Never from a callback.
-void probe_cupti();
+// Makes that driver call, never from a callback. Silence counts only if the call has had its callback before,
+// or the job's own launches have ceased to have theirs.
+void probe_cupti(bool launches_ceased);
 
 struct CuptiStop {
   int64_t unix_ns = 0;

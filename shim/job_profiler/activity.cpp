@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "shim/capture/cupti.h"
+#include "shim/capture/cupti_health.h"
 #include "shim/capture/driver_callbacks.h"
 #include "shim/capture/gpu_times.h"
 #include "shim/job_profiler/buffers.h"
@@ -40,7 +41,15 @@ void mark(Gap edge) {
 
 bool job_has_rested(Clock::duration time) {
   const std::lock_guard lock(cupti_control);
-  return shim_uses_cupti() && kinds.none() && !clock_handed_over && Clock::now() - last_call >= time;
+  return (shim_uses_cupti() || cupti_stop() != nullptr) && kinds.none() && !clock_handed_over &&
+         Clock::now() - last_call >= time;
+}
+
+// The steps after it count again, though none gets GPU times.
+void end_gap_without_cupti() {
+  if (!job_has_rested(kQuiet)) return;
+  lent = false;
+  mark({.ends = true});
 }
 
 }  // namespace
@@ -56,6 +65,12 @@ void mark_open_gap() {
 void resume_if_job_is_done() {
   if (!lent) return;
   if (!job_has_rested(!job_has_buffers_out() ? kQuiet : collected ? kAbandoned : kNeverCollected)) return;
+  // With the job's records off, the probe is no longer one of them.
+  {
+    const std::lock_guard lock(cupti_control);
+    if (shim_uses_cupti() && kinds.none()) probe_cupti(false);
+    if (cupti_stop() != nullptr) return end_gap_without_cupti();
+  }
   // Records that are still on the device are the job's too. Its callbacks may call the shim.
   cupti_library.cuptiActivityFlushAll(0);
   const std::lock_guard lock(cupti_control);
@@ -71,9 +86,9 @@ void take() {
   last_call = Clock::now();
   if (lent) return;
   contained([] {
-    if (!shim_uses_cupti()) return;
+    if (!shim_uses_cupti() && cupti_stop() == nullptr) return;
     mark({});
-    stop_gpu_times(Successor::kProfiler);
+    if (shim_uses_cupti()) stop_gpu_times(Successor::kProfiler);
     report_loss(
         "gave_way",
         "the job started a profiler of its own, so fastmon gave way: the steps that it covers have no "

@@ -51,6 +51,7 @@ void TimeAudit::add(const Launch& launch) {
   ids.bits |= uint64_t{1} << launch.correlation % 64;
   latest_id_ = launch.correlation;
   ++launches_;
+  calls_since_launch_ = 0;
   kernels_since_time_ += launch.kind == LaunchKind::kKernel && launch.graph == 0 && !launch.unsampled;
 }
 

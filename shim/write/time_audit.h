@@ -17,6 +17,10 @@ Notice zero_times_notice();
 class TimeAudit {
  public:
   void add(const Launch& launch);
+  void add_library_call() { ++calls_since_launch_; }
+
+  // A few calls in a row may have nothing to compute.
+  bool launches_have_ceased() const { return calls_since_launch_ >= 64; }
 
   // False if no launch has its correlation id. Once the shim is no longer `recording`, work goes on unseen.
   bool add(const TimedWork& work, bool recording);
@@ -38,7 +42,7 @@ class TimeAudit {
 
   std::vector<Ids> recent_ = std::vector<Ids>(size_t{1} << 14);
   uint32_t latest_id_ = 0;
-  int64_t launches_ = 0, kernels_since_time_ = 0;
+  int64_t launches_ = 0, kernels_since_time_ = 0, calls_since_launch_ = 0;
   int64_t times_ = 0, all_ns_ = 0, unmatched_ns_ = 0;
   TimedWork longest_unmatched_;
 };

@@ -84,6 +84,7 @@ class Writer final : EventSink {
 
   void run() {
     bool caught_up = true;
+    check_cupti(false);
     while (start_.mailbox.rest(!caught_up ? 0 : live_.wants_operands() ? kShortRestMs : kRestMs)) {
       resume_if_job_is_done();
       caught_up = translate_some(kLongestHoleNs);
@@ -93,7 +94,8 @@ class Writer final : EventSink {
       fetch_times();
       flush();
     }
-    check_cupti();
+    translate_some(kLongestHoleNs / 20);
+    check_cupti(audit_.launches_have_ceased());
     flush_cupti(true);
     // Once for a round that was under way, and once for what came after it.
     for (int rounds = 0; rounds < 2;) rounds += translate_some(kLongestHoleNs / 20) ? 1 : 0;
@@ -114,6 +116,7 @@ class Writer final : EventSink {
     // On a starved core one round can last longer than an exit waits for a silent writer.
     if (++events_ % kEventsBetweenSignsOfLife == 0) start_.mailbox.writer_is_alive();
     if (const auto* launch = event.as<Launch>()) audit_.add(*launch);
+    if (event.as<Gemm>() || event.as<Convolution>()) audit_.add_library_call();
     tail_.add(event, live_.inference());
     thinner_.add(event);
     live_.add(std::move(event));
@@ -201,7 +204,7 @@ class Writer final : EventSink {
   void fetch_times() {
     // A CUPTI that stops returns unfinished work too, so its zeros are looked at first.
     const bool zeros = saw_zero_times();
-    check_cupti();
+    check_cupti(audit_.launches_have_ceased());
     if (!kFlushCrashes.affects(cupti.version) || flushes_.is_due(audit_.launches(), steady_ns()))
       flush_cupti(false);
     report_lost_times(zeros, false);

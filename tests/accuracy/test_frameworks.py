@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import tokenizers
 from estimate.running import estimate_json
 from support.paths import JOBS, PYTHON
@@ -19,6 +20,7 @@ def write_corpus():
     Path("corpus/train.jsonl").write_text((json.dumps({"text": "word " * 500}) + "\n") * 200)
 
 
+@pytest.mark.slow
 def test_torchtitan_with_shards_tensor_parallelism_and_a_pipeline(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_corpus()

@@ -30,7 +30,7 @@ def test_the_peak_is_that_of_a_real_h100(shared_traces, workload):
 
 def test_each_category_is_that_of_the_fsdp_memory_tracker(tmp_path):
     script = [PYTHON, JOBS / "fsdp_tracked.py", "--tracker", tmp_path / "peak.json"]
-    report, _ = estimate_json("--gpu H100 --world-size 8", *script)
+    report, _ = estimate_json("--gpu H100 --world-size 8 --unguarded", *script)
     ours = report["ranks"][0]["memory"]["at_peak"]["bytes"]
     theirs = json.loads((tmp_path / "peak.json").read_text())
     expected = {category: sum(theirs[name] for name in names) for category, names in CATEGORIES.items()}

@@ -4,8 +4,8 @@ from end_to_end.estimates import ESTIMATED, assert_estimate_agrees
 from end_to_end.running import CARDS, compare, is_installed, run_job
 from support.paths import NULLGPU
 
-# Each has a cheaper neighbour that takes most of the same paths.
-SLOW = {"megatron", "zero-2", "compiled-graphs", "cp-ring-fsdp"}
+# Each has a recording in test_recordings.py, or a cheaper neighbour that takes most of the same paths.
+SLOW = {"megatron", "zero-1", "zero-2", "zero-3", "compiled-graphs", "cp-ring-fsdp"}
 
 
 def marked(case):

@@ -70,6 +70,13 @@ def choose(checks, patterns):
     return [check for check in checks if any(fnmatch.fnmatch(check.name, each) for each in patterns or "*")]
 
 
+def make_trace_folder():
+    """As the shim makes it, since later jobs take a folder that exists for the user's own choice."""
+    if not TRACES.exists():
+        TRACES.mkdir(mode=0o700)
+        (TRACES / ".gitignore").write_text("# fastmon made this folder.\n*\n")
+
+
 def prepare_output(args):
     output, earlier = args.output, Path(args.resume) if args.resume else None
     if args.resume == "":
@@ -78,6 +85,8 @@ def prepare_output(args):
         if not (earlier / results.NAME).exists() or (output and output.resolve() != earlier.resolve()):
             refuse(f"{earlier} holds no check that can be resumed{f' in {output}' if output else ''}.")
         return earlier.resolve()
+    if not output:
+        make_trace_folder()
     output = (output or TRACES / time.strftime("check-gpu-%Y%m%d-%H%M%S")).resolve()
     output.mkdir(parents=True, exist_ok=True)
     if earlier and not (output / results.NAME).exists():

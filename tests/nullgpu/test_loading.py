@@ -65,7 +65,7 @@ def test_prebuilt_libraries_work_from_any_folder(tmp_path):
 @pytest.mark.parametrize(
     ("soname", "prefix", "versioned"),
     [
-        ("libcuda.so.1", "cu[A-Z]|nullgpu_(times_are_modelled|forget)", False),
+        ("libcuda.so.1", "cu[A-Z]|nullgpu_(times_are_modelled|forget|read|write)", False),
         ("libcudart.so.13", "(__)?cuda", True),
         ("libcudart.so.12", "(__)?cuda", True),
         ("libcublas.so.12", "cublas", True),

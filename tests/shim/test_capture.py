@@ -148,7 +148,7 @@ def test_communicators_match_across_ranks(tmp_path, nonblocking):
 def test_collectives_that_take_a_configuration(tmp_path):
     program = f"""
 import ctypes
-ctypes.CDLL("{PROGRAMS}/libpretend_nccl.so")
+ctypes.CDLL("{PROGRAMS}/libpretend_nccl.so", ctypes.RTLD_GLOBAL)
 ctypes.CDLL(None).ncclReduceConfig(*map(ctypes.c_long, [16, 32, 100, 7, 0, 3, 64, 0, 128]))
 """
     result = run(tmp_path, [sys.executable, "-c", program])

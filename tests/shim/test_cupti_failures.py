@@ -3,7 +3,16 @@
 import re
 
 import pytest
-from support.shim_runs import SCENARIO, once_recorded, run, run_unharmed
+from support.shim_runs import (
+    SCENARIO,
+    finish,
+    live_traces_in,
+    once_recorded,
+    run,
+    run_unharmed,
+    start,
+    wait_until,
+)
 
 CUPTI_12_4, CUPTI_13_0, CUPTI_13_0_1, CUPTI_13_1_1, NEWEST = 22, 130000, 130001, 130101, 130501
 STEPS = 200
@@ -56,6 +65,39 @@ def test_steps_with_zero_times_are_timed_on_the_host(tmp_path, trainer, version)
     result = run_unharmed(tmp_path, trainer, STEPS, **quirks(cupti_version=version, zero_times_after=1500))
     assert result.trace.notices() == ["zero_times"]
     assert_every_step_counts_and_is_marked(result.report)
+
+
+def test_a_silent_stop_in_the_first_moments_is_found(tmp_path):
+    report = run_unharmed(
+        tmp_path, TRAINERS[0], 30, **quirks(cupti_version=CUPTI_12_4, cupti_fatal_after=60)
+    ).report
+    assert "cupti_stopped" in warnings_of(report)
+    assert len(report["ranks"][0]["steps"]) == 30
+
+
+def test_an_exit_after_cupti_has_stopped_is_not_said_to_have_had_no_error(tmp_path):
+    variables = quirks(cupti_fatal_after=100) | {"NULLGPU_KERNEL_FAULT": "0:culprit"}
+    (diagnosis,) = run(tmp_path, [SCENARIO, "faults_after_finished_kernels", 500], **variables).report[
+        "diagnoses"
+    ]
+    assert "would not have been seen" in " ".join(diagnosis["evidence"])
+
+
+@pytest.mark.parametrize("version", [CUPTI_12_4, NEWEST])
+def test_a_stop_in_the_jobs_profiler_leaves_its_next_session_whole(tmp_path, version):
+    def gap_has_ended():
+        wait_until(
+            lambda: any(gap.get("ends") for trace in live_traces_in(tmp_path) for gap in trace.all("gap"))
+        )
+
+    process = start(
+        tmp_path, [SCENARIO, "records_activity", 0], **quirks(cupti_version=version, cupti_fatal_after=20)
+    )
+    gap_has_ended()
+    result = finish(tmp_path, process)
+    assert "had 41 kernels" in result.output
+    # An old release that stops before the first probe is found out only by later library calls.
+    assert "cupti_stopped" in result.trace.notices() or version == CUPTI_12_4
 
 
 @pytest.mark.parametrize("version", [CUPTI_12_4, CUPTI_13_0_1, NEWEST])

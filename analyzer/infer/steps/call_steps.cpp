@@ -58,23 +58,28 @@ void CallSteps::cut_by_passes(bool stream_ends) {
 
 void CallSteps::cut_by_repetition(bool stream_ends) {
   const std::vector<uint32_t>& usual = usual_.tokens;
-  while (!usual.empty() && backlog_.end_mark() >= next_search_) {
-    std::vector<uint64_t> calls;
-    for (uint64_t at = backlog_.first_mark(); at < backlog_.end_mark(); ++at) {
-      if (is_wrapped_call(backlog_.mark(at))) calls.push_back(at);
-    }
-    const auto token = [&](uint64_t at) { return backlog_.mark(at).token; };
-    const auto step = std::ranges::search(calls, usual, {}, token);
-    // The step's last frees are known only once the next call has come. Growing distances keep the cost
-    // linear.
-    if (step.empty() || (step.end() == calls.end() && !stream_ends)) {
-      next_search_ = backlog_.end_mark() + std::max(calls.size() / 2, usual.size() / 2) + 1;
-      return;
-    }
-    if (step.begin() != calls.begin())
-      backlog_.hand_over(backlog_.start_of(step.front()), {.kind = SegmentKind::kPause});
-    backlog_.hand_over(backlog_.start_of(step.back() + 1), {.kind = SegmentKind::kStep, .repetition = true});
+  if (usual.empty() || backlog_.end_mark() < next_search_) return;
+  std::vector<uint64_t> marks;
+  std::vector<uint32_t> tokens;
+  for (uint64_t at = backlog_.first_mark(); at < backlog_.end_mark(); ++at) {
+    if (!is_wrapped_call(backlog_.mark(at))) continue;
+    marks.push_back(at);
+    tokens.push_back(backlog_.mark(at).token);
   }
+  auto rest = tokens.begin();
+  for (auto step = rest;
+       (step = std::search(rest, tokens.end(), usual.begin(), usual.end())) != tokens.end();) {
+    const auto first = static_cast<size_t>(step - tokens.begin()), end = first + usual.size();
+    // The step's last frees are known only once the next call has come.
+    if (end == tokens.size() && !stream_ends) break;
+    if (step != rest) backlog_.hand_over(backlog_.start_of(marks[first]), {.kind = SegmentKind::kPause});
+    backlog_.hand_over(backlog_.start_of(marks[end - 1] + 1),
+                       {.kind = SegmentKind::kStep, .repetition = true});
+    rest = step + std::ssize(usual);
+  }
+  // Searching at growing distances keeps the cost linear.
+  next_search_ =
+      backlog_.end_mark() + std::max(static_cast<size_t>(tokens.end() - rest), usual.size()) / 2 + 1;
 }
 
 void CallSteps::make_room() {

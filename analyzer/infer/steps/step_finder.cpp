@@ -60,7 +60,7 @@ void StepFinder::lose_launches() {
   if (training_) training_->release_held_update();
   if (!training_ && !declared_) repeated_.decide();
   if (backlog_.steps() > 0) {
-    by_calls_.emplace(backlog_);
+    by_calls_.emplace(backlog_).advance();
   } else if (!declared_) {
     add_marks(known_marks);
   }

@@ -25,6 +25,9 @@ class Gaps {
     }
   }
 
+  // From here on, a step without times is no sign of a gap.
+  void lose_times() { times_lost_ = true; }
+
   // Takes the steps in their order, and whether timing was on for their launches. True if this one is marked.
   bool mark(Step& step, bool timing_on) {
     const bool touches = touches_gap(step);
@@ -43,7 +46,7 @@ class Gaps {
   bool touches_gap(const Step& step) {
     while (!waiting_.empty() && is_over(waiting_.front(), step)) waiting_.pop_front();
     // Work that was still queued when the gap began has lost its times, and so seems to end before it.
-    const bool lost_times = !step.gpu_timed && !step.unsampled;
+    const bool lost_times = !step.gpu_timed && !step.unsampled && !times_lost_;
     return !waiting_.empty() && (step.end_ns >= waiting_.front().start_ns || lost_times);
   }
 
@@ -53,7 +56,7 @@ class Gaps {
   }
 
   std::deque<Pause> waiting_;
-  bool previous_touched_ = false, previous_marked_ = false;
+  bool previous_touched_ = false, previous_marked_ = false, times_lost_ = false;
 };
 
 }  // namespace fastmon

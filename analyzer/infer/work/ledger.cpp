@@ -112,7 +112,7 @@ void Ledger::place(Account&& account) {
   const bool timing_on = !step.unsampled;
   // A step that begins at a guess is no sample either.
   step.unsampled |= previous_end_guessed_;
-  previous_end_guessed_ = step.unsampled && (!any_times || end_ns < start_ns);
+  previous_end_guessed_ = !times_lost_ && step.unsampled && (!any_times || end_ns < start_ns);
   if (!any_times) step.gpu_start_ns = start_ns;
   step.partial = segment.partial;
   previous_end_ns_ = step.end_ns;

@@ -22,7 +22,10 @@ class Ledger {
   bool add(const GpuTime& time);
 
   // Many launches will get none from here on.
-  void lose_times() { times_lost_ = true; }
+  void lose_times() {
+    times_lost_ = true;
+    gaps_.lose_times();
+  }
 
   // Stops waiting for times.
   void flush();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/merge/figures/units.h"
+#include "fastmon/time_losses.h"
 
 namespace fastmon::postmortem {
 namespace {
@@ -48,6 +49,17 @@ void set_end(Diagnosis& diagnosis, Rank rank) {
   set_moment(diagnosis, rank, at);
 }
 
+// CUDA's errors come through CUPTI's callbacks.
+std::string errors_before(const Ranks& ranks) {
+  const auto blinds = [](const Notice& notice) {
+    return notice.code == kCuptiStopped || notice.code == "no_cupti" || notice.code == "other_profiler";
+  };
+  const bool unseen = std::ranges::any_of(
+      ranks, [&](Rank rank) { return std::ranges::any_of(rank->result.notices, blinds); });
+  return unseen ? "Without CUPTI, a CUDA error would not have been seen"
+                : "No CUDA or NCCL error came before";
+}
+
 Diagnosis blame_first(const Evidence& evidence) {
   const Ranks& first = evidence.deaths.first();
   const Rank rank = first[0];
@@ -67,8 +79,7 @@ Diagnosis blame_first(const Evidence& evidence) {
   if (const std::optional<int32_t>& code = beat_of(rank).exit_code)
     diagnosis.facts.emplace_back("exit_code", int64_t{*code});
   if (exited(rank))
-    diagnosis.evidence.emplace_back(
-        "No CUDA or NCCL error came before, so look in its log for an exception.");
+    diagnosis.evidence.push_back(errors_before({rank}) + ", so look in its log for an exception.");
   add_caveats(diagnosis, evidence, rank);
   if (vitals_of(rank).operations.empty()) {
     diagnosis.evidence.emplace_back("It had launched nothing yet.");
@@ -110,9 +121,8 @@ Diagnosis blame_none(const Evidence& evidence) {
   } else if (std::ranges::all_of(dead, exited)) {
     diagnosis.kind = DiagnosisKind::kExited;
     diagnosis.title = fmt::format("Exited: {} stopped together with an error code", who);
-    diagnosis.evidence.push_back(
-        fmt::format("The earliest {}. No CUDA or NCCL error came before, so look in the log.",
-                    evidence.deaths.manner_of(earliest)));
+    diagnosis.evidence.push_back(fmt::format("The earliest {}. {}, so look in the log.",
+                                             evidence.deaths.manner_of(earliest), errors_before(dead)));
   } else {
     diagnosis.title = fmt::format("Killed: {} stopped together, so none is to blame", who);
     diagnosis.evidence.push_back(fmt::format(
