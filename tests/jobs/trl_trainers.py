@@ -5,7 +5,7 @@ import tempfile
 
 import tokenizers
 import torch
-import transformers
+import transformers.masking_utils
 import trl
 from datasets import Dataset
 
@@ -19,6 +19,9 @@ if "host" in sys.argv:
         return index(tensor, torch.ones(key.shape, dtype=torch.bool) if is_mask else key)
 
     torch.Tensor.__getitem__ = index_by_all
+    torch.Tensor.masked_scatter = lambda tensor, _mask, source: source.reshape(tensor.shape).clone()
+    # No row has padding, so on a GPU transformers finds that it needs no attention mask.
+    transformers.masking_utils._ignore_causal_mask_sdpa = lambda *_, **__: True
 
 words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<pad>": 0, "</s>": 1, "word": 2}, "word"))
 words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
