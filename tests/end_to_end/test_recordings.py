@@ -1,4 +1,4 @@
-"""Traces of large frameworks, recorded on the null GPU, with each job's own account. Their jobs run under --all.
+"""Traces of large frameworks from the null GPU, with each job's own account. Their jobs run under --all.
 
 To record a case anew: PYTHONPATH=tests .venv/bin/python tests/end_to_end/test_recordings.py NAME
 """

@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 wrote, which must never change: those of `steady_job train`, killed in its 31st step."""
+"""Files of release 0.1.0, which must never change. They are of `steady_job train`, killed in step 31."""
 
 import json
 import subprocess
