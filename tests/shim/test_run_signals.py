@@ -214,18 +214,21 @@ class Terminal:
 @pytest.mark.parametrize("wrapper", ["", "timeout 300"], ids=["alone", "in a group of its own"])
 def test_keys_at_a_terminal(tmp_path, wrapper):
     (tmp_path / "job.py").write_text("""
-import signal, sys
+import os, signal, sys
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
-print("ready", flush=True)
+print("", os.getpid(), "ready", flush=True)
 while (line := input()) != "quit":
     print(line.upper(), flush=True)
 sys.exit(9)
 """)
     terminal = Terminal(tmp_path)
     try:
-        terminal.type(f"{FASTMON} run -- {wrapper} {sys.executable} -S job.py\n", until="ready")
+        shown = terminal.type(f"{FASTMON} run -- {wrapper} {sys.executable} -S job.py\n", until="ready")
+        job = int(shown.split()[-1])
         terminal.type("one\n", until="ONE")
         terminal.type("\x1a", until="Stopped")
+        # The wrapper may stop first, and a job that is still in its read would take the shell's next line.
+        wait_until(lambda: state_of(job) == "T")
         terminal.type("fg\ntwo\n", until="TWO")
         if not wrapper:  # `timeout` repeats the signal.
             terminal.type("\x03", until="interrupted")
