@@ -57,7 +57,7 @@ RunOutcome run_guarded(const std::vector<std::string>& command, const GuardOptio
   const ScratchFolder scratch;
   JobGuard guard(options, scratch.path(), FastmonFiles::kKept);
   const int status = run_as_proxy(command, &guard);
-  for (const std::string& note : guard.notes()) print_error(note);
+  for (const std::string& note : guard.notes(/*failed=*/status != 0)) print_error(note);
   if (const std::optional<std::string> overflow = guard.overflow()) {
     print_error("the script was stopped when " + *overflow);
     return {.exit_code = kExitError};

@@ -161,7 +161,7 @@ void RankRun::fail(const std::string& what) {
         format_plural(reads, "value"));
   }
   if (guard_ != nullptr) {
-    for (const std::string& note : guard_->notes()) message += "\n" + note;
+    for (const std::string& note : guard_->notes(/*failed=*/true)) message += "\n" + note;
     if (journal_.needs_hub && !options_.guard.allow_network)
       message += "\nThe script was kept from the Hugging Face Hub. " + std::string(kDownloadAdvice);
   }

@@ -26,6 +26,7 @@ struct FileCall {
 
 // In file_reads.cpp. The file exists.
 Answer look_at(const FileCall& file);
+Answer watch(const FileCall& file);
 Answer read_status(const FileCall& file);
 Answer check_access(const FileCall& file);
 Answer read_link(const FileCall& file);

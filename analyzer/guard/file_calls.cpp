@@ -45,7 +45,7 @@ constexpr Layout kLayouts[] = {
     {SYS_execveat, kReads, look_at, 0, 1, 4},
     {SYS_chdir, kReads, look_at, kNone, 0},
     {SYS_statfs, kReads, look_at, kNone, 0},
-    {SYS_inotify_add_watch, kReads, look_at, kNone, 1},
+    {SYS_inotify_add_watch, kReads, watch, kNone, 1},
     {SYS_getxattr, kReads, look_at, kNone, 0},
     {SYS_listxattr, kReads, look_at, kNone, 0},
     {SYS_lgetxattr, kReads, look_at, kNone, 0, kNone, AT_SYMLINK_NOFOLLOW},

@@ -66,6 +66,7 @@ Answer open_file(const FileCall& file) {
   const int flags = file.flags;
   Overlay& overlay = file.overlay;
   if (place.type == 0 && (flags & (O_CREAT | O_PATH)) != O_CREAT) return Answer::error(ENOENT);
+  if (place.type == S_IFREG && (flags & O_ACCMODE) == O_RDONLY) overlay.note_reader(place);
   if (!opens_for_writing(flags)) {
     // Seccomp passes no O_PATH descriptor, and opening what is no plain file may block.
     const bool plain = place.type == S_IFREG || place.type == S_IFDIR;

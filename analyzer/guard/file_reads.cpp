@@ -31,6 +31,19 @@ std::vector<std::string> interpreter_of(const Place& program) {
 
 Answer look_at(const FileCall& file) { return file.run_on(file.place.real); }
 
+// A watch cannot be moved later, so it is put on the copy that the job's changes will go to. A large file is
+// not worth the room, and the kernel's files change by themselves.
+Answer watch(const FileCall& file) {
+  constexpr off_t kMostBytes = 64 << 20;
+  const Place& place = file.place;
+  struct stat status {};
+  const bool may_change = place.type == S_IFREG && place.layer == Place::kOriginal &&
+                          !is_within(place.real, "/proc") && !is_within(place.real, "/sys") &&
+                          access(place.real.c_str(), R_OK | W_OK) == 0 &&
+                          stat(place.real.c_str(), &status) == 0 && status.st_size <= kMostBytes;
+  return file.run_on(may_change ? file.overlay.store(place) : place.real);
+}
+
 // A folder with changes keeps its identity, which tools that delete trees check, but shows their time, by
 // which Python finds new modules.
 Answer read_status(const FileCall& file) {

@@ -11,9 +11,11 @@
 #include <mutex>
 #include <thread>
 
+#include "analyzer/guard/early_readers.h"
 #include "analyzer/guard/file_calls.h"
 #include "analyzer/guard/filter.h"
 #include "analyzer/guard/handover.h"
+#include "analyzer/guard/interruptions.h"
 #include "analyzer/guard/ipc_objects.h"
 #include "analyzer/guard/listing.h"
 #include "analyzer/guard/network.h"
@@ -67,6 +69,8 @@ struct JobGuard::State {
         overlay(scratch, store.path(), family, limit),
         network(overlay, chosen.allow_network) {
     add_file_routes(routes, overlay, limit, fastmon_files == FastmonFiles::kKept);
+    add_interruption_routes(routes, overlay);
+    early_readers.add_routes(routes);
     listings.add_routes(routes);
     network.add_routes(routes);
     processes.add_routes(routes);
@@ -77,6 +81,7 @@ struct JobGuard::State {
     const std::lock_guard lock(mutex);
     try {
       Answer answer = std::ranges::find(routes, call.number(), &Route::number)->answer(call);
+      early_readers.catch_up(call);
       if (answer.kind == Answer::kAllow) call.allow();
       if (answer.kind == Answer::kReturn) call.finish(answer.value);
       if (answer.kind == Answer::kRedirect) redirects.start(call, std::move(answer.rewrite));
@@ -112,6 +117,7 @@ struct JobGuard::State {
       const int64_t work_ms =
           (after.tv_sec - before.tv_sec) * 1000 + (after.tv_nsec - before.tv_nsec) / 1'000'000;
       rest_ms = std::max(kLeastRestMs, kRestPerWork * work_ms);
+      if (const std::unique_lock idle(mutex, std::try_to_lock); idle) early_readers.tidy();
       const std::lock_guard lock(leaders_mutex);
       family.reap_orphans(leaders);
     }
@@ -126,6 +132,7 @@ struct JobGuard::State {
   std::mutex mutex;  // For this group.
   Overlay overlay;
   Listings listings{overlay};
+  EarlyReaders early_readers{overlay, family};
   Network network;
   ProcessCalls processes{family};
   IpcObjects ipc_objects;
@@ -198,14 +205,18 @@ void JobGuard::undo_since(std::chrono::steady_clock::time_point moment) {
 
 int64_t JobGuard::refusals() const { return state_->network.refusals(); }
 
-std::vector<std::string> JobGuard::notes() const {
+std::vector<std::string> JobGuard::notes(bool failed) const {
   const std::lock_guard lock(state_->mutex);
   std::vector<std::string> notes;
   if (const std::vector<std::string> files = state_->overlay.changed_files(); !files.empty())
     notes.push_back("The script's changes to files were thrown away: " + some_of(files) + ".");
   if (const std::vector<std::string>& servers = state_->network.refused(); !servers.empty())
-    notes.push_back("The script was kept from reaching " + some_of(servers) + ". " +
-                    std::string(kDownloadAdvice));
+    notes.push_back("The script was kept from reaching " + some_of(servers) + "." +
+                    (failed ? " " + std::string(kDownloadAdvice) : ""));
+  if (const std::vector<std::string>& files = state_->early_readers.stale_files(); !files.empty()) {
+    notes.push_back("The script had " + some_of(files) +
+                    " open for reading before its first change there, so that reader may have missed it.");
+  }
   if (state_->processes.dropped_signal())
     notes.emplace_back("The script's signals to processes other than its own were dropped.");
   if (state_->redirects.refused()) {

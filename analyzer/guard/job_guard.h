@@ -54,8 +54,8 @@ class JobGuard {
   // How often the job was kept from a server.
   int64_t refusals() const;
 
-  // Sentences for the user, none if the guard had nothing to do.
-  std::vector<std::string> notes() const;
+  // Sentences for the user, none if the guard had nothing to do. Only a job that failed gets advice.
+  std::vector<std::string> notes(bool failed = false) const;
 
  private:
   struct State;

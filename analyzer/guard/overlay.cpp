@@ -8,6 +8,7 @@
 
 #include <fstream>
 #include <memory>
+#include <tuple>
 
 #include "analyzer/guard/scratch.h"
 #include "analyzer/guard/system.h"
@@ -52,7 +53,17 @@ struct ChangedFiles {
   std::vector<std::string> existing, added;
 };
 
-// Bytecode and empty lock files would only hide what the user cares about.
+// A file is also copied when it is only watched, or opened for an update that never comes.
+bool is_plain_copy(const std::string& real, const std::string& stored) {
+  struct stat one {
+  }, other{};
+  const auto marks = [](const struct stat& status) {
+    return std::tuple(status.st_size, status.st_mode, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  };
+  return lstat(real.c_str(), &one) == 0 && lstat(stored.c_str(), &other) == 0 && marks(one) == marks(other);
+}
+
+// Bytecode, empty lock files and new shared memory would only hide what the user cares about.
 void collect_changes(const Overlay& overlay, const Change& folder, const std::string& path,
                      ChangedFiles& files) {
   for (const auto& [name, change] : folder.entries) {
@@ -62,8 +73,9 @@ void collect_changes(const Overlay& overlay, const Change& folder, const std::st
     if (change.folder) {
       collect_changes(overlay, change, next, files);
     } else if (exists(next)) {
-      files.existing.push_back(next);
-    } else if (stat(overlay.stored_path(next).c_str(), &stored) == 0 && stored.st_size > 0) {
+      if (!is_plain_copy(next, overlay.stored_path(next))) files.existing.push_back(next);
+    } else if (path != "/dev/shm" && stat(overlay.stored_path(next).c_str(), &stored) == 0 &&
+               stored.st_size > 0) {
       files.added.push_back(next);
     }
   }
@@ -146,6 +158,13 @@ std::string Overlay::store(const Place& place, bool with_content) {
     const Descriptor copy(checked(open(stored.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRWXU)));
     if (with_content) copy_content(place.real, copy.get(), status.st_size);
     checked(fchmod(copy.get(), status.st_mode & kPermissions));
+    if (status.st_nlink > 1) {
+      const std::string hidden =
+          join(store_, ".linked-" + std::to_string(status.st_dev) + "-" + std::to_string(status.st_ino));
+      if (link(stored.c_str(), hidden.c_str()) == 0) shared_copies_[id_of(status)] = {hidden, change.time};
+    }
+    if (status.st_nlink > 1 || read_files_.contains(std::hash<std::string>()(place.real)))
+      copied_.push_back({id_of(status), place.path, stored});
   } else {
     fail(EPERM);
   }
@@ -153,6 +172,16 @@ std::string Overlay::store(const Place& place, bool with_content) {
   utimensat(AT_FDCWD, stored.c_str(), times, AT_SYMLINK_NOFOLLOW);
   change.origin.clear();
   return stored;
+}
+
+void Overlay::join_copy(Place& place, const struct stat& status) {
+  const auto copy = shared_copies_.find(id_of(status));
+  if (copy == shared_copies_.end()) return;
+  Change& change = track(place);
+  const std::string stored = stored_path(place.path);
+  checked(link(copy->second.stored.c_str(), stored.c_str()));
+  change.origin.clear();
+  place = {.path = place.path, .real = stored, .type = S_IFREG, .layer = Place::kStored, .change = &change};
 }
 
 void Overlay::make_folder(const Place& place, mode_t mode) {
@@ -263,6 +292,13 @@ void Overlay::undo_in(Change& folder, const std::string& path, std::chrono::stea
     std::erase_if(moved_, [&](const auto& move) { return is_within(move.second, next); });
     entry = folder.entries.erase(entry);
   }
+}
+
+void Overlay::undo_since(std::chrono::steady_clock::time_point moment) {
+  undo_in(root_, "/", moment);
+  std::erase_if(shared_copies_, [&](const auto& copy) {
+    return copy.second.time >= moment && unlink(copy.second.stored.c_str()) == 0;
+  });
 }
 
 std::vector<std::string> Overlay::changed_files() const {

@@ -11,6 +11,8 @@
 #include <map>
 #include <optional>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "analyzer/guard/job_thread.h"
 #include "analyzer/guard/scratch_limit.h"
@@ -56,6 +58,15 @@ struct FolderEntry {
   uint8_t type;  // Such as DT_REG.
 };
 
+using FileId = std::pair<dev_t, ino_t>;
+
+inline FileId id_of(const struct stat& status) { return {status.st_dev, status.st_ino}; }
+
+struct CopiedFile {
+  FileId original;
+  std::string path, stored;
+};
+
 class Overlay {
  public:
   // The job may use `scratch` as it is, but does not find it in a listing. `store` is an empty folder in it.
@@ -75,6 +86,10 @@ class Overlay {
   std::string add(const Place& place);
   std::string store(const Place& place, bool with_content = true);
 
+  // Gives the files that were copied since the last time, if the job may have had them open.
+  std::vector<CopiedFile> take_copied_files() { return std::exchange(copied_, {}); }
+  void note_reader(const Place& place) { read_files_.insert(std::hash<std::string>()(place.real)); }
+
   void make_folder(const Place& place, mode_t mode);
   void set_mode(const Place& place, mode_t mode);
   void remove(const Place& place);
@@ -89,7 +104,7 @@ class Overlay {
   void substitute(const std::string& path, const std::string& content);
 
   // Names that were first changed since then show the real file again.
-  void undo_since(std::chrono::steady_clock::time_point moment) { undo_in(root_, "/", moment); }
+  void undo_since(std::chrono::steady_clock::time_point moment);
 
   // The files that the job has changed or deleted, and then those that it has added.
   std::vector<std::string> changed_files() const;
@@ -97,6 +112,7 @@ class Overlay {
  private:
   Place enter(const Place& folder, std::string_view name);
   void examine(Place& place);
+  void join_copy(Place& place, const struct stat& status);
   Place open_file(const std::string& link, const std::string& target);
   Change& track_folder(const std::string& path);
   Change& track(const Place& place);
@@ -110,6 +126,15 @@ class Overlay {
   Change root_{.folder = true, .origin = "/"};
   std::map<std::string, std::string> moved_;  // The job's paths, by origin.
   std::string substituted_;
+  std::unordered_set<size_t> read_files_;  // Hashes of real paths.
+  std::vector<CopiedFile> copied_;
+
+  // The copy of a file with several names has a hidden one, to which each of them is linked when it is met.
+  struct SharedCopy {
+    std::string stored;
+    std::chrono::steady_clock::time_point time;
+  };
+  std::map<FileId, SharedCopy> shared_copies_;
 
   // Real folders that were seen lately, which saves a look at each in every path.
   std::unordered_set<std::string> known_folders_;

@@ -77,6 +77,7 @@ void Overlay::examine(Place& place) {
   if (lstat(place.real.c_str(), &status) != 0 && errno != ENOENT) fail(errno);
   place.type = status.st_mode & S_IFMT;
   if (place.type == S_IFDIR && place.layer == Place::kOriginal) known_folders_.insert(place.real);
+  if (place.type == S_IFREG && place.layer == Place::kOriginal) join_copy(place, status);
 }
 
 // Links under /proc lead to the open file itself, whatever has become of its name.

@@ -13,19 +13,6 @@ namespace {
 
 constexpr uint64_t kInteger = 0xffffffff;
 
-// A signal ends a call that still waits for the guard with EINTR, unless its handler restarts calls. Shells
-// and PyTorch's loaders handle SIGCHLD without that, and do not expect a stat to fail whenever a child ends.
-Answer restart_calls_after_handler(const Call& call) {
-  if (call.argument(1) == 0) return Answer::allow();
-  const uint64_t address = call.argument(1) + sizeof(void*);  // The flags follow the handler.
-  try {
-    const uint64_t flags = call.thread().read<uint64_t>(address) | SA_RESTART;
-    call.thread().write(address, &flags, sizeof flags);
-  } catch (const std::system_error&) {  // It is a constant.
-  }
-  return Answer::allow();
-}
-
 }  // namespace
 
 Answer ProcessCalls::act_on(pid_t target) const {
@@ -67,7 +54,6 @@ void ProcessCalls::add_routes(Routes& routes) {
     const int64_t target = call.thread().field("fdinfo/" + std::to_string(call.integer(0)), "Pid:");
     return signal_one(static_cast<pid_t>(target), call.integer(1));
   });
-  add({SYS_rt_sigaction}, restart_calls_after_handler, {0, kInteger, SIGCHLD, true});
 
   add({SYS_process_vm_writev, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam,
        SYS_sched_setattr, SYS_migrate_pages, SYS_move_pages},

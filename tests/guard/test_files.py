@@ -41,6 +41,25 @@ os.symlink(TOP + '/project/notes.txt', '../a'); write('../a'); os.link('best.pt'
     "times": "os.utime('best.pt', (1, 2)); shutil.copy2('best.pt', 'a'); print(os.stat('a').st_mtime)",
     "attributes": "print(error_of(os.setxattr, 'best.pt', 'user.a', b'1'), os.listxattr('best.pt'))",
     "reopen": "f = open('notes.txt'); write(f'/dev/fd/{f.fileno()}'); write('/proc/self/cwd/best.pt')",
+    "early-reader": """
+f = os.open('notes.txt', 0); os.read(f, 2); write('notes.txt', '!', 'a')
+print(os.read(f, 9), os.get_inheritable(f))""",
+    "early-reader-elsewhere": """
+f = os.open('notes.txt', 0); sh('echo more >> notes.txt')
+print(os.stat('notes.txt').st_size, os.read(f, 99))""",
+    "shared-offset": """
+f = os.open('notes.txt', 0); g = os.dup(f); write('notes.txt', '!', 'a')
+print(os.read(f, 2), os.read(g, 2))""",
+    "early-lock": """
+import fcntl
+def is_free(): return subprocess.call('exec 9>>notes.txt; flock -n 9', shell=True) == 0
+f = os.open('notes.txt', 0)
+for step in (fcntl.LOCK_EX, fcntl.LOCK_UN, fcntl.LOCK_SH): fcntl.flock(f, step); print(is_free())
+f = os.open('best.pt', 0); fcntl.flock(f, fcntl.LOCK_EX); other = open('best.pt', 'a')
+os.close(f); fcntl.flock(other, fcntl.LOCK_EX)""",
+    "watch": """
+f = libc.inotify_init1(os.O_NONBLOCK); libc.inotify_add_watch(f, b'notes.txt', 2)
+write('notes.txt', '!', 'a'); print(len(os.read(f, 16)))""",
     "nameless": """
 f = os.open('.', os.O_TMPFILE | os.O_RDWR, 0o600); write(f'/proc/self/fd/{f}')
 os.link(f'/proc/self/fd/{f}', 'named', src_dir_fd=f)""",
@@ -102,6 +121,24 @@ def test_changes_are_seen_and_do_not_last(tmp_path, change):
     assert snapshot(project.parent) == before
 
 
+def test_existing_hard_links_stay_one_file(project):
+    for name in ("out/twin", "third"):
+        os.link(project / "best.pt", project / name)
+    before = snapshot(project)
+    script = """
+early = open('third'); write('best.pt', 'new')
+print(read('out/twin'), early.read(), os.path.samefile('best.pt', 'out/twin'))
+os.remove('best.pt'); write('out/twin', 'er', 'a'); print(read('third'))
+"""
+    assert guarded(project, script).stdout == "new new True\nnewer\n"
+    assert snapshot(project) == before
+
+
+def test_a_reader_that_may_have_missed_a_change_is_named(project):
+    notes = guarded(project, "os.dup(os.open('notes.txt', 0)); write('notes.txt')").stderr
+    assert "had notes.txt open for reading before its first change" in notes
+
+
 def test_it_needs_neither_root_nor_namespaces():
     with tempfile.TemporaryDirectory(dir="/tmp") as name:  # Another user cannot enter pytest's folders.
         top = Path(name)
@@ -140,7 +177,7 @@ def test_notes_name_what_was_thrown_away(project):
         project, "write('added'); write('notes.txt', mode='a'); write('a'); os.remove('a')"
     ).stderr
     assert notes == "fastmon: The script's changes to files were thrown away: notes.txt, added.\n"
-    assert guarded(project, "read('notes.txt')").stderr == ""
+    assert guarded(project, "read('notes.txt'); open('best.pt', 'r+')").stderr == ""
 
 
 def test_shared_memory_and_semaphores_work_and_do_not_last(project):
@@ -153,7 +190,8 @@ context = multiprocessing.get_context('fork')
 child = context.Process(target=work, args=[context.Lock()])
 child.start(); child.join(); print(read('/dev/shm/{name}'))
 """
-    assert guarded(project, script).stdout == "shared\n"
+    done = guarded(project, script)
+    assert (done.stdout, done.stderr) == ("shared\n", "")
     assert not Path("/dev/shm", name).exists()
 
 
@@ -196,8 +234,9 @@ def test_a_database_works_and_keeps_its_rows(project, journal):
     before = snapshot(project)
     script = """
 import sqlite3
+reader = sqlite3.connect('file:runs.db?mode=ro', uri=True); reader.execute('select n from runs').fetchall()
 sqlite3.connect('runs.db').executescript('insert into runs values(2)')
-print(sqlite3.connect('runs.db').execute('select sum(n) from runs').fetchone())
+print(reader.execute('select sum(n) from runs').fetchone())
 """
     assert guarded(project, script).stdout == "(3,)\n"
     assert snapshot(project) == before

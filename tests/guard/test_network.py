@@ -37,7 +37,9 @@ def test_another_s_server_is_reached_only_with_the_flag(tmp_path, monkeypatch, n
             server.listen()
         script = ways_to(family, kind, repr(server.getsockname()))
         closed = guarded(tmp_path, script)
-        assert closed.stdout == "ECONNREFUSED\n" and "--allow-network" in closed.stderr
+        assert closed.stdout == "ECONNREFUSED\n" and "kept from reaching" in closed.stderr
+        assert "--allow-network" not in closed.stderr  # It did well without.
+        assert "--allow-network" in guarded(tmp_path, script + "; sys.exit(3)", code=3).stderr
         assert select.select([server], [], [], 0)[0] == []
         assert guarded(tmp_path, script, "--allow-network").stdout == "None\n"
         assert select.select([server], [], [], 60)[0] == [server]
