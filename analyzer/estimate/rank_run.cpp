@@ -149,12 +149,22 @@ void RankRun::fail(const std::string& what) {
   std::string message =
       fmt::format("no verdict: {}{}", setup_.rank > 0 ? fmt::format("on rank {}, ", setup_.rank) : "", what);
   for (const std::string& call : journal_.missing_calls) message += "\nOn the null GPU, " + call + ".";
-  if (!options_.world_size && journal_.launched_world == 0 &&
+  ValueUse values;
+  for (const auto& [pid, model] : journal_.models) values.add(model.values);
+  Places made_up;
+  for (const Places* places : {&values.worst_cases, &values.flags, &values.counts, &values.numbers})
+    made_up.insert(places->begin(), places->end());
+  if (made_up.empty() && !options_.world_size && journal_.launched_world == 0 &&
       journal_.failures.contains(journal_.latest_pytorch_pid))
     message += "\nIf the script expects a launcher's variables or several cards, give --world-size.";
   int64_t reads = 0;
   for (const ObservedRank& rank : ranks()) reads += std::ssize(rank.use.read_times_ns);
-  if (reads > 0) {
+  if (!made_up.empty()) {
+    message += fmt::format(
+        "\nKernels do not run, so it got made-up values at {}. That may be the cause: they can be out of the "
+        "range that it expects, or select more than it expects.",
+        format_places(made_up));
+  } else if (reads > 0) {
     message += fmt::format(
         "\nIt had read {} back from the device. Kernels do not run, so such values are mostly zero, which "
         "may be the cause.",
@@ -168,7 +178,7 @@ void RankRun::fail(const std::string& what) {
   JobFailure failure(message);
   failure.after_refusal =
       std::ranges::any_of(ranks(), [](const ObservedRank& rank) { return rank.use.refused; });
-  for (const auto& [pid, model] : journal_.models) failure.overrode_masks |= model.values.overrode_masks;
+  failure.overrode_masks = values.overrode_masks;
   throw JobFailure(failure);
 }
 

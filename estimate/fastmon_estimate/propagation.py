@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from . import journal, values, variant
+from . import journal, origins, shares, values, variant
 from .calls import Call, tensors_in
-from .values import ASSUMED, DATA, FINITE, FIXED, UNKNOWN
+from .values import ASSUMED, DATA, FINITE, FIXED, LOOSE, SPREAD, STAND_IN, UNKNOWN
 
 # Elements of one tensor. Routing needs tokens × choices × experts.
 _MOST_FLOATS, _MOST_INTEGERS, _MOST_ROUTED = 1 << 16, 1 << 22, 1 << 25
@@ -70,7 +70,13 @@ def _all_true(mask: Any) -> Any:
 
 def _takes_worst_case(origin: int) -> bool:
     """A later batch may select more than this one. Routing and constants select what they select."""
-    return bool(origin & UNKNOWN or (origin & DATA and not variant.TRUE_MASKS))
+    return bool(origin & (UNKNOWN | LOOSE) or (origin & DATA and not variant.TRUE_MASKS))
+
+
+def _note_override(origin: int) -> None:
+    """The worst case replaces contents that are known, so another run can try those."""
+    if not origin & (UNKNOWN | LOOSE):
+        journal.note("overrode")
 
 
 def _selects_all(mask: Any, origin: int) -> bool:
@@ -99,22 +105,22 @@ def _is_taken_as_true(call: Call, tensor: Any, origin: int) -> bool:
 
 
 def _compute(call: Call) -> bool:
-    origin, true = FIXED, set()
+    given, true = {}, set()
     for tensor in call.inputs:
         own = UNKNOWN if tensor.requires_grad or tensor.layout != torch.strided else values.origin_of(tensor)
         if _is_taken_as_true(call, tensor, own):
-            if not own & UNKNOWN:
-                journal.note("overrode")
-            own = ASSUMED
+            _note_override(own)
+            own = STAND_IN
             true.add(id(tensor))
         if own & UNKNOWN:
             return False
-        origin |= own
+        given[id(tensor)] = own
     if torch.Tag.nondeterministic_seeded in call.operator.overload.tags or any(
         map(_is_learned, call.outputs)
     ):
         return False
     try:
+        origin = origins.of_result(call, given)
         return _compute_constant(call, origin, true) or _compute_whole(call, origin, true)
     except (RuntimeError, IndexError, TypeError, ValueError):  # The host may lack the kernel.
         return False
@@ -200,12 +206,12 @@ def _spread(call: Call) -> None:
     stride = each if each < candidates else 1  # The script may keep any first few of a whole ranking.
     starts = torch.arange(target.numel() // each, device="cpu")[:, None] * stride
     target.copy_(((starts + torch.arange(each, device="cpu")) % candidates).view(target.shape))
-    values.written(chosen, ASSUMED)
+    values.written(chosen, shares.begin(scores, chosen, rows=len(starts)))
 
 
 def _note_shape(origin: int, is_worst: bool) -> None:
-    if is_worst and not origin & UNKNOWN:
-        journal.note("overrode")
+    if is_worst:
+        _note_override(origin)
     if is_worst or (origin & ASSUMED and not origin & DATA):
         journal.note("worst-case", journal.place())
 
@@ -226,8 +232,10 @@ def _select(call: Call) -> None:
     found = None
     if not selects_all:
         found = values.on_host(mask).nonzero() if _any(mask) else torch.empty(0, mask.dim(), device="cpu")
+        if origin & SPREAD and mask.numel() > 0:
+            shares.note_mask(origin, values.on_host(mask))
     elif mask.numel() <= _MOST_INTEGERS:
-        found, origin = _all_true(mask).nonzero(), ASSUMED
+        found, origin = _all_true(mask).nonzero(), STAND_IN
     count = mask.numel() if found is None else len(found)
     _note_count(origin, count)
     indices.resize_(mask.dim(), count).as_strided_((count, mask.dim()), (1, count))  # CUDA's layout.
@@ -238,12 +246,12 @@ def _select(call: Call) -> None:
 def _find_distinct(call: Call) -> None:
     tensor = call.given["self"]
     origin = values.origin_of(tensor)
-    all_distinct = _takes_worst_case(origin)
+    all_distinct = _takes_worst_case(origin) or bool(origin & STAND_IN)
     _note_shape(origin, all_distinct)
     if not all_distinct:
         results = call.repeat_on_host(values.on_host)
     elif tensor.numel() <= _MOST_ROUTED:
-        origin = ASSUMED
+        origin = STAND_IN
         results = call.repeat_on_host(lambda one: torch.arange(one.numel(), device="cpu").view(one.shape))
     else:
         journal.note("doubt", f"the distinct values of too large a tensor set a shape at {journal.place()}")

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from . import journal, values, variant
+from . import journal, shares, values, variant
 from .calls import Call
-from .values import ASSUMED, UNKNOWN
+from .values import ASSUMED, LOOSE, SPREAD, STAND_IN, TALLY, UNKNOWN
 
 _MOST_ELEMENTS = 1 << 22  # More is a tensor on its way to a file or to the host's memory.
 _OTHER_INTEGER = 256
@@ -68,6 +68,11 @@ def _value_of(tensor: Any) -> Any:
     _note("flag" if is_flag else "count")
     if known is None:
         known = torch.full(tensor.shape, not is_flag, device="cpu")
+    elif tensor.dtype != torch.bool and origin & SPREAD and not origin & LOOSE:
+        shares.note_count(origin, known.sum().item())
+    elif not is_flag and tensor.numel() == 1 and origin & LOOSE and origin & (STAND_IN | TALLY):
+        _note("number")  # It may be higher as well as lower.
+        known = known + _OTHER_INTEGER * variant.OTHER_NUMBERS
     return (known == 0).to(tensor.dtype) if variant.OTHER_CHOICES else known
 
 
@@ -128,9 +133,12 @@ def _branch(outcome: bool) -> bool:
 
 def _integer(number: MadeUpFloat, convert: Callable[[float], int]) -> int:
     value = convert(float(number))
-    if number.origin & UNKNOWN:
+    if number.origin & (UNKNOWN | LOOSE):
         _note("number")
-        return value + _OTHER_INTEGER * variant.OTHER_NUMBERS
+        value += _OTHER_INTEGER * variant.OTHER_NUMBERS
+    if number.origin & UNKNOWN:
+        return value
+    shares.note_count(number.origin, value)
     _note("count")
     return int(value == 0) if variant.OTHER_CHOICES else value
 

@@ -15,9 +15,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 # What a tensor's contents derive from. An operator's result has the union of its operands' origins.
 FIXED = 0  # Shapes and constants alone.
 DATA = 1  # Copies from the host: true for this batch, and perhaps for no other.
-ASSUMED = 2  # An even spread, or a mask that selects all, in place of what a kernel would compute.
+SPREAD = 2  # An even spread, in place of a choice by score.
 FINITE = 4  # The assumption that no computed number is infinite or NaN.
 UNKNOWN = 8
+STAND_IN = 16  # A mask that was taken as all true, so the contents are the most that they can be.
+LOOSE = 32  # With SPREAD or STAND_IN: the contents are merely possible, and no worst case.
+TALLY = 64  # A spread that has been counted up, as opposed to its indices.
+FIRST_CHOICE = 128  # From this bit up, which choices were spread: see shares.py.
+ASSUMED = SPREAD | STAND_IN
 
 _SMALL_BYTES = 4096  # fresh_tensors.c zeroes a new storage of this size.
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from estimate.running import JOBS, estimate_json
+from estimate.running import JOBS, estimate, estimate_json
 from support.paths import PYTHON
 
 ROWS = 4096
@@ -28,7 +28,7 @@ def test_masks_select_all_and_tokens_spread_evenly_on_one_card():
     assert "all as expected" in output and report["estimate"]["worst_case"]
 
 
-@pytest.mark.parametrize("way", ["mask", slow("count")])
+@pytest.mark.parametrize("way", ["mask", slow("count"), slow("shares")])
 def test_a_head_behind_a_mask_gets_all_rows_and_the_verdict_says_so(way):
     report = steered(way)
     assert report["estimate"]["executed_flops"] == FLOPS
@@ -41,6 +41,9 @@ def test_a_head_behind_a_mask_gets_all_rows_and_the_verdict_says_so(way):
     ("way", "reason"),
     [
         ("number", r"depends on a number .* steered\.py:\d+"),
+        ("share", r"depends on a number .* steered\.py:\d+"),
+        slow("share-count", r"depends on a number .* steered\.py:\d+"),
+        slow("rest", r"depends on a number .* steered\.py:\d+"),
         slow("skipped", r"65\.8K parameters that never ran"),
         slow("branch", r"needs more with other values at steered\.py:\d+"),
         slow("caught", r"went on after .* failed"),
@@ -54,6 +57,12 @@ def test_what_has_no_worst_case_is_undecided(way, reason):
     assert result["verdict"].startswith("undecided at") and result["verdict"].endswith(result["undecided"])
     if way == "skipped":
         assert report["model"]["parameters"] == 65 * 256 + 257 * 8192 + 257 * 256
+
+
+def test_a_failure_on_made_up_values_names_their_place():
+    job = estimate("--gpu H100", PYTHON, JOBS / "steered.py", "bucket")
+    assert job.returncode == 2 and re.search(r"made-up values at steered\.py:\d+", job.stderr)
+    assert "--world-size" not in job.stderr
 
 
 def test_a_dense_job_that_checks_and_logs_values_plainly_fits():

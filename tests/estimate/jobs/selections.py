@@ -51,6 +51,28 @@ assert (
     int(learned.float().sum().item()) == len(labels.cuda().unique()) == len(scores[:, 0].unique()) == TOKENS
 )
 
+# What derives from a stand-in is made up too, and takes its worst case where it sets a shape.
+for way, mask in enumerate(
+    (
+        1 - learned.float() > 0,
+        learned.long() == 0,
+        learned.float() < 0.5,
+        learned.float() * -2 > -1,
+        1 - learned.int(),
+        (scores > 0.9).sum(1) == 0,
+        (torch.zeros(TOKENS, 256).cuda() == 0).sum(1) < 256,
+        given.view(-1, 1).sum(1) == 0,
+        learned.cumsum(0) < 5,
+        torch.ones(TOKENS, device="cuda").index_fill(0, learned.nonzero()[:, 0], 0),
+        torch.arange(1, -1, -1, device="cuda")[learned.long()],
+    )
+):
+    assert len(mask.nonzero()) == len(x[mask.bool()]) == mask.bool().sum() == TOKENS, way
+assert len(learned.long().unique()) == TOKENS
+top = scores.argmax(-1)
+for routed in (top[learned], top[learned.nonzero()[:, 0]]):  # Padding that is dropped leaves the spread even.
+    assert [len(x[routed == e]) for e in range(EXPERTS)] == [TOKENS // EXPERTS] * EXPERTS
+
 # What follows from shapes alone, or from the host's integers, is what the host computes.
 assert (x @ x.t())[~torch.eye(TOKENS, dtype=torch.bool, device="cuda")].view(TOKENS, TOKENS - 1).size(1)
 for compute in (

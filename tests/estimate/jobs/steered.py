@@ -21,6 +21,17 @@ def rows_for_head(hidden, labels, step):
         return hidden[labels.cuda() == 0]
     if WAY == "count":
         return hidden[: (hidden[:, 0] > 0).sum().item()]
+    if WAY == "rest":
+        return hidden[: ROWS - (hidden[:, 0] > 0).sum() // 2]
+    if WAY == "share":
+        return hidden[hidden[:, :8].argmax(-1) == 0]
+    if WAY == "share-count":
+        return hidden[: hidden[:, :8].argmax(-1).bincount()[0].item()]
+    if WAY == "shares":
+        top = hidden[:, :8].argmax(-1)
+        return torch.cat([hidden[top == expert] for expert in range(8)])
+    if WAY == "bucket":
+        return sum([hidden, hidden][bucket] for bucket in (hidden[:, 0] > 0).long().unique().tolist())
     if WAY == "number":
         return hidden[: max(1, int(hidden.sigmoid().mean().item() * ROWS))]
     if WAY == "branch":
@@ -50,3 +61,4 @@ for step in range(4):
         assert torch.isfinite(loss)
         best = min(best, loss.item())
         print(loss, best, (logits.argmax(-1) == labels.cuda()).sum().item())
+        print((logits.argmax(-1) == 0).sum().item())  # One share of a choice, which sets no shape.
