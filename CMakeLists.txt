@@ -30,6 +30,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # So a name that is local to a file must be unique in its target. scripts/lint checks that each file stands alone.
 set(CMAKE_UNITY_BUILD ${FASTMON_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
+# GCC takes the files of a batch for headers.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)

@@ -50,13 +50,13 @@ template <typename... Arguments>
 auto configurable(ncclResult_t (*)(Arguments...)) -> ncclResult_t (*)(Arguments..., const void*);
 
 // clang-format off
-#define FASTMON_CONFIGURABLE(X) \
+#define FASTMON_COLLECTIVES(X) \
   X(ncclAllReduce) X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) \
   X(ncclAllGather) X(ncclAlltoAll)
 // clang-format on
 #define FASTMON_DECLARE(name) \
   std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
-FASTMON_CONFIGURABLE(FASTMON_DECLARE)
+FASTMON_COLLECTIVES(FASTMON_DECLARE)
 
 }  // namespace twins
 
@@ -106,11 +106,11 @@ auto narrowed(cublasStatus_t (*)(Arguments...))
     -> cublasStatus_t (*)(std::conditional_t<std::is_same_v<Arguments, int64_t>, int, Arguments>...);
 
 // clang-format off
-#define FASTMON_ONE(name) {#name, StandIns<&name>::for_function},
-#define FASTMON_TWINS(name) FASTMON_ONE(name) FASTMON_ONE(name##_64)
+#define FASTMON_ONLY(name) {#name, StandIns<&name>::for_function},
+#define FASTMON_TWINS(name) FASTMON_ONLY(name) FASTMON_ONLY(name##_64)
 #define FASTMON_OVERLOADED(name) \
-  {#name, StandIns<static_cast<decltype(narrowed(&name##_64))>(&name)>::for_function}, FASTMON_ONE(name##_64)
-#define FASTMON_COLLECTIVE(name) FASTMON_ONE(name) {#name "Config", StandIns<&twins::name##Config>::for_function},
+  {#name, StandIns<static_cast<decltype(narrowed(&name##_64))>(&name)>::for_function}, FASTMON_ONLY(name##_64)
+#define FASTMON_CONFIGURED(name) FASTMON_ONLY(name) {#name "Config", StandIns<&twins::name##Config>::for_function},
 #define FASTMON_SHAPES(single, stem) \
   FASTMON_TWINS(single) FASTMON_TWINS(stem##Batched) FASTMON_TWINS(stem##StridedBatched)
 
@@ -122,26 +122,26 @@ constexpr Wrapped kWrapped[] = {
     FASTMON_TWINS(cublasCgemm3mEx) FASTMON_TWINS(cublasSgemmGroupedBatched)
     FASTMON_TWINS(cublasDgemmGroupedBatched) FASTMON_TWINS(cublasGemmGroupedBatchedEx)
     FASTMON_OVERLOADED(cublasGemmEx) FASTMON_OVERLOADED(cublasGemmBatchedEx)
-    FASTMON_OVERLOADED(cublasGemmStridedBatchedEx) FASTMON_ONE(cublasLtMatmul)
+    FASTMON_OVERLOADED(cublasGemmStridedBatchedEx) FASTMON_ONLY(cublasLtMatmul)
 
-    FASTMON_ONE(cudnnBackendSetAttribute) FASTMON_ONE(cudnnBackendGetAttribute)
-    FASTMON_ONE(cudnnBackendDestroyDescriptor) FASTMON_ONE(cudnnBackendExecute)
+    FASTMON_ONLY(cudnnBackendSetAttribute) FASTMON_ONLY(cudnnBackendGetAttribute)
+    FASTMON_ONLY(cudnnBackendDestroyDescriptor) FASTMON_ONLY(cudnnBackendExecute)
 
-    FASTMON_ONE(cuptiSubscribe) FASTMON_ONE(cuptiSubscribe_v2) FASTMON_ONE(cuptiUnsubscribe)
-    FASTMON_ONE(cuptiEnableCallback) FASTMON_ONE(cuptiEnableDomain) FASTMON_ONE(cuptiEnableAllDomains)
-    FASTMON_ONE(cuptiFinalize) FASTMON_ONE(cuptiGetTimestamp) FASTMON_ONE(cuptiPmSamplingEnable)
-    FASTMON_ONE(cuptiActivityRegisterCallbacks) FASTMON_ONE(cuptiActivityRegisterTimestampCallback)
-    FASTMON_ONE(cuptiActivitySetAttribute) FASTMON_ONE(cuptiActivityEnable) FASTMON_ONE(cuptiActivityDisable)
-    FASTMON_ONE(cuptiActivityEnableAndDump) FASTMON_ONE(cuptiActivityEnableContext)
-    FASTMON_ONE(cuptiActivityEnableDriverApi) FASTMON_ONE(cuptiActivityEnableRuntimeApi)
-    FASTMON_ONE(cuptiActivityFlushAll)
+    FASTMON_ONLY(cuptiSubscribe) FASTMON_ONLY(cuptiSubscribe_v2) FASTMON_ONLY(cuptiUnsubscribe)
+    FASTMON_ONLY(cuptiEnableCallback) FASTMON_ONLY(cuptiEnableDomain) FASTMON_ONLY(cuptiEnableAllDomains)
+    FASTMON_ONLY(cuptiFinalize) FASTMON_ONLY(cuptiGetTimestamp) FASTMON_ONLY(cuptiPmSamplingEnable)
+    FASTMON_ONLY(cuptiActivityRegisterCallbacks) FASTMON_ONLY(cuptiActivityRegisterTimestampCallback)
+    FASTMON_ONLY(cuptiActivitySetAttribute) FASTMON_ONLY(cuptiActivityEnable) FASTMON_ONLY(cuptiActivityDisable)
+    FASTMON_ONLY(cuptiActivityEnableAndDump) FASTMON_ONLY(cuptiActivityEnableContext)
+    FASTMON_ONLY(cuptiActivityEnableDriverApi) FASTMON_ONLY(cuptiActivityEnableRuntimeApi)
+    FASTMON_ONLY(cuptiActivityFlushAll)
 
-    FASTMON_CONFIGURABLE(FASTMON_COLLECTIVE)
-    FASTMON_ONE(ncclBcast) FASTMON_ONE(ncclSend) FASTMON_ONE(ncclRecv) FASTMON_ONE(ncclGroupStart)
-    FASTMON_ONE(ncclGroupEnd) FASTMON_ONE(ncclGroupSimulateEnd) FASTMON_ONE(ncclCommInitRank)
-    FASTMON_ONE(ncclCommInitRankConfig) FASTMON_ONE(ncclCommInitRankScalable) FASTMON_ONE(ncclCommInitAll)
-    FASTMON_ONE(ncclCommSplit) FASTMON_ONE(ncclCommShrink) FASTMON_ONE(ncclCommDestroy)
-    FASTMON_ONE(ncclCommAbort) FASTMON_ONE(ncclCommGetAsyncError)
+    FASTMON_COLLECTIVES(FASTMON_CONFIGURED)
+    FASTMON_ONLY(ncclBcast) FASTMON_ONLY(ncclSend) FASTMON_ONLY(ncclRecv) FASTMON_ONLY(ncclGroupStart)
+    FASTMON_ONLY(ncclGroupEnd) FASTMON_ONLY(ncclGroupSimulateEnd) FASTMON_ONLY(ncclCommInitRank)
+    FASTMON_ONLY(ncclCommInitRankConfig) FASTMON_ONLY(ncclCommInitRankScalable) FASTMON_ONLY(ncclCommInitAll)
+    FASTMON_ONLY(ncclCommSplit) FASTMON_ONLY(ncclCommShrink) FASTMON_ONLY(ncclCommDestroy)
+    FASTMON_ONLY(ncclCommAbort) FASTMON_ONLY(ncclCommGetAsyncError)
 };
 // clang-format on
 
