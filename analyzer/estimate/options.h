@@ -25,7 +25,7 @@ struct EstimateOptions {
   int64_t least_steps = 0;
   double timeout_s = 1800;  // For each rank.
   GuardOptions guard;
-  std::string variant;      // Words that change the values which the script reads; see variants.cpp.
+  std::string variant;  // Words that change the values which the script reads; see variants.cpp.
 };
 
 }  // namespace fastmon

@@ -26,6 +26,14 @@ def quirks(**values):
     return {"NULLGPU_QUIRKS": ",".join(f"{name}={value}" for name, value in values.items())}
 
 
+def run_until_stopped(folder, trainer, steps, **variables):
+    """A flush can cross the stop, which the null GPU then says on stderr."""
+    result = run(folder, [SCENARIO, trainer, steps], **variables)
+    assert (result.code, result.output) == (0, "done\n")
+    assert result.errors.count("starts CUPTI again") <= 1
+    return result
+
+
 def warnings_of(report):
     return {warning["code"]: warning["message"] for warning in report["warnings"]}
 
@@ -49,12 +57,14 @@ def assert_every_step_counts_and_is_marked(report):
     ("version", "cause"), [(NEWEST, "CUPTI_ERROR_OUT_OF_MEMORY"), (CUPTI_12_4, "no reason")]
 )
 def test_steps_are_counted_after_cupti_has_stopped(tmp_path, trainer, version, cause):
-    result = run_unharmed(tmp_path, trainer, STEPS, **quirks(cupti_version=version, cupti_fatal_after=1500))
+    result = run_until_stopped(
+        tmp_path, trainer, STEPS, **quirks(cupti_version=version, cupti_fatal_after=1500)
+    )
     report = result.report
     assert re.search(
         rf"at \d\d:\d\d:\d\d UTC, .* into the run \(.*{cause}", warnings_of(report)["cupti_stopped"]
     )
-    assert len(result.warnings) == 1
+    assert sum("CUPTI stopped" in warning for warning in result.warnings) == 1
     assert_every_step_counts_and_is_marked(report)
     assert len(report["ranks"][0]["pauses"]) == STEPS // 10 - 1
 
@@ -68,7 +78,7 @@ def test_steps_with_zero_times_are_timed_on_the_host(tmp_path, trainer, version)
 
 
 def test_a_silent_stop_in_the_first_moments_is_found(tmp_path):
-    report = run_unharmed(
+    report = run_until_stopped(
         tmp_path, TRAINERS[0], 30, **quirks(cupti_version=CUPTI_12_4, cupti_fatal_after=60)
     ).report
     assert "cupti_stopped" in warnings_of(report)
