@@ -1,3 +1,9 @@
+add_subdirectory(guard)
+add_subdirectory(command)
+# They see no events, and optimising them takes longer than all their runs save.
+target_compile_options(fastmon_guard PRIVATE -Og)
+target_compile_options(fastmon_estimate PRIVATE -Og)
+
 # What `fastmon estimate` puts inside the job: build/lib/fastmon/. docs/estimate.md describes it.
 set(output ${PROJECT_BINARY_DIR}/lib/fastmon)
 

@@ -23,7 +23,7 @@ list(REMOVE_ITEM shim_sources ${core_sources} ${loader_sources})
 add_library(fastmon_shim SHARED ${shim_sources})
 set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(fastmon_shim PRIVATE
-  fastmon_shim_loader fastmon_shim_core fastmon_model fastmon_figures fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  fastmon_shim_loader fastmon_shim_core fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

@@ -8,11 +8,11 @@
 
 #include "analyzer/cli/job_proxy.h"
 #include "analyzer/cli/run_command.h"
-#include "analyzer/estimate/cards.h"
-#include "analyzer/estimate/search.h"
-#include "analyzer/estimate/variants.h"
 #include "analyzer/render/json/estimate.h"
 #include "analyzer/render/terminal/estimate.h"
+#include "estimate/command/cards.h"
+#include "estimate/command/search.h"
+#include "estimate/command/variants.h"
 
 namespace fastmon {
 namespace {

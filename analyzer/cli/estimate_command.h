@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analyzer/cli/report_command.h"
-#include "analyzer/estimate/options.h"
+#include "estimate/command/options.h"
 
 namespace fastmon {
 

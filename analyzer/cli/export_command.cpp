@@ -10,11 +10,11 @@
 #include <utility>
 
 #include "analyzer/cli/run_watch.h"
-#include "analyzer/merge/merge_run.h"
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/html/html.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/merge_run.h"
 
 namespace fastmon {
 namespace {

@@ -17,9 +17,9 @@
 #include <utility>
 
 #include "analyzer/cli/signal_witness.h"
-#include "analyzer/estimate/processes.h"
-#include "analyzer/guard/job_guard.h"
 #include "analyzer/infer/vitals/process_table.h"
+#include "estimate/command/processes.h"
+#include "estimate/guard/job_guard.h"
 
 namespace fastmon {
 namespace {

@@ -13,12 +13,12 @@
 
 #include "analyzer/cli/export_command.h"
 #include "analyzer/cli/report_tasks.h"
-#include "analyzer/merge/merge_run.h"
 #include "analyzer/read/files/spool.h"
 #include "analyzer/read/saved_report.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/terminal/screen.h"
 #include "analyzer/render/terminal/terminal.h"
+#include "analyzer/report/merge_run.h"
 #include "fastmon/environment.h"
 
 namespace fastmon {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "analyzer/merge/report.h"
 #include "analyzer/read/files/find_traces.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/reduce/file_sharers.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "analyzer/merge/merge_run.h"
+#include "analyzer/report/merge_run.h"
 
 namespace fastmon {
 namespace {

@@ -12,8 +12,8 @@
 #include <map>
 #include <sstream>
 
-#include "analyzer/merge/figures/units.h"
-#include "analyzer/merge/figures/utilization.h"
+#include "analyzer/infer/figures/units.h"
+#include "analyzer/infer/figures/utilization.h"
 #include "fastmon/cupti_releases.h"
 #include "fastmon/cupti_search.h"
 #include "fastmon/environment.h"

@@ -8,7 +8,7 @@
 #include "analyzer/infer/rehearsal.h"
 #include "analyzer/infer/steps/step_finder.h"
 #include "analyzer/infer/tensors/tensor_inference.h"
-#include "analyzer/infer/vitals/shortage_split.h"
+#include "analyzer/infer/vitals/oom_breakdown.h"
 #include "analyzer/infer/vitals/vitals_watch.h"
 #include "analyzer/infer/work/ledger.h"
 #include "fastmon/time_losses.h"
@@ -145,11 +145,11 @@ class Rank final : SegmentSink, StepLogListener {
   };
 
   void explain(const OutOfMemory& refusal) {
-    ShortageSplit split(kernels_, steps_found_ > 0);
+    OomBreakdown split(kernels_, steps_found_ > 0);
     tensors_.visit_blocks([&](const Block& block, auto category) { split.add(block, category); });
     const Backlog& backlog = finder_.backlog();
     for (uint64_t at = backlog.first_event(); at < backlog.end_event(); ++at) split.add(backlog.event(at));
-    watch_.explain_shortage(split.split(refusal.allocated_bytes));
+    watch_.explain_oom(split.split(refusal.allocated_bytes));
   }
 
   void add_time(const GpuTime& time) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "analyzer/merge/report.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -1,4 +1,4 @@
-"""What the job tells the command: lines of `PID WORD TEXT`, which analyzer/estimate/journal.cpp reads."""
+"""What the job tells the command: lines of `PID WORD TEXT`, which estimate/command/journal.cpp reads."""
 
 from __future__ import annotations
 

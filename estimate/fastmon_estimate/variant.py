@@ -1,4 +1,4 @@
-"""Which run of the job this is. analyzer/estimate/variants.cpp compares the runs."""
+"""Which run of the job this is. estimate/command/variants.cpp compares the runs."""
 
 from __future__ import annotations
 

@@ -103,8 +103,8 @@ struct Gemm {
   bool transpose_a = false, transpose_b = false;
   int64_t m = 0, n = 0, k = 0, batch = 1;
   Address a = 0, b = 0, d = 0, bias = 0;
-  bool gradient = false;            // A profiler saw autograd differentiate a product with it.
-  bool transposes_unknown = false;  // So they cannot tell a gradient from a forward product run again.
+  bool gradient = false;            // A profiler saw autograd differentiate a matmul with it.
+  bool transposes_unknown = false;  // So they cannot tell a gradient from a forward matmul run again.
 };
 
 enum class ConvolutionPass : uint8_t { kForward, kBackwardData, kBackwardFilter };
@@ -201,13 +201,17 @@ struct GpuTime {
   int64_t start_ns = 0, end_ns = 0;
 };
 
-enum class AnnotationKind : uint8_t { kStep, kOptimizer, kDataLoader };
+enum class AnnotationKind : uint8_t { kStep, kOptimizer, kDataLoader, kBackward };
 
-// A host span that a profiler marked, from the event's time to end_ns.
+// A span of host time that the framework or a profiler marked. Spans may nest. An importer knows a span's end
+// at its start. The shim does not, so it gives a second event when the span ends.
 struct Annotation {
+  static constexpr int64_t kOpen = -1;
+
   AnnotationKind kind = AnnotationKind::kStep;
-  int64_t end_ns = 0;
-  std::string name;
+  int64_t end_ns = 0;  // kOpen: an event that `ends` it follows.
+  std::string name;    // Such as "Optimizer.step#AdamW.step".
+  bool ends = false;   // Closes the innermost open span of its kind.
 };
 
 // A profiler saw autograd hand a parameter its gradient.

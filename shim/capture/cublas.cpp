@@ -13,7 +13,7 @@ namespace {
 // Stands for the calls that have no compute type, where only the handle's math mode can lower the precision.
 constexpr cublasComputeType_t kPlain = CUBLAS_COMPUTE_32F;
 
-struct Product {
+struct Matmul {
   cublasOperation_t transpose_a, transpose_b;
   int64_t m, n, k, batch;
   cudaDataType input, output;
@@ -76,25 +76,25 @@ bool allows_tf32(cublasHandle_t handle, cudaDataType input, const void* caller) 
          (mode & kModeWithoutFlags) == CUBLAS_TF32_TENSOR_OP_MATH;
 }
 
-void record_product(const Product& product, bool handle_allows_tf32, CallId call, int device) {
-  if (product.m <= 0 || product.n <= 0 || product.k <= 0 || product.batch <= 0) return;
-  const DataType input = element_type(product.input);
-  // A complex product is the real one with twice the rows and twice the depth.
-  const int64_t parts = is_complex(product.input) ? 2 : 1;
+void record_matmul(const Matmul& matmul, bool handle_allows_tf32, CallId call, int device) {
+  if (matmul.m <= 0 || matmul.n <= 0 || matmul.k <= 0 || matmul.batch <= 0) return;
+  const DataType input = element_type(matmul.input);
+  // A complex matmul is the real one with twice the rows and twice the depth.
+  const int64_t parts = is_complex(matmul.input) ? 2 : 1;
   record(device,
          Gemm{.call = call,
-              .type = input == DataType::kF32 ? fp32_arithmetic(product.compute, handle_allows_tf32) : input,
-              .output_type = element_type(product.output),
-              .transpose_a = product.transpose_a != CUBLAS_OP_N,
-              .transpose_b = product.transpose_b != CUBLAS_OP_N,
-              .m = product.m * parts,
-              .n = product.n,
-              .k = product.k * parts,
-              .batch = product.batch,
-              .a = reinterpret_cast<Address>(product.a),
-              .b = reinterpret_cast<Address>(product.b),
-              .d = reinterpret_cast<Address>(product.d),
-              .bias = reinterpret_cast<Address>(product.bias)});
+              .type = input == DataType::kF32 ? fp32_arithmetic(matmul.compute, handle_allows_tf32) : input,
+              .output_type = element_type(matmul.output),
+              .transpose_a = matmul.transpose_a != CUBLAS_OP_N,
+              .transpose_b = matmul.transpose_b != CUBLAS_OP_N,
+              .m = matmul.m * parts,
+              .n = matmul.n,
+              .k = matmul.k * parts,
+              .batch = matmul.batch,
+              .a = reinterpret_cast<Address>(matmul.a),
+              .b = reinterpret_cast<Address>(matmul.b),
+              .d = reinterpret_cast<Address>(matmul.d),
+              .bias = reinterpret_cast<Address>(matmul.bias)});
 }
 
 template <typename Describe, typename Forward>
@@ -113,28 +113,28 @@ class LtReader {
         operation_attribute_(FASTMON_REAL(cublasLtMatmulDescGetAttribute, caller)) {}
 
   // The shape stays 0 if any of it is unreadable, which leaves the call's kernels without one.
-  Product read(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t d) const {
-    Product product{};
+  Matmul read(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t d) const {
+    Matmul matmul{};
     uint64_t m = 0, n = 0, k = 0;
     int32_t batch = 1;
     const bool readable =
-        get(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.transpose_a) &&
-        get(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.transpose_b) &&
-        get(a, CUBLASLT_MATRIX_LAYOUT_TYPE, product.input) &&
-        get(d, CUBLASLT_MATRIX_LAYOUT_TYPE, product.output) && get(d, CUBLASLT_MATRIX_LAYOUT_ROWS, m) &&
+        get(operation, CUBLASLT_MATMUL_DESC_TRANSA, matmul.transpose_a) &&
+        get(operation, CUBLASLT_MATMUL_DESC_TRANSB, matmul.transpose_b) &&
+        get(a, CUBLASLT_MATRIX_LAYOUT_TYPE, matmul.input) &&
+        get(d, CUBLASLT_MATRIX_LAYOUT_TYPE, matmul.output) && get(d, CUBLASLT_MATRIX_LAYOUT_ROWS, m) &&
         get(d, CUBLASLT_MATRIX_LAYOUT_COLS, n) &&
-        get(a, product.transpose_a == CUBLAS_OP_N ? CUBLASLT_MATRIX_LAYOUT_COLS : CUBLASLT_MATRIX_LAYOUT_ROWS,
+        get(a, matmul.transpose_a == CUBLAS_OP_N ? CUBLASLT_MATRIX_LAYOUT_COLS : CUBLASLT_MATRIX_LAYOUT_ROWS,
             k) &&
         get(d, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch) &&
-        (element_type(product.input) != DataType::kF32 ||
-         get(operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, product.compute));
+        (element_type(matmul.input) != DataType::kF32 ||
+         get(operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, matmul.compute));
     if (!readable) return {};
-    product.m = static_cast<int64_t>(m);
-    product.n = static_cast<int64_t>(n);
-    product.k = static_cast<int64_t>(k);
-    product.batch = batch;
-    get(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    return product;
+    matmul.m = static_cast<int64_t>(m);
+    matmul.n = static_cast<int64_t>(n);
+    matmul.k = static_cast<int64_t>(k);
+    matmul.batch = batch;
+    get(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);
+    return matmul;
   }
 
  private:
@@ -180,7 +180,7 @@ using namespace fastmon::shim;
 #define FASTMON_GEMM(name, I, parameters, arguments, batch, input, output, compute, a, b, d)            \
   FASTMON_WRAPPER(name, (cublasOperation_t ta, cublasOperation_t tb, I m, I n, I k, FASTMON_UNPACK parameters), \
                   (ta, tb, m, n, k, FASTMON_UNPACK arguments), input,                                   \
-                  (record_product({ta, tb, m, n, k, batch, input, output, compute, a, b, d}, tf32, call, device)))
+                  (record_matmul({ta, tb, m, n, k, batch, input, output, compute, a, b, d}, tf32, call, device)))
 
 #define FASTMON_SINGLE(name, I, T, type)                                                                \
   FASTMON_GEMM(name, I, (const T* alpha, const T* a, I lda, const T* b, I ldb, const T* beta, T* c, I ldc), \
@@ -227,7 +227,7 @@ using namespace fastmon::shim;
   FASTMON_WRAPPER(name, (const cublasOperation_t ta[], const cublasOperation_t tb[], const I m[], const I n[], \
                          const I k[], FASTMON_UNPACK parameters),                                       \
                   (ta, tb, m, n, k, FASTMON_UNPACK arguments), input,                                   \
-                  (for (I i = 0; i < groups; ++i) record_product(                                       \
+                  (for (I i = 0; i < groups; ++i) record_matmul(                                       \
                        {ta[i], tb[i], m[i], n[i], k[i], sizes[i], input, output, compute}, tf32, call, device)))
 
 #define FASTMON_GROUPED(name, I, T, type)                                                               \
@@ -282,10 +282,9 @@ extern "C" FASTMON_EXPORT cublasStatus_t cublasLtMatmul(
   };
   if (!LibraryCall::wanted()) return forward();
   // The getters must come from the library that made the descriptors.
-  Product product = LtReader(reinterpret_cast<const void*>(real)).read(operation, a_layout, d_layout);
-  product.a = a;
-  product.b = b;
-  product.d = d;
-  return run([&](fastmon::CallId call, int device) { record_product(product, false, call, device); },
-             forward);
+  Matmul matmul = LtReader(reinterpret_cast<const void*>(real)).read(operation, a_layout, d_layout);
+  matmul.a = a;
+  matmul.b = b;
+  matmul.d = d;
+  return run([&](fastmon::CallId call, int device) { record_matmul(matmul, false, call, device); }, forward);
 }

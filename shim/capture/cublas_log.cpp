@@ -29,7 +29,7 @@ class Log {
  public:
   std::string stem;  // The file's path, up to the process id.
 
-  // The products of the calling thread.
+  // The matmuls of the calling thread.
   std::vector<Gemm> take() {
     const std::lock_guard lock(mutex_);
     if (descriptor_ < 0 && !open_file()) return {};

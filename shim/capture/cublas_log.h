@@ -15,7 +15,7 @@ void request_cublas_log();
 // file.
 void withdraw_cublas_log();
 
-// Call at each launch, with the wrapped call that makes it, or 0. Records the products that this thread has
+// Call at each launch, with the wrapped call that makes it, or 0. Records the matmuls that this thread has
 // logged since its last launch, unless a wrapper has. Returns the call that the launch belongs to.
 CallId claim_logged_gemms(CallId wrapped_call, int device);
 

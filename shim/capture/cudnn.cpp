@@ -190,10 +190,10 @@ void record_work(const Plan& plan, const CudnnBindings& bindings, CallId call, i
     bind(convolution.weights);
     record(device, convolution);
   }
-  for (Gemm product : work.products) {
-    stamp(product);
-    for (Address* id : {&product.a, &product.b, &product.d}) bind(*id);
-    record(device, product);
+  for (Gemm matmul : work.matmuls) {
+    stamp(matmul);
+    for (Address* id : {&matmul.a, &matmul.b, &matmul.d}) bind(*id);
+    record(device, matmul);
   }
 }
 

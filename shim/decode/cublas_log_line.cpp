@@ -70,7 +70,7 @@ std::optional<LoggedGemm> parse_cublas_log_line(std::string_view line) {
   if (operation.empty() || a.rows != d.rows || b.columns != d.columns || a.columns != b.rows) return {};
 
   const DataType input = a.element_type();
-  const int64_t parts = a.type.starts_with("C_") ? 2 : 1;  // As the wrappers count a complex product.
+  const int64_t parts = a.type.starts_with("C_") ? 2 : 1;  // As the wrappers count a complex matmul.
   const auto address = [&](std::string_view key) { return static_cast<Address>(number(field(line, key))); };
   return LoggedGemm{
       number(field(line, "[cublasLt][")),

@@ -14,7 +14,7 @@ struct LoggedGemm {
   Gemm gemm;
 };
 
-// Nothing for any other line, nor for a product whose matrices do not fit together.
+// Nothing for any other line, nor for a matmul whose matrices do not fit together.
 std::optional<LoggedGemm> parse_cublas_log_line(std::string_view line);
 
 }  // namespace fastmon::shim

@@ -96,7 +96,7 @@ class Node {
 };
 
 constexpr int kLeft = CUDNN_ATTR_OPERATION_MATMUL_ADESC, kRight = CUDNN_ATTR_OPERATION_MATMUL_BDESC,
-              kProduct = CUDNN_ATTR_OPERATION_MATMUL_CDESC;
+              kMatmul = CUDNN_ATTR_OPERATION_MATMUL_CDESC;
 constexpr int kFirst = CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kSecond = CUDNN_ATTR_OPERATION_POINTWISE_BDESC;
 constexpr int kQueryAxis = 2, kKeyAxis = 3;
 
@@ -136,25 +136,25 @@ void add_convolution(Node operation, CudnnWork& work) {
   }
 }
 
-bool has_lengths_on_device(Node product) {
-  return product.has_child_between(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
-                                   CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC) ||
-         product[kLeft].ragged();
+bool has_lengths_on_device(Node matmul) {
+  return matmul.has_child_between(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC,
+                                  CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC) ||
+         matmul[kLeft].ragged();
 }
 
 // cuDNN's matrices are row-major, so its operands change places.
-void add_product(Node product, CudnnWork& work) {
-  const Node left = product[kLeft], right = product[kRight], result = product[kProduct];
-  if (result.rank() != 3 || left.rank() != 3 || has_lengths_on_device(product)) return;
-  work.products.push_back({.type = left.type(),
-                           .output_type = result.type(),
-                           .m = result.size(2),
-                           .n = result.size(1),
-                           .k = left.size(2),
-                           .batch = result.size(0),
-                           .a = static_cast<Address>(right.id()),
-                           .b = static_cast<Address>(left.id()),
-                           .d = static_cast<Address>(result.id())});
+void add_matmul(Node matmul, CudnnWork& work) {
+  const Node left = matmul[kLeft], right = matmul[kRight], result = matmul[kMatmul];
+  if (result.rank() != 3 || left.rank() != 3 || has_lengths_on_device(matmul)) return;
+  work.matmuls.push_back({.type = left.type(),
+                          .output_type = result.type(),
+                          .m = result.size(2),
+                          .n = result.size(1),
+                          .k = left.size(2),
+                          .batch = result.size(0),
+                          .a = static_cast<Address>(right.id()),
+                          .b = static_cast<Address>(left.id()),
+                          .d = static_cast<Address>(result.id())});
 }
 
 // Follows the arithmetic on indices from which a mask is built.
@@ -257,22 +257,22 @@ void read_masks(std::span<const Node> operations, CudnnAttention& attention) {
   }
 }
 
-// Two products forward and five backward. The first makes the scores, and the second involves the values.
-CudnnAttention composite_attention(std::span<const Node> products, std::span<const Node> operations) {
-  const Node queries = products[0][kLeft], keys = products[0][kRight], second = products[1];
-  const bool backward = products.size() > 2;
-  const Node values = second[kLeft].is_virtual() ? second[kProduct] : second[kLeft];
+// Two matmuls forward and five backward. The first makes the scores, and the second involves the values.
+CudnnAttention composite_attention(std::span<const Node> matmuls, std::span<const Node> operations) {
+  const Node queries = matmuls[0][kLeft], keys = matmuls[0][kRight], second = matmuls[1];
+  const bool backward = matmuls.size() > 2;
+  const Node values = second[kLeft].is_virtual() ? second[kMatmul] : second[kLeft];
   CudnnAttention attention{.shape = {.type = queries.type(),
                                      .backward = backward,
-                                     .upper_bound = has_lengths_on_device(products[0]),
+                                     .upper_bound = has_lengths_on_device(matmuls[0]),
                                      .batch = queries.size(0),
                                      .heads = queries.size(1),
                                      .key_heads = keys.size(1),
                                      .queries = queries.size(2),
-                                     .keys = products[0][kProduct].size(3),
+                                     .keys = matmuls[0][kMatmul].size(3),
                                      .head_size = queries.size(3),
                                      .value_head_size = values.size(3)},
-                           .tensors = {queries.id(), keys.id(), second[kRight].id(), second[kProduct].id()}};
+                           .tensors = {queries.id(), keys.id(), second[kRight].id(), second[kMatmul].id()}};
   read_masks(operations, attention);
   return attention;
 }
@@ -359,18 +359,18 @@ DecodedAttention CudnnAttention::as_executed(const CudnnBindings& bindings) cons
 CudnnWork read_cudnn_graph(const CudnnDescriptor& graph) {
   CudnnWork work;
   const std::vector<Node> operations = Node(&graph).operations();
-  std::vector<Node> products;
+  std::vector<Node> matmuls;
   for (const Node operation : operations) {
     add_convolution(operation, work);
-    if (operation[kProduct]) products.push_back(operation);
+    if (operation[kMatmul]) matmuls.push_back(operation);
     if (!work.attention) work.attention = fused_attention(operation);
   }
-  if (products.size() >= 2 && products[0][kProduct].rank() == 4 && products[0][kProduct].is_virtual()) {
+  if (matmuls.size() >= 2 && matmuls[0][kMatmul].rank() == 4 && matmuls[0][kMatmul].is_virtual()) {
     constexpr size_t kForward = 2, kBackward = 5;
-    if (products.size() == kForward || products.size() == kBackward)
-      work.attention = composite_attention(products, operations);
+    if (matmuls.size() == kForward || matmuls.size() == kBackward)
+      work.attention = composite_attention(matmuls, operations);
   } else {
-    for (const Node product : products) add_product(product, work);
+    for (const Node matmul : matmuls) add_matmul(matmul, work);
   }
   if (work.attention && !is_plausible(work.attention->shape)) work.attention.reset();
   return work;

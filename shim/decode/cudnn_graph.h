@@ -1,4 +1,4 @@
-// The work in a cuDNN operation graph: convolutions, attention, whether fused or spelled out, and products.
+// The work in a cuDNN operation graph: convolutions, attention, whether fused or spelled out, and matmuls.
 #pragma once
 
 #include <array>
@@ -64,7 +64,7 @@ struct CudnnAttention {
 // Addresses hold tensor ids until an execution binds them.
 struct CudnnWork {
   std::vector<Convolution> convolutions;
-  std::vector<Gemm> products;
+  std::vector<Gemm> matmuls;
   std::optional<CudnnAttention> attention;
 };
 

@@ -106,10 +106,10 @@ constexpr size_t addresses_offset(size_t count) {
 bool sizes_multiply_to(const Argument& closure, int64_t elements) {
   const auto dimensions = closure.read<uint32_t>();
   if (dimensions > kMostDimensions) return false;
-  int64_t product = 1;
-  for (size_t i = 0; i < dimensions && product <= elements; ++i)
-    product *= closure.read<uint32_t>(4 + i * kDividerBytes);
-  return product == elements;
+  int64_t matmul = 1;
+  for (size_t i = 0; i < dimensions && matmul <= elements; ++i)
+    matmul *= closure.read<uint32_t>(4 + i * kDividerBytes);
+  return matmul == elements;
 }
 
 // A converting closure ends with the operands' types, which can be found where the functor is known to be

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "analyzer/merge/figures/units.h"
+#include "analyzer/infer/figures/units.h"
 
 namespace fastmon::shim {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "analyzer/merge/figures/utilization.h"
-#include "analyzer/merge/model/job_model.h"
+#include "analyzer/infer/figures/utilization.h"
+#include "analyzer/infer/job/job_model.h"
 
 namespace fastmon::shim {
 

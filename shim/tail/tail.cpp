@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "analyzer/infer/vitals/queue_book.h"
+#include "analyzer/infer/vitals/collective_log.h"
 #include "analyzer/infer/vitals/vitals_json.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/cupti_health.h"

@@ -61,7 +61,7 @@ void RawSection::first_steps_ended(int64_t time_ns) {
   first_steps_end_ = after == places_.end() ? end_ : *after;
 }
 
-// What repeats without any product is no model's step, and its events say more than its summaries.
+// What repeats without any matmul is no model's step, and its events say more than its summaries.
 bool RawSection::has_surplus() const {
   constexpr int64_t kLeastBytes = 128 << 10;
   return first_steps_end_ && multiplies_ && end_.offset > 2 * first_steps_end_->offset + kLeastBytes;

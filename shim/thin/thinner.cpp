@@ -115,11 +115,11 @@ void Thinner::add_step(int device, const FinishedStep& finished) {
   steps_.add_step(device, finished);
   section_.merger().add_step(device, finished);
   ++steps_told_;
-  DetailRation& ration = rations_[device];
-  const std::optional<std::string_view> why = ration.choose(finished, steps_.text().size() - before);
-  if (why && recent_.reaches(finished.host.start_ns)) keep_detail(device, finished, *why, ration);
+  DetailBudget& allowance = detail_budgets_[device];
+  const std::optional<std::string_view> why = allowance.choose(finished, steps_.text().size() - before);
+  if (why && recent_.reaches(finished.host.start_ns)) keep_detail(device, finished, *why, allowance);
   // Another device's steps may be further behind.
-  if (rations_.size() == 1) recent_.forget_before(finished.host.end_ns);
+  if (detail_budgets_.size() == 1) recent_.forget_before(finished.host.end_ns);
   write_full_batch();
 }
 
@@ -132,11 +132,11 @@ void Thinner::add_between(int device, const Step& stretch, bool pause) {
 void Thinner::start_over(int device, bool keep_steps) {
   steps_.start_over(device, keep_steps);
   section_.merger().start_over(device, keep_steps);
-  if (!keep_steps) rations_[device] = {};
+  if (!keep_steps) detail_budgets_[device] = {};
 }
 
 void Thinner::keep_detail(int device, const FinishedStep& finished, std::string_view why,
-                          DetailRation& ration) {
+                          DetailBudget& allowance) {
   TraceEncoder events;
   std::string lines;
   const auto pack = [&] {
@@ -148,7 +148,7 @@ void Thinner::keep_detail(int device, const FinishedStep& finished, std::string_
     if (events.text().size() >= kDetailBatchBytes) pack();
   });
   if (!events.text().empty()) pack();
-  ration.pay(lines.size());
+  allowance.pay(lines.size());
   write_others();
   // It must not push the last minute's steps out of a small budget.
   if (std::ssize(lines) <= options_.budget_bytes / 8) section_.write(lines);

@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "shim/thin/detail_ration.h"
+#include "shim/thin/detail_budget.h"
 #include "shim/thin/raw_section.h"
 #include "shim/thin/recent_events.h"
 #include "shim/thin/summary_section.h"
@@ -54,7 +54,7 @@ class Thinner final : public StepObserver {
   void add_raw(const Event& event);
   void add_rare(const Event& event);
   void add_notice(const Notice& notice);
-  void keep_detail(int device, const FinishedStep& finished, std::string_view why, DetailRation& ration);
+  void keep_detail(int device, const FinishedStep& finished, std::string_view why, DetailBudget& allowance);
   void write_others();
   void write_full_batch();
   void write_steps(const SnapshotText* snapshot);
@@ -72,7 +72,7 @@ class Thinner final : public StepObserver {
   SummaryEncoder steps_;
   TraceEncoder others_, late_times_;
   RecentEvents recent_;
-  std::map<int, DetailRation> rations_;  // By device.
+  std::map<int, DetailBudget> detail_budgets_;  // By device.
   trace::Dropped dropped_;
 
   Stage stage_ = Stage::kRaw;

@@ -79,10 +79,10 @@ class Job : Recorder {
   }
 
   void multiply(bool transpose_a, bool transpose_b, Address input, Address output) {
-    Gemm product = gemm(kWidth, kWidth, kWidth, transpose_a, transpose_b);
-    product.a = input;
-    product.d = output;
-    call(product);
+    Gemm matmul = gemm(kWidth, kWidth, kWidth, transpose_a, transpose_b);
+    matmul.a = input;
+    matmul.d = output;
+    call(matmul);
   }
 
   void drain() {

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <random>
 
-#include "analyzer/estimate/cards.h"
-#include "analyzer/estimate/model_size.h"
-#include "analyzer/estimate/search.h"
-#include "analyzer/estimate/stages.h"
-#include "analyzer/estimate/verdict.h"
+#include "estimate/command/cards.h"
+#include "estimate/command/model_size.h"
+#include "estimate/command/search.h"
+#include "estimate/command/stages.h"
+#include "estimate/command/verdict.h"
 #include "fastmon/gpu_table.h"
 
 namespace fastmon {

@@ -7,7 +7,7 @@ from estimate.running import JOBS, estimate, estimate_json
 from support.paths import PYTHON
 
 ROWS = 4096
-# Each product is made forward, for its weight's gradient and for its input's. The first input needs none.
+# Each matmul is made forward, for its weight's gradient and for its input's. The first input needs none.
 FLOPS = 2 * ROWS * (2 * 64 * 256 + 3 * 256 * 8192)
 
 

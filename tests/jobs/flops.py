@@ -18,7 +18,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.utils import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from transformer import SHAPES
-from witness import MATRIX_PRODUCTS, Witness, size_of
+from witness import MATMULS, Witness, size_of
 
 LLAMA = dataclasses.replace(SHAPES["small-llama"], layers=2)
 BATCH, LENGTH, STEPS = 2, 512, 6
@@ -154,7 +154,7 @@ def odd_convolutions():
 
 
 def precisions(*types):
-    """One product of each type, of a size that tells it from the others."""
+    """One matmul of each type, of a size that tells it from the others."""
 
     def zeros(rows, columns, dtype):
         return torch.zeros(rows, columns * dtype.itemsize, device="cuda", dtype=torch.uint8).view(dtype)
@@ -183,7 +183,7 @@ def precisions(*types):
     for _ in range(STEPS):
         for name, count in rows.items():
             multiply(name, count)
-        witness.end_step(formulas.products(sum(witness.facts["flops_by_type"].values()), passes=1))
+        witness.end_step(formulas.matmuls(sum(witness.facts["flops_by_type"].values()), passes=1))
     witness.write()
 
 
@@ -196,7 +196,7 @@ def sparse_experts():
         x = torch.randn(1024, 512, requires_grad=True, **BF16)
         chosen = [experts[(2 * len(witness.facts["step_ends_s"]) + i) % 6] for i in range(2)]
         mixed = torch.cat([expert(share) for expert, share in zip(chosen, x.split([700, 324]), strict=True)])
-        return (mixed * router(x)[:, :1]).sum(), formulas.products(2 * 1024 * 512 * (512 + 6))
+        return (mixed * router(x)[:, :1]).sum(), formulas.matmuls(2 * 1024 * 512 * (512 + 6))
 
     train(nn.ModuleList([router, experts]), step)
 
@@ -209,7 +209,7 @@ def grouped_experts():
     def step(_witness):
         x = model(torch.randn(1024, 512, requires_grad=True, **BF16))
         loss = torch._grouped_mm(x, model.experts.transpose(1, 2), ends).square().sum()
-        return loss, formulas.products(2 * 1024 * 512 * (512 + 1024))
+        return loss, formulas.matmuls(2 * 1024 * 512 * (512 + 1024))
 
     train(model, step)
 
@@ -262,7 +262,7 @@ def graphed():
 def counted(work):
     with FlopCounterMode(display=False) as counter:
         work()
-    return sum(counter.get_flop_counts().get("Global", {}).get(op, 0) for op in MATRIX_PRODUCTS)
+    return sum(counter.get_flop_counts().get("Global", {}).get(op, 0) for op in MATMULS)
 
 
 def recomputed(kind):
@@ -277,11 +277,11 @@ def recomputed(kind):
         block.forward = functools.partial(checkpoint.checkpoint, block.forward, **options)
     flops = formulas.transformer(shape, BATCH, LENGTH)
     flops["attention"] += flops["attention"] * 2 // 7
-    # Without reentry, a block stops before its last product, whose output the backward pass does not need.
-    products = {"selective": 0, "whole": 2, "reentrant": 3}[kind]
-    if products:
+    # Without reentry, a block stops before its last matmul, whose output the backward pass does not need.
+    matmuls = {"selective": 0, "whole": 2, "reentrant": 3}[kind]
+    if matmuls:
         flops["gemm"] += (
-            2 * BATCH * LENGTH * shape.layers * shape.width * (4 * shape.width + products * shape.hidden)
+            2 * BATCH * LENGTH * shape.layers * shape.width * (4 * shape.width + matmuls * shape.hidden)
         )
     train(
         model, lambda witness: (models.loss_of(model, witness.fed(models.batch(shape, BATCH, LENGTH))), flops)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 
-def products(flops, passes=3):
+def matmuls(flops, passes=3):
     return Counter(gemm=flops * passes, model=flops * passes)
 
 
@@ -27,7 +27,7 @@ def transformer(shape, batch, length):
     feed_forward = (3 if shape.llama else 2) * shape.width * shape.hidden
     matrices = shape.layers * (projections + feed_forward) + shape.vocabulary * shape.width
     heads = shape.layers * shape.heads
-    return products(2 * batch * length * matrices) + attention(
+    return matmuls(2 * batch * length * matrices) + attention(
         batch, heads, shape.head_size, length, length, "top_left"
     )
 

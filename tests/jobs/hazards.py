@@ -33,7 +33,7 @@ class Job:
             self.model = nn.Sequential(*(layer for pair in layers for layer in pair))
         self.optimizer = torch.optim.AdamW(self.model.parameters(), **optimizer_options)
         self.rows, self.half = rows, half
-        self.flops = formulas.products(2 * rows * WIDTH * WIDTH, passes=3 * LAYERS - 1)
+        self.flops = formulas.matmuls(2 * rows * WIDTH * WIDTH, passes=3 * LAYERS - 1)
         self.witness = Witness(size_of(self.model))
         self.witness.holds(self.model.parameters())
         self.facts = self.witness.facts

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 aten = torch.ops.aten
-MATRIX_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
+MATMULS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
 
 
 def local(tensor):
@@ -91,7 +91,7 @@ class Witness:
         assert flash["forward"] and flash["backward"], "PyTorch's flash kernels did not run"
         counts = counter.get_flop_counts()["Global"]
         self.facts["flops"] = {
-            "gemm": sum(counts.get(op, 0) for op in MATRIX_PRODUCTS),
+            "gemm": sum(counts.get(op, 0) for op in MATMULS),
             "attention": flash["forward"] + flash["backward"] * 5 // 2,
             "model_attention": flash["backward"] * 3,
         }

@@ -1,5 +1,5 @@
 // Diagnoses from made-up vitals, for what one machine cannot stage.
-#include "analyzer/merge/postmortem/diagnose.h"
+#include "analyzer/report/postmortem/diagnose.h"
 
 #include <gtest/gtest.h>
 
@@ -248,7 +248,7 @@ TEST(Hung, AnExceptionAfterWorkOnTheHostIsNoneThoughPyTorchAbortsAtExit) {
 TEST(Hung, ARankThatSkippedABatchForLackOfMemory) {
   Ward ward(2, 2);
   ward.enqueue(0, kEnd);
-  ward[1].shortage = {.at = {kEnd / 2, 20}, .allocated_bytes = 1, .survived = true};
+  ward[1].oom = {.at = {kEnd / 2, 20}, .allocated_bytes = 1, .survived = true};
   ward.end_all(kEnd + 60 * kSecond);
   EXPECT_TRUE(ward.cause().evidence.back().starts_with("Rank 1 had run out of memory in step 21"));
 }

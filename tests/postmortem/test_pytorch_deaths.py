@@ -24,7 +24,7 @@ from support.shim_runs import Run, finish, start
 
 JOB = Path(__file__).with_name("dying_job.py")
 VICTIM, FATAL_STEP, WIDTH, BATCH = 1, 5, 256, 48
-LAST_PRODUCT = f"gemm {BATCH}×{BATCH}×77"
+LAST_MATMUL = f"gemm {BATCH}×{BATCH}×77"
 # The watchdog would wait a minute for its flight recorder.
 QUICK_END = {"TORCH_NCCL_DUMP_ON_TIMEOUT": 0, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 1}
 
@@ -92,7 +92,7 @@ def test_sigkill_under_torchrun(tmp_path):
     cause = job.expect("killed", "Killed: rank 1 died first")
     assert abs(unix_time(cause) - job.told["time"]) < 0.5
     assert cause["facts"]["followed"] == [0]
-    assert cause["facts"]["last_operations"][-1].startswith(LAST_PRODUCT)
+    assert cause["facts"]["last_operations"][-1].startswith(LAST_MATMUL)
     assert any("Rank 0 waited for it in all_reduce" in line for line in cause["evidence"])
 
     log = tmp_path / "pod.log"
@@ -104,7 +104,7 @@ def test_sigkill_under_torchrun(tmp_path):
     shutil.copytree(job.traces, bare, ignore=shutil.ignore_patterns("*.tail"))
     cause = cause_of(bare)
     assert cause["kind"] == "killed" and cause["ranks"] in ([], [VICTIM])
-    assert cause["facts"]["last_operations"][-1].startswith(LAST_PRODUCT)
+    assert cause["facts"]["last_operations"][-1].startswith(LAST_MATMUL)
 
 
 @pytest.mark.alone
@@ -125,7 +125,7 @@ def test_exception_while_peers_wait(server, tmp_path):
     job = Job(server, tmp_path, "exception", FASTMON_STDERR_SUMMARIES=1).end()
     cause = job.expect("exited", "Exited: rank 1")
     assert cause["facts"]["exit_code"] == 1
-    assert cause["facts"]["last_operations"][-1].startswith(LAST_PRODUCT)
+    assert cause["facts"]["last_operations"][-1].startswith(LAST_MATMUL)
     expect_same_from_log(job, cause)
 
 
@@ -163,7 +163,7 @@ def test_hang_while_it_lasts_and_after_the_watchdog(server, tmp_path):
     for facts in (during["diagnoses"][0]["facts"], cause["facts"], expect_same_from_log(job, cause)["facts"]):
         assert (facts["collective"], facts["count"]) == ("all_reduce", 2 * (WIDTH * WIDTH + WIDTH))
         assert (facts["enqueued_by"], facts["absent"], facts["communicator_size"]) == ([0, 2], [1], 3)
-        assert facts["last_operations"][-1].startswith(LAST_PRODUCT)
+        assert facts["last_operations"][-1].startswith(LAST_MATMUL)
     assert f"NumelIn={cause['facts']['count']}" in job.run.errors
     assert cause["hung_s"] >= 5 and not cause["facts"]["ongoing"]
 

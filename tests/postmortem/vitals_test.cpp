@@ -81,13 +81,13 @@ TEST(InFlight, IsWhatNoTimeHasCoveredWhileIdsWrapAround) {
   EXPECT_EQ(rank.vitals().error.value_or(CallError{}).launches_in_flight, 2);
 }
 
-TEST(Shortage, ARefusalThatTheAllocatorGetsRoundIsNone) {
+TEST(OutOfMemoryState, ARefusalThatTheAllocatorGetsRoundIsNone) {
   Watched rank;
   rank.add(DeviceMemory{.bytes = 100, .failed = true});
-  EXPECT_TRUE(rank.vitals().shortage);
+  EXPECT_TRUE(rank.vitals().oom);
   rank.add(DeviceMemory{.bytes = -200});
   rank.add(DeviceMemory{.bytes = 100});
-  EXPECT_FALSE(rank.vitals().shortage);
+  EXPECT_FALSE(rank.vitals().oom);
 }
 
 TEST(VitalsLine, ComesBackWholeAndSurvivesDamage) {

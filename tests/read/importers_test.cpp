@@ -105,7 +105,7 @@ TEST(Times, KeepEveryNanosecond) {
     EXPECT_FALSE(microseconds_to_ns(bad));
 }
 
-TEST(Ops, MatrixProductsInEveryForm) {
+TEST(Ops, MatrixMatmulsInEveryForm) {
   const auto work = [](std::string_view name, std::string_view shapes) {
     const Gemm gemm = std::get<Gemm>(decode(name, shapes));
     return gemm.batch * gemm.m * gemm.n * gemm.k;
@@ -244,17 +244,17 @@ TEST(TorchTrace, ACheckpointsInputIsNoParameter) {
   EXPECT_EQ(trace.only<Gradient>().shape, (Sizes{16, 3, 3, 3}));
 }
 
-TEST(TorchTrace, AProductsGradientIsKnownWithoutStrides) {
-  const auto product_within = [](const char* node, const char* arguments) {
+TEST(TorchTrace, AMatmulsGradientIsKnownWithoutStrides) {
+  const auto matmul_within = [](const char* node, const char* arguments) {
     return read_torch(with_ops({{node, 10, 312, 20, ""}, {"aten::mm", 10, 315, 15, arguments}}))
         .all<Gemm>()
         .at(1);
   };
   const char* square = R"("Input Dims": [[8, 8], [8, 8]])";
-  EXPECT_TRUE(product_within("AddmmBackward0", square).gradient);
-  EXPECT_TRUE(product_within("CustomBackward", square).transposes_unknown);
+  EXPECT_TRUE(matmul_within("AddmmBackward0", square).gradient);
+  EXPECT_TRUE(matmul_within("CustomBackward", square).transposes_unknown);
   EXPECT_FALSE(
-      product_within("MmBackward0", R"("Sequence number": 3, "Input Dims": [[8, 8], [8, 8]])").gradient);
+      matmul_within("MmBackward0", R"("Sequence number": 3, "Input Dims": [[8, 8], [8, 8]])").gradient);
 }
 
 TEST(TorchTrace, WholeNumbersMayBeSpelledOtherwise) {
@@ -264,7 +264,7 @@ TEST(TorchTrace, WholeNumbersMayBeSpelledOtherwise) {
   EXPECT_EQ(trace.only<Gemm>().k, 64);
 }
 
-TEST(TorchTrace, ASparseProductHasNoDenseFlops) {
+TEST(TorchTrace, ASparseMatmulHasNoDenseFlops) {
   const std::string text = replaced(sample("torch.json"), "cutlass::Kernel", "cusparse::csrmm_kernel");
   EXPECT_TRUE(read_torch(text).all<Gemm>().empty());
 }

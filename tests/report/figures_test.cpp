@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "analyzer/merge/figures/units.h"
-#include "analyzer/merge/figures/utilization.h"
+#include "analyzer/infer/figures/units.h"
+#include "analyzer/infer/figures/utilization.h"
 #include "tests/report/made_up_job.h"
 
 namespace fastmon {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/merge/merge_run.h"
+#include "analyzer/report/merge_run.h"
 
 namespace fastmon {
 

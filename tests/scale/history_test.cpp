@@ -166,7 +166,7 @@ TEST(WallTime, WaitingForAnotherRanksCheckpointIsAPauseAndNoSlowStep) {
 
 TEST(WallTime, LayersOfAFirstPassThatFailedAreNoSteps) {
   std::vector<PackedRank> ranks = attempt_at(100, {.ranks = 1, .steps = 30}, {0});
-  ranks[0].vitals.shortage.emplace();
+  ranks[0].vitals.oom.emplace();
   EXPECT_FALSE(merge_run(PackedRun{std::move(ranks)}).performance.step_time_s.value);
 }
 

@@ -16,7 +16,7 @@ from support.shim_runs import (
 
 CUPTI_12_4, CUPTI_13_0, CUPTI_13_0_1, CUPTI_13_1_1, NEWEST = 22, 130000, 130001, 130101, 130501
 STEPS = 200
-# A step of the trainers has three micro-batches, each with a forward product and a weight's gradient
+# A step of the trainers has three micro-batches, each with a forward matmul and a weight's gradient
 # for layers of 128, 256 and 384 outputs.
 STEP_FLOPS = 3 * 2 * 2 * 64 * 128 * (128 + 256 + 384)
 TRAINERS = ["trains_with_a_backward_thread", "trains_on_one_thread"]

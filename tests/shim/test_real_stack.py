@@ -54,7 +54,7 @@ CHECKLIST = {
     ],
     "Capture without execution, cloned nodes, replays under one id and without library calls": [
         "test_captured_launches_and_replays_name_their_graph",
-        "test_a_captured_product_counts_once_for_each_replay",
+        "test_a_captured_matmul_counts_once_for_each_replay",
     ],
     "Nested GEMMs and broadcasts; none, one or several kernels for a call; backward threads": [
         "test_each_gemm_counts_once_with_its_shape_and_precision",
@@ -81,7 +81,7 @@ CHECKLIST = {
         "test_the_shim_outlives_its_dlclose",
     ],
     "GEMM and attention kernels with no library call": [
-        "test_a_product_without_a_library_makes_mfu_a_lower_bound",
+        "test_a_matmul_without_a_library_makes_mfu_a_lower_bound",
         "test_attention_has_its_shape_and_mask_in_both_directions",
     ],
     "A CUPTI that stops, gives zero times, loses its buffer or has the faults of its release": [
@@ -139,8 +139,8 @@ def test_unfinished_work_gets_no_time_and_does_not_hold_up_the_exit(tmp_path):
     assert time["id"] == first["id"]
 
 
-def test_a_captured_product_counts_once_for_each_replay(tmp_path):
-    (rank,) = run_unharmed(tmp_path, "replays_a_product", 6).report["ranks"]
+def test_a_captured_matmul_counts_once_for_each_replay(tmp_path):
+    (rank,) = run_unharmed(tmp_path, "replays_a_matmul", 6).report["ranks"]
     assert rank["whole_trace"]["flops"]["gemm"] == 6 * 2 * 64 * 128 * 256
 
 
@@ -187,6 +187,6 @@ def test_collectives_of_one_rank(tmp_path):
     assert [launch["kind"] for launch in trace.all("launch")] == ["copy"]
 
 
-def test_a_product_without_a_library_makes_mfu_a_lower_bound(tmp_path):
+def test_a_matmul_without_a_library_makes_mfu_a_lower_bound(tmp_path):
     report = run_unharmed(tmp_path, "multiplies_without_a_library").report
     assert report["summary"]["caveats"]["mfu"]["certainty"] == "lower_bound"

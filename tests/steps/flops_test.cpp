@@ -28,7 +28,7 @@ Attention attention(int32_t batch, int32_t heads, int32_t queries, int32_t keys,
 
 // Adds linear layers, each with its outputs and inputs, to a step.
 void add_layer(FlopCounter& counter, int64_t outputs, int64_t inputs, int64_t tokens, bool trained) {
-  const auto add = [&](const Gemm& product, Phase phase) { counter.add(product, count(product), phase); };
+  const auto add = [&](const Gemm& matmul, Phase phase) { counter.add(matmul, count(matmul), phase); };
   add(gemm(outputs, tokens, inputs, true, false), Phase::kForward);
   add(gemm(inputs, tokens, outputs, false, false), Phase::kBackward);
   if (trained) add(gemm(inputs, outputs, tokens, false, true), Phase::kBackward);
@@ -163,7 +163,7 @@ TEST(Flops, Float8GradientsAreNotRecomputationThoughTheyLookAlike) {
 TEST(Flops, GradientsOfBatchedAttentionAreNotRecomputation) {
   const Gemm scores = gemm(128, 128, 64, true, false, 8), values = gemm(64, 128, 128, false, false, 8);
   const Gemm transposed = gemm(64, 128, 128, false, true, 8);
-  // Checkpointing stops before a last product whose result no gradient needs.
+  // Checkpointing stops before a last matmul whose result no gradient needs.
   for (const std::vector<Gemm>& again : {std::vector<Gemm>{}, {scores}, {scores, values}}) {
     FlopCounter counter;
     for (const Gemm& call : {scores, values}) counter.add(call, count(call), Phase::kForward);
@@ -185,7 +185,7 @@ TEST(Flops, OnlyTheExpertsThatRanCount) {
   EXPECT_EQ(total(counter.take(false).model), 6L * 4096 * 2 * 3 * 14336 * 4096);
 }
 
-TEST(Flops, TheOptimizersProductsAreNotTheModels) {
+TEST(Flops, TheOptimizersMatmulsAreNotTheModels) {
   Trainer job;
   job.optimizer = Optimizer::kMuon;
   for (int step = 0; step < 3; ++step) job.step();

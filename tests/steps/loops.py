@@ -22,7 +22,7 @@ BATCH, LENGTH, WIDTH, WORDS = 2, 32, 64, 100
 
 
 class Block(nn.Module):
-    """Its attention is two batched products, whose gradients have the shapes of the forward pass's."""
+    """Its attention is two batched matmuls, whose gradients have the shapes of the forward pass's."""
 
     def __init__(self):
         super().__init__()

@@ -210,9 +210,9 @@ class Trainer : public Recorder {
 
   void linear(int weight) {
     const auto [outputs, inputs] = sizes_of(weight);
-    Gemm product = gemm(outputs, tokens, inputs, true, false);
-    product.a = 0x100000 * static_cast<Address>(weight + 1);
-    call(product);
+    Gemm matmul = gemm(outputs, tokens, inputs, true, false);
+    matmul.a = 0x100000 * static_cast<Address>(weight + 1);
+    call(matmul);
     // Libraries add helpers for some sizes.
     if (tokens % 3 == 1) kernel("splitKreduce_kernel<32, 16>");
   }

@@ -79,13 +79,13 @@ TEST(SampledTiming, AStepWhoseStartWasNotSeenIsNoSample) {
 
 TEST(SampledTiming, TablesHoldTheCallsOfTimedStepsAlone) {
   const RankResult result = run_sampled(8.5, 20.5).result;
-  constexpr int64_t kSettledAndTimed = 16, kProductsInAStep = 21;
+  constexpr int64_t kSettledAndTimed = 16, kMatmulsInAStep = 21;
   int64_t calls = 0;
   for (const ShapeTotal& shape : result.shapes) {
     EXPECT_EQ(shape.time_ns, shape.calls * Recorder::kRunNs);
     calls += shape.calls;
   }
-  EXPECT_EQ(calls, kSettledAndTimed * kProductsInAStep);
+  EXPECT_EQ(calls, kSettledAndTimed * kMatmulsInAStep);
   const auto adam = std::ranges::find(result.kernels, KernelClass::kOptimizer,
                                       [](const KernelTotal& total) { return total.kernel.kind; });
   ASSERT_NE(adam, result.kernels.end());

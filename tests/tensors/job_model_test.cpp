@@ -1,11 +1,11 @@
-#include "analyzer/merge/model/job_model.h"
+#include "analyzer/infer/job/job_model.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
+#include "analyzer/infer/job/share_file.h"
 #include "analyzer/infer/tensors/weights/structure.h"
-#include "analyzer/merge/model/share_file.h"
 
 namespace fastmon {
 namespace {

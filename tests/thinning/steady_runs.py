@@ -42,7 +42,7 @@ def steady_job(folder, stderr=subprocess.DEVNULL, shim=True, **variables):
 
 
 def gemm_flops(step):
-    """Four layers, each with a forward product and two gradients."""
+    """Four layers, each with a forward matmul and two gradients."""
     return 4 * 3 * 2 * 256 * 256 * (64 + step * 37 % 1009)
 
 

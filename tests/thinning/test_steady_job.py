@@ -43,8 +43,8 @@ def test_a_stalled_step_keeps_its_records_which_standard_tools_unpack(tmp_path):
     lines = subprocess.run(
         ["sh", "-c", unpack, job.trace], capture_output=True, check=True
     ).stdout.splitlines()
-    products = [record for record in map(json.loads, lines) if record["e"] == "gemm"]
-    assert sum(2 * gemm["m"] * gemm["n"] * gemm["k"] for gemm in products) == gemm_flops(40)
+    matmuls = [record for record in map(json.loads, lines) if record["e"] == "gemm"]
+    assert sum(2 * gemm["m"] * gemm["n"] * gemm["k"] for gemm in matmuls) == gemm_flops(40)
 
 
 def test_at_its_budget_the_trace_is_whole_at_every_moment(tmp_path):

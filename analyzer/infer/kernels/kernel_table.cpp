@@ -79,7 +79,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {kConvolution, kHelper, "reducesplitk offsetskernel", "cudnn"},
     {kConvolution, kWork, kConvolutionWords},
 
-    // cuBLAS, CUTLASS, DeepGEMM, TensorRT-LLM, the quantised kernels, and Muon's products in Triton.
+    // cuBLAS, CUTLASS, DeepGEMM, TensorRT-LLM, the quantised kernels, and Muon's matmuls in Triton.
     {kMatrix, kHelper,
      "splitkreduce reducesplitk _epilogue_impl_ _reduce_1block_ _scal_kernel gemm_starts gemm_data "
      "prepare_grouped_gemm _gemm_args_ _kernel_args_ matmul_backward_bias"},

@@ -33,7 +33,7 @@ void AnnotatedSteps::set_phases(uint64_t end_event, bool step_ends) {
   Marks marks = backlog_.marks();
   while (!marks.empty() && marks.back().event >= end_event) marks = marks.first(marks.size() - 1);
   const uint64_t base = backlog_.first_mark();
-  products_ += count_products(marks);
+  matmuls_ += count_matmuls(marks);
 
   size_t backward = find_role(marks, Role::kBackward);
   const Opening opening(marks.first(backward), Opening::Start::kUnknown);
@@ -70,12 +70,12 @@ void AnnotatedSteps::end_step(uint64_t end_event, bool last) {
   set_phases(end_event, true);
   // The profiler's last span is open until it stops, and may hold the beginning of a step or a stray launch.
   const bool partial =
-      last && (2 * products_ < usual_products_ || (backward_passes_ == 0 && usual_backward_passes_ > 0));
-  const bool stray = partial && products_ == 0 && backward_passes_ == 0 && !backlog_.mid_step();
+      last && (2 * matmuls_ < usual_matmuls_ || (backward_passes_ == 0 && usual_backward_passes_ > 0));
+  const bool stray = partial && matmuls_ == 0 && backward_passes_ == 0 && !backlog_.mid_step();
   backlog_.hand_over(end_event,
                      {.kind = stray ? SegmentKind::kRest : SegmentKind::kStep, .partial = partial && !stray});
   usual_backward_passes_ = std::exchange(backward_passes_, 0);
-  usual_products_ = std::exchange(products_, 0);
+  usual_matmuls_ = std::exchange(matmuls_, 0);
 }
 
 void AnnotatedSteps::end_step_at(uint64_t end_event, bool partial) {

@@ -28,8 +28,8 @@ class AnnotatedSteps {
   Backlog& backlog_;
   bool open_ = false;
   int64_t start_ns_ = 0, end_ns_ = 0;
-  int64_t backward_passes_ = 0, products_ = 0;  // Of the open step.
-  int64_t usual_backward_passes_ = 0, usual_products_ = 0;
+  int64_t backward_passes_ = 0, matmuls_ = 0;  // Of the open step.
+  int64_t usual_backward_passes_ = 0, usual_matmuls_ = 0;
 };
 
 }  // namespace fastmon

@@ -30,11 +30,11 @@ void CallSteps::cut_by_passes(bool stream_ends) {
     const Mark& mark = backlog_.mark(scanned_);
     if (!is_wrapped_call(mark)) continue;
     if (mark.role != Role::kBackward) {
-      ++products_;
+      ++matmuls_;
       continue;
     }
-    if (products_ > 0 && passes_ >= usual_.passes) {
-      const uint64_t end = skip_calls(backlog_, interval_begin_, std::min(usual_.trailing, products_ - 1));
+    if (matmuls_ > 0 && passes_ >= usual_.passes) {
+      const uint64_t end = skip_calls(backlog_, interval_begin_, std::min(usual_.trailing, matmuls_ - 1));
       backlog_.set_phase(backlog_.start_of(interval_begin_), backlog_.start_of(end), Phase::kOptimizer);
       backlog_.hand_over(backlog_.start_of(end), {.kind = SegmentKind::kStep});
       passes_ = 0;
@@ -46,8 +46,8 @@ void CallSteps::cut_by_passes(bool stream_ends) {
       if (extra > 0 && extra >= usual_.leading)
         backlog_.hand_over(backlog_.start_of(skip_calls(backlog_, 0, extra)), {.kind = SegmentKind::kPause});
     }
-    passes_ += products_ > 0 || passes_ == 0;
-    products_ = 0;
+    passes_ += matmuls_ > 0 || passes_ == 0;
+    matmuls_ = 0;
     interval_begin_ = scanned_ + 1;
   }
   if (!stream_ends || passes_ == 0) return;
@@ -85,7 +85,7 @@ void CallSteps::cut_by_repetition(bool stream_ends) {
 void CallSteps::make_room() {
   const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;
   if (passes_ == 0) return backlog_.hand_over(halfway, {.kind = SegmentKind::kPause});
-  if (passes_ < usual_.passes || products_ <= usual_.trailing)
+  if (passes_ < usual_.passes || matmuls_ <= usual_.trailing)
     return backlog_.hand_over(halfway, {.kind = SegmentKind::kStep, .unfinished = true});
   backlog_.hand_over(backlog_.start_of(skip_calls(backlog_, interval_begin_, usual_.trailing)),
                      {.kind = SegmentKind::kStep});

@@ -25,7 +25,7 @@ class CallSteps {
   StepCalls usual_;
   uint64_t scanned_;
   int64_t passes_;            // Backward passes in the open step.
-  int64_t products_ = 0;      // Since the latest of them.
+  int64_t matmuls_ = 0;       // Since the latest of them.
   uint64_t interval_begin_;   // The mark after it.
   uint64_t next_search_ = 0;  // No whole repetition can end before this mark.
 };

@@ -5,24 +5,24 @@
 namespace fastmon {
 
 void DeclaredSteps::add(Event&& event) {
-  bool named = false, product = event.as<Gemm>() || event.as<Convolution>() || event.as<Attention>();
+  bool named = false, matmul = event.as<Gemm>() || event.as<Convolution>() || event.as<Attention>();
   bool other_kernel = false;
   if (const auto* launch = event.as<Launch>()) {
     const KernelInfo& kernel = kernels_[launch->kernel];
     named = kernel.name.find(name_part_) != std::string::npos || kernel.short_name == name_part_;
     if (launch->kind == LaunchKind::kGraph) {
       named = graphs_.contains(launch->graph);
-      product = true;
+      matmul = true;
     } else if (launch->graph != 0) {
       if (std::exchange(named, false)) graphs_.insert(launch->graph);
     } else {
-      product = kernel.multiplies;
+      matmul = kernel.multiplies;
       other_kernel = launch->kind == LaunchKind::kKernel && !named;
     }
   }
 
-  if (end_ && (product || (other_kernel && !product_seen_))) end_step();
-  if (product && !std::exchange(product_seen_, true) && backlog_.steps() == 0) {
+  if (end_ && (matmul || (other_kernel && !matmul_seen_))) end_step();
+  if (matmul && !std::exchange(matmul_seen_, true) && backlog_.steps() == 0) {
     backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kStartup});
   }
   const bool its_operands = event.as<Operands>() && end_ == backlog_.end_event();
@@ -37,7 +37,7 @@ void DeclaredSteps::end_step() {
 }
 
 void DeclaredSteps::make_room() {
-  if (product_seen_ || end_ || backlog_.steps() > 0) return cutter_.make_room();
+  if (matmul_seen_ || end_ || backlog_.steps() > 0) return cutter_.make_room();
   backlog_.hand_over(backlog_.end_event(), {.kind = SegmentKind::kStartup});
 }
 

@@ -11,7 +11,7 @@
 namespace fastmon {
 
 // An optimizer launches its kernel many times, so a step ends with the last launch before the next matrix
-// product; in a job with no product that is known, before the next other kernel.
+// matmul; in a job with no matmul that is known, before the next other kernel.
 class DeclaredSteps {
  public:
   DeclaredSteps(Backlog& backlog, const KernelTable& kernels, std::string name_part, bool from_start)
@@ -36,7 +36,7 @@ class DeclaredSteps {
   const bool from_start_;
   std::set<uint32_t> graphs_;    // Those that hold the kernel.
   std::optional<uint64_t> end_;  // Of the open step, unless the kernel comes again.
-  bool product_seen_ = false;
+  bool matmul_seen_ = false;
 };
 
 }  // namespace fastmon

@@ -13,13 +13,13 @@ namespace {
 
 using Start = Opening::Start;
 
-// The lead is the work between a step's start and its first product: the fetch, masks, embeddings.
+// The lead is the work between a step's start and its first matmul: the fetch, masks, embeddings.
 constexpr size_t kLongestLead = 2048;
 
 bool names_update(const Mark& mark) { return mark.role == Role::kUpdate || mark.role == Role::kUpdateLike; }
 bool is_exchange(const Mark& mark) { return mark.role == Role::kFetch || mark.role == Role::kWait; }
 
-size_t first_product(Marks marks, size_t from = 0) { return find_role(marks, Role::kProduct, from); }
+size_t first_matmul(Marks marks, size_t from = 0) { return find_role(marks, Role::kMatmul, from); }
 
 // One past the last mark with the role before `end`, else `floor`.
 size_t after_last(Marks marks, Role role, size_t floor, size_t end) {
@@ -87,17 +87,17 @@ bool same_in_any_order(Marks a, Marks b) {
   return 4 * tokens.size() <= a.size();
 }
 
-// Where the lead to the product at `product` begins, no earlier than `floor`.
-size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bool exact) {
-  floor = after_last(marks, Role::kProduct, floor, product);
-  const Marks before = marks.subspan(floor, product - floor);
+// Where the lead to the matmul at `matmul` begins, no earlier than `floor`.
+size_t find_lead(Marks marks, size_t floor, size_t matmul, Marks known_lead, bool exact) {
+  floor = after_last(marks, Role::kMatmul, floor, matmul);
+  const Marks before = marks.subspan(floor, matmul - floor);
   const auto [length, explained] =
       exact ? common_end(before, known_lead, false) : common_end_past_tuning(before, known_lead);
-  size_t lead = product - length;
+  size_t lead = matmul - length;
 
   // A first step fills caches on its way, which can end the likeness before it reaches the fetch.
   const Marks unexplained = known_lead.first(known_lead.size() - explained);
-  const bool fetch_matched = find_role(marks.first(product), Role::kFetch, lead) < product;
+  const bool fetch_matched = find_role(marks.first(matmul), Role::kFetch, lead) < matmul;
   const bool fetch_expected =
       known_lead.empty() ? !exact : find_role(unexplained, Role::kFetch) < unexplained.size();
   if (fetch_expected && (exact || !fetch_matched)) {
@@ -112,25 +112,25 @@ size_t find_lead(Marks marks, size_t floor, size_t product, Marks known_lead, bo
       // The copies of a model's weights can come right before those of its first batch.
       if (const auto known = last_fetch(unexplained, 0, unexplained.size()); exact && known) {
         size_t end = lead, known_end = *known;
-        while (end < product && is_exchange(marks[end])) ++end;
+        while (end < matmul && is_exchange(marks[end])) ++end;
         while (known_end < unexplained.size() && is_exchange(unexplained[known_end])) ++known_end;
         lead = end - std::min(end - lead, known_end - *known);
       }
     }
   }
   // A lead whose order varies, as with work on several streams, is known by its length.
-  if (2 * explained < known_lead.size() && known_lead.size() <= product - floor &&
-      same_in_any_order(marks.first(product).last(known_lead.size()), known_lead))
-    lead = product - known_lead.size();
+  if (2 * explained < known_lead.size() && known_lead.size() <= matmul - floor &&
+      same_in_any_order(marks.first(matmul).last(known_lead.size()), known_lead))
+    lead = matmul - known_lead.size();
   // A wait, or the reading of a result, ends the step before.
-  while (lead < product && (marks[lead].role == Role::kWait || marks[lead].role == Role::kReadBack)) ++lead;
+  while (lead < matmul && (marks[lead].role == Role::kWait || marks[lead].role == Role::kReadBack)) ++lead;
   return lead;
 }
 
-std::unordered_set<uint64_t> kinds_of_products(Marks marks) {
+std::unordered_set<uint64_t> kinds_of_matmuls(Marks marks) {
   std::unordered_set<uint64_t> kinds;
-  for (size_t at = first_product(marks); at < marks.size(); at = first_product(marks, at + 1)) {
-    // Without its shape, a product is known by its neighbours.
+  for (size_t at = first_matmul(marks); at < marks.size(); at = first_matmul(marks, at + 1)) {
+    // Without its shape, a matmul is known by its neighbours.
     const Mark& mark = marks[at];
     if (mark.shaped || mark.graph) {
       kinds.insert(mark.token);
@@ -141,86 +141,85 @@ std::unordered_set<uint64_t> kinds_of_products(Marks marks) {
   return kinds;
 }
 
-// The share of the kinds of products in `work` that `known` has too.
+// The share of the kinds of matmuls in `work` that `known` has too.
 double familiarity(Marks work, Marks known) {
-  const auto ours = kinds_of_products(work);
+  const auto ours = kinds_of_matmuls(work);
   if (ours.empty()) return 0;
-  const auto theirs = kinds_of_products(known);
+  const auto theirs = kinds_of_matmuls(known);
   const auto shared = std::ranges::count_if(ours, [&](uint64_t kind) { return theirs.contains(kind); });
   return static_cast<double>(shared) / static_cast<double>(ours.size());
 }
 
-// Whether the products of `work` are a model's, as `forward`'s are, rather than an optimizer's. Those can
+// Whether the matmuls of `work` are a model's, as `forward`'s are, rather than an optimizer's. Those can
 // have the sizes of some of the model's layers.
 bool like_forward(Marks work, Marks forward) {
-  const size_t first = first_product(work);
+  const size_t first = first_matmul(work);
   return first < work.size() && familiarity(work, forward) > (work[first].shaped ? 0.7 : 0.5);
 }
 
-// Of the products like the opening's first, the one with its lead and about as many products after it.
-size_t find_like_first(Marks marks, size_t from, Marks opening, size_t its_first, int64_t its_products) {
+// Of the matmuls like the opening's first, the one with its lead and about as many matmuls after it.
+size_t find_like_first(Marks marks, size_t from, Marks opening, size_t its_first, int64_t its_matmuls) {
   const Marks lead = opening.first(its_first);
-  size_t best = first_product(marks, from);
+  size_t best = first_matmul(marks, from);
   std::tuple<bool, size_t, int64_t> best_score{false, 0, INT64_MIN};
-  int64_t remaining = count_products(marks.subspan(from));
-  for (size_t at = best, floor = from; at < marks.size(); floor = at + 1, at = first_product(marks, floor)) {
-    const int64_t difference = std::abs(remaining - its_products);
+  int64_t remaining = count_matmuls(marks.subspan(from));
+  for (size_t at = best, floor = from; at < marks.size(); floor = at + 1, at = first_matmul(marks, floor)) {
+    const int64_t difference = std::abs(remaining - its_matmuls);
     // A graph has no likeness to the eager pass that it replaces.
     if (marks[at].token == opening[its_first].token || (marks[at].graph && difference == 0)) {
       const size_t likeness = common_end(marks.subspan(floor, at - floor), lead, false).second;
-      const std::tuple score{2 * difference <= its_products, difference == 0 ? SIZE_MAX : likeness,
+      const std::tuple score{2 * difference <= its_matmuls, difference == 0 ? SIZE_MAX : likeness,
                              -difference};
       if (score > best_score) best = at, best_score = score;
     }
-    remaining -= marks[at].products;
+    remaining -= marks[at].matmuls;
   }
   return best;
 }
 
-// The first product of the forward pass in `marks`, and in the opening.
-std::pair<size_t, size_t> align_products(Marks marks, size_t from, const Opening& opening) {
+// The first matmul of the forward pass in `marks`, and in the opening.
+std::pair<size_t, size_t> align_matmuls(Marks marks, size_t from, const Opening& opening) {
   const Marks known = opening.marks;
   if (opening.start != Start::kExact) {
     size_t ours = marks.size(), theirs = known.size();
     while (true) {
-      const size_t i = after_last(marks, Role::kProduct, from, ours);
-      const size_t j = after_last(known, Role::kProduct, 0, theirs);
+      const size_t i = after_last(marks, Role::kMatmul, from, ours);
+      const size_t j = after_last(known, Role::kMatmul, 0, theirs);
       if (i == from || j == 0 || marks[i - 1].token != known[j - 1].token) break;
       ours = i - 1, theirs = j - 1;
     }
     // Either may hold more before the part that they share. If both do, the passes themselves differ.
     const Marks our_rest = marks.subspan(from, ours - from), their_rest = known.first(theirs);
     const bool differ =
-        like_forward(our_rest, known) && count_products(their_rest) > 0 &&
-        marks[first_product(marks, from)].token != marks[std::min(ours, marks.size() - 1)].token;
+        like_forward(our_rest, known) && count_matmuls(their_rest) > 0 &&
+        marks[first_matmul(marks, from)].token != marks[std::min(ours, marks.size() - 1)].token;
     if (ours < marks.size() && !differ) return {ours, theirs};
   }
-  return {find_like_first(marks, from, known, opening.first_product, opening.products),
-          opening.first_product};
+  return {find_like_first(marks, from, known, opening.first_matmul, opening.matmuls), opening.first_matmul};
 }
 
-// An optimizer with products does for its last tensor what it did for the one before, past its last sign.
+// An optimizer with matmuls does for its last tensor what it did for the one before, past its last sign.
 size_t end_of_last_round(Marks marks, size_t evidence_end) {
-  const size_t last_product = after_last(marks, Role::kProduct, 0, evidence_end);
-  size_t round = last_product;
+  const size_t last_matmul = after_last(marks, Role::kMatmul, 0, evidence_end);
+  size_t round = last_matmul;
   while (round > 0 && !names_update(marks[round - 1])) --round;
   if (round == 0) return evidence_end;
   size_t theirs = round, ours = evidence_end;
   for (; ours < marks.size() && !names_update(marks[theirs]); ++theirs, ++ours) {
-    const bool products = marks[theirs].role == Role::kProduct && marks[ours].role == Role::kProduct;
-    if (!products && marks[theirs].token != marks[ours].token) break;
+    const bool matmuls = marks[theirs].role == Role::kMatmul && marks[ours].role == Role::kMatmul;
+    if (!matmuls && marks[theirs].token != marks[ours].token) break;
   }
-  return theirs >= last_product ? ours : evidence_end;
+  return theirs >= last_matmul ? ours : evidence_end;
 }
 
 void find_evidence(Marks marks, const Opening& opening, IntervalParts& interval) {
-  bool before_products = true;
+  bool before_matmuls = true;
   for (size_t at = 0; at < marks.size(); ++at) {
     const Mark& mark = marks[at];
-    before_products &= mark.role != Role::kProduct;
+    before_matmuls &= mark.role != Role::kMatmul;
     if (names_update(mark) && !std::ranges::binary_search(opening.own_updates, mark.token)) {
       interval.evidence = UpdateSign::kNamed;
-    } else if (mark.role == Role::kWritesWeight && before_products) {
+    } else if (mark.role == Role::kWritesWeight && before_matmuls) {
       interval.evidence = std::max(interval.evidence, UpdateSign::kWeightsWritten);
     } else {
       continue;
@@ -230,12 +229,12 @@ void find_evidence(Marks marks, const Opening& opening, IntervalParts& interval)
   interval.evidence_end = end_of_last_round(marks, interval.evidence_end);
 }
 
-// The earliest product in `work` that begins as `forward` does, else its first.
+// The earliest matmul in `work` that begins as `forward` does, else its first.
 size_t find_pass(Marks work, Marks forward) {
-  const size_t its_first = first_product(forward);
-  size_t best = first_product(work), best_likeness = 0;
+  const size_t its_first = first_matmul(forward);
+  size_t best = first_matmul(work), best_likeness = 0;
   for (size_t at = best, floor = 0; at < work.size() && its_first < forward.size();
-       floor = at + 1, at = first_product(work, floor)) {
+       floor = at + 1, at = first_matmul(work, floor)) {
     if (work[at].token != forward[its_first].token) continue;
     const size_t likeness =
         1 + common_end(work.subspan(floor, at - floor), forward.first(its_first), false).second;
@@ -244,58 +243,58 @@ size_t find_pass(Marks work, Marks forward) {
   return best;
 }
 
-// With little to compare with, the fetch that most products follow is the best sign.
-size_t guess_first_product(Marks marks, size_t from) {
-  int64_t remaining = count_products(marks.subspan(from));
+// With little to compare with, the fetch that most matmuls follow is the best sign.
+size_t guess_first_matmul(Marks marks, size_t from) {
+  int64_t remaining = count_matmuls(marks.subspan(from));
   const int64_t all = remaining;
   for (size_t at = from; at < marks.size() && 2 * remaining > all; ++at) {
-    if (marks[at].role == Role::kFetch) return first_product(marks, at);
-    remaining -= marks[at].products;
+    if (marks[at].role == Role::kFetch) return first_matmul(marks, at);
+    remaining -= marks[at].matmuls;
   }
-  return first_product(marks, from);
+  return first_matmul(marks, from);
 }
 
-// The first product of a forward pass, and its counterpart in the opening.
-struct FirstProduct {
+// The first matmul of a forward pass, and its counterpart in the opening.
+struct FirstMatmul {
   size_t ours = 0, theirs = 0;
   bool cut_short = false;
 };
 
-// The pass has more products than an opening that the trace's edge may have cut.
-FirstProduct complete_opening(Marks marks, size_t from, const Opening& opening, FirstProduct aligned) {
+// The pass has more matmuls than an opening that the trace's edge may have cut.
+FirstMatmul complete_opening(Marks marks, size_t from, const Opening& opening, FirstMatmul aligned) {
   const Marks known = opening.marks;
   const Marks before = marks.subspan(from, aligned.ours - from), after = marks.subspan(aligned.ours);
-  const size_t guess = guess_first_product(marks, from);
+  const size_t guess = guess_first_matmul(marks, from);
   const bool fetched = find_role(marks, Role::kFetch, from) < guess;
-  const bool whole_pass = 2 * count_products(before) >= count_products(after);
-  const bool optimizer_multiplies = count_products(marks.first(from)) > 0;
+  const bool whole_pass = 2 * count_matmuls(before) >= count_matmuls(after);
+  const bool optimizer_multiplies = count_matmuls(marks.first(from)) > 0;
   if (guess >= aligned.ours) return aligned;
   if (optimizer_multiplies && !fetched && !whole_pass && !like_forward(before, after)) return aligned;
   // An opening that has its own fetch is whole, and what comes before it here is an evaluation.
   const bool has_fetch =
       find_role(known, Role::kFetch) < aligned.theirs &&
-      last_fetch(marks, after_last(marks, Role::kProduct, from, aligned.ours), aligned.ours);
+      last_fetch(marks, after_last(marks, Role::kMatmul, from, aligned.ours), aligned.ours);
   if (has_fetch && (whole_pass || !fetched)) return aligned;
 
   // Records lost here and there shorten an opening without cutting its start off.
-  const size_t lead = opening.first_product;
+  const size_t lead = opening.first_matmul;
   const bool cut_short = lead == 0 || lead > guess - from ||
-                         4 * opening.products < 3 * count_products(marks.subspan(guess)) ||
+                         4 * opening.matmuls < 3 * count_matmuls(marks.subspan(guess)) ||
                          !same_in_any_order(marks.first(guess).last(lead), known.first(lead));
   return {guess, cut_short ? 0 : lead, cut_short};
 }
 
-FirstProduct find_forward_product(Marks marks, size_t from, const Opening& opening) {
+FirstMatmul find_forward_matmul(Marks marks, size_t from, const Opening& opening) {
   const bool may_be_cut = opening.start == Start::kUnknown;
-  if (opening.products == 0)
-    return {may_be_cut ? guess_first_product(marks, from) : first_product(marks, from), 0, may_be_cut};
-  const auto [ours, theirs] = align_products(marks, from, opening);
+  if (opening.matmuls == 0)
+    return {may_be_cut ? guess_first_matmul(marks, from) : first_matmul(marks, from), 0, may_be_cut};
+  const auto [ours, theirs] = align_matmuls(marks, from, opening);
   const Marks before = marks.subspan(from, ours - from), after = marks.subspan(ours);
-  if (opening.start == Start::kExact || count_products(before) == 0) return {ours, theirs};
+  if (opening.start == Start::kExact || count_matmuls(before) == 0) return {ours, theirs};
   if (may_be_cut) return complete_opening(marks, from, opening, {ours, theirs});
   // A little more of the same is the pass itself, as where more experts ran than in the first step.
-  if (2 * count_products(before) < count_products(after) && like_forward(before, after))
-    return {first_product(marks, from), opening.first_product};
+  if (2 * count_matmuls(before) < count_matmuls(after) && like_forward(before, after))
+    return {first_matmul(marks, from), opening.first_matmul};
   return {ours, theirs};
 }
 
@@ -308,18 +307,18 @@ Opening::Opening(Marks work, Start how_it_starts) : start(how_it_starts) {
     const size_t end = end_of_last_round(work, after_last(work, Role::kUpdateLike, 0, work.size()));
     const Marks after = work.subspan(end);
     const size_t fetch = find_role(after, Role::kFetch);
-    if (end > 0 && count_products(after.subspan(fetch)) > 0) {
-      work = after.subspan(after_last(after, Role::kProduct, 0, fetch));
-    } else if (count_products(after) > 0 && familiarity(after, work.first(end)) <= 0.5) {
+    if (end > 0 && count_matmuls(after.subspan(fetch)) > 0) {
+      work = after.subspan(after_last(after, Role::kMatmul, 0, fetch));
+    } else if (count_matmuls(after) > 0 && familiarity(after, work.first(end)) <= 0.5) {
       work = after;
     }
   }
-  const size_t first = fastmon::first_product(work);
+  const size_t first = fastmon::first_matmul(work);
   const size_t skipped = first - std::min(first, kLongestLead);
   marks.assign(work.begin() + static_cast<std::ptrdiff_t>(skipped), work.end());
-  first_product = first - skipped;
-  products = count_products(marks);
-  for (const Mark& mark : Marks(marks).subspan(start == Start::kExact ? 0 : first_product)) {
+  first_matmul = first - skipped;
+  matmuls = count_matmuls(marks);
+  for (const Mark& mark : Marks(marks).subspan(start == Start::kExact ? 0 : first_matmul)) {
     if (names_update(mark)) own_updates.push_back(mark.token);
   }
   std::ranges::sort(own_updates);
@@ -331,67 +330,67 @@ IntervalParts split_interval(Marks marks, const Opening& opening, bool backward_
   const size_t from = interval.evidence_end;
   const bool exact = opening.start == Start::kExact;
   const Marks known = opening.marks;
-  const int64_t products = count_products(marks.subspan(from));
+  const int64_t matmuls = count_matmuls(marks.subspan(from));
   interval.pause = interval.forward = marks.size();
 
-  const auto [product, known_product, cut_short] = backward_follows && products > 0
-                                                       ? find_forward_product(marks, from, opening)
-                                                       : FirstProduct{marks.size(), opening.first_product};
+  const auto [matmul, known_matmul, cut_short] = backward_follows && matmuls > 0
+                                                     ? find_forward_matmul(marks, from, opening)
+                                                     : FirstMatmul{marks.size(), opening.first_matmul};
   interval.cut_short = cut_short;
-  const size_t lead_floor = after_last(known, Role::kProduct, 0, known_product);
-  const Marks known_lead = known.subspan(lead_floor, known_product - lead_floor);
-  if (backward_follows && (products > 0 || opening.products == 0))
-    interval.forward = find_lead(marks, from, product, known_lead, exact);
+  const size_t lead_floor = after_last(known, Role::kMatmul, 0, known_matmul);
+  const Marks known_lead = known.subspan(lead_floor, known_matmul - lead_floor);
+  if (backward_follows && (matmuls > 0 || opening.matmuls == 0))
+    interval.forward = find_lead(marks, from, matmul, known_lead, exact);
   // A trial pass, as for a pipeline's shapes, gathers sharded weights that the first step then finds in
   // place.
-  if (opening.start == Start::kEarly && product < marks.size() && known_product > opening.first_product &&
-      known[opening.first_product].token == marks[product].token) {
-    interval.forward = std::min(interval.forward,
-                                find_lead(marks, from, product, known.first(opening.first_product), false));
+  if (opening.start == Start::kEarly && matmul < marks.size() && known_matmul > opening.first_matmul &&
+      known[opening.first_matmul].token == marks[matmul].token) {
+    interval.forward =
+        std::min(interval.forward, find_lead(marks, from, matmul, known.first(opening.first_matmul), false));
   }
   interval.forward = std::min(interval.forward, find_role(marks, Role::kCapture, from));
 
   const Marks between = marks.subspan(from, interval.forward - from);
-  const Marks forward = product < marks.size() ? marks.subspan(interval.forward) : known;
+  const Marks forward = matmul < marks.size() ? marks.subspan(interval.forward) : known;
   const size_t first = from + find_pass(between, forward);
   interval.pause = interval.forward;
   if (like_forward(between.subspan(first - from), forward)) {
     interval.pause =
         std::min(find_lead(marks, from, first, known_lead, exact),
-                 last_fetch(marks, after_last(marks, Role::kProduct, from, first), first).value_or(first));
-  } else if (count_products(between) > 2 && opening.start != Start::kUnknown) {
-    interval.evidence = std::max(interval.evidence, UpdateSign::kOwnProducts);
+                 last_fetch(marks, after_last(marks, Role::kMatmul, from, first), first).value_or(first));
+  } else if (count_matmuls(between) > 2 && opening.start != Start::kUnknown) {
+    interval.evidence = std::max(interval.evidence, UpdateSign::kOwnMatmuls);
   }
   return interval;
 }
 
 size_t find_first_forward(Marks marks, const Opening* later) {
-  const size_t from = after_last(marks, Role::kUpdate, 0, after_last(marks, Role::kProduct, 0, marks.size()));
-  size_t product = first_product(marks, later != nullptr && !later->own_updates.empty() ? 0 : from);
+  const size_t from = after_last(marks, Role::kUpdate, 0, after_last(marks, Role::kMatmul, 0, marks.size()));
+  size_t matmul = first_matmul(marks, later != nullptr && !later->own_updates.empty() ? 0 : from);
   if (later == nullptr) {
     // An input and its labels, each with its wait.
     constexpr size_t kUsualFetch = 4;
-    size_t fetched = after_last(marks, Role::kFetch, 0, product);
-    if (fetched == 0 || product - fetched > kLongestLead / 16) return product;
-    const size_t run = last_fetch(marks, 0, product).value_or(fetched);
+    size_t fetched = after_last(marks, Role::kFetch, 0, matmul);
+    if (fetched == 0 || matmul - fetched > kLongestLead / 16) return matmul;
+    const size_t run = last_fetch(marks, 0, matmul).value_or(fetched);
     return find_role(marks, Role::kFetch, std::max(run, fetched - std::min(fetched, kUsualFetch - 1)));
   }
   const Marks known = later->marks;
-  if (later->products > 0 && product < marks.size()) {
-    const size_t like = find_like_first(marks, product, known, later->first_product, later->products);
+  if (later->matmuls > 0 && matmul < marks.size()) {
+    const size_t like = find_like_first(marks, matmul, known, later->first_matmul, later->matmuls);
     // Trials of a convolution's algorithms repeat its call, so only a pass that is whole can be left out.
-    const Marks before = marks.subspan(product, like - product);
-    const bool same_pass = like_forward(before, known) && 2 * count_products(before) < later->products;
-    const bool repeats = count_products(marks.subspan(like)) == later->products;
+    const Marks before = marks.subspan(matmul, like - matmul);
+    const bool same_pass = like_forward(before, known) && 2 * count_matmuls(before) < later->matmuls;
+    const bool repeats = count_matmuls(marks.subspan(like)) == later->matmuls;
     if (!same_pass ||
-        (repeats && common_end(marks.first(like), known.first(later->first_product), false).second > 1))
-      product = like;
+        (repeats && common_end(marks.first(like), known.first(later->first_matmul), false).second > 1))
+      matmul = like;
   }
-  const size_t floor = std::min(from, product);
-  const Marks lead = known.first(later->first_product), ours = marks.subspan(floor, product - floor);
-  const size_t start = find_lead(marks, floor, product, lead, true);
+  const size_t floor = std::min(from, matmul);
+  const Marks lead = known.first(later->first_matmul), ours = marks.subspan(floor, matmul - floor);
+  const size_t start = find_lead(marks, floor, matmul, lead, true);
   const size_t tuned = common_end_past_tuning(lead, ours).second;
-  return tuned > common_end(lead, ours, true).second ? std::min(start, product - tuned) : start;
+  return tuned > common_end(lead, ours, true).second ? std::min(start, matmul - tuned) : start;
 }
 
 }  // namespace fastmon

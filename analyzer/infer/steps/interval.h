@@ -24,15 +24,15 @@ struct Opening {
 
   std::vector<Mark> marks;
   Start start = Start::kUnknown;
-  size_t first_product = 0;
-  int64_t products = 0;
+  size_t first_matmul = 0;
+  int64_t matmuls = 0;
   std::vector<uint32_t> own_updates;  // Tokens that would tell of an update, had the model not used them.
 };
 
 enum class UpdateSign : uint8_t {
   kNone,
   kWeightsWritten,
-  kOwnProducts,  // Products unlike the model's, as in Muon.
+  kOwnMatmuls,  // Matmuls unlike the model's, as in Muon.
   kNamed,
 };
 

@@ -9,7 +9,7 @@
 namespace fastmon {
 namespace {
 
-enum class TokenSpace : uint8_t { kProduct, kGemm, kConvolution, kAttention, kCopy, kCollective, kOther };
+enum class TokenSpace : uint8_t { kMatmul, kGemm, kConvolution, kAttention, kCopy, kCollective, kOther };
 
 template <typename... Parts>
 uint32_t token_of(TokenSpace space, Parts... parts) {
@@ -29,7 +29,7 @@ uint32_t token_of(const KernelInfo& kernel, KernelId id) {
 
 std::optional<Role> role_of(const KernelInfo& kernel) {
   constexpr auto kUpdateWords = std::to_array<std::string_view>({"lerp", "addcdiv", "addcmul"});
-  if (kernel.multiplies) return Role::kProduct;
+  if (kernel.multiplies) return Role::kMatmul;
   switch (kernel.kind) {
     case KernelClass::kMatrix:
     case KernelClass::kAttention:
@@ -45,31 +45,30 @@ std::optional<Role> role_of(const KernelInfo& kernel) {
   }
 }
 
-Mark product(uint32_t token, Address weights, bool shaped, bool gradient) {
+Mark matmul(uint32_t token, Address weights, bool shaped, bool gradient) {
   return {.detail = weights,
           .token = token,
-          .products = 1,
-          .role = Role::kProduct,
+          .matmuls = 1,
+          .role = Role::kMatmul,
           .shaped = shaped,
           .gradient = gradient};
 }
 
 Mark mark_of(const Gemm& gemm) {
-  // A batched product's sizes follow the sequence's length. So does a weight gradient's k.
+  // A batched matmul's sizes follow the sequence's length. So does a weight gradient's k.
   const bool batched = gemm.batch > 1, gradient = !batched && !gemm.transpose_a && gemm.transpose_b;
   const uint32_t token = token_of(TokenSpace::kGemm, gemm.transpose_a, gemm.transpose_b, batched ? 0 : gemm.m,
                                   batched ? 0 : (gradient ? gemm.n : gemm.k));
-  return product(token, batched || gradient ? 0 : gemm.a, true, gradient);
+  return matmul(token, batched || gradient ? 0 : gemm.a, true, gradient);
 }
 
 Mark mark_of(const Convolution& conv) {
-  return product(
-      token_of(TokenSpace::kConvolution, conv.pass, conv.filter[0], conv.filter[1], conv.filter[2]),
-      conv.weights, true, conv.pass == ConvolutionPass::kBackwardFilter);
+  return matmul(token_of(TokenSpace::kConvolution, conv.pass, conv.filter[0], conv.filter[1], conv.filter[2]),
+                conv.weights, true, conv.pass == ConvolutionPass::kBackwardFilter);
 }
 
 Mark mark_of(const Attention& attention) {
-  return product(token_of(TokenSpace::kAttention, attention.backward), 0, true, attention.backward);
+  return matmul(token_of(TokenSpace::kAttention, attention.backward), 0, true, attention.backward);
 }
 
 Mark mark_of(const Collective& collective) {
@@ -105,10 +104,10 @@ void append(const Event& event, Mark mark, std::vector<Mark>& marks) {
 
 }  // namespace
 
-int64_t count_products(Marks marks) {
-  int64_t products = 0;
-  for (const Mark& mark : marks) products += mark.products;
-  return products;
+int64_t count_matmuls(Marks marks) {
+  int64_t matmuls = 0;
+  for (const Mark& mark : marks) matmuls += mark.matmuls;
+  return matmuls;
 }
 
 size_t find_role(Marks marks, Role role, size_t from) {
@@ -152,8 +151,8 @@ const Marker::Signature& Marker::signature_of(KernelId id) {
   const auto [at, added] = signatures_.try_emplace(id);
   if (added) {
     const KernelInfo& kernel = kernels_[id];
-    // Libraries choose among their kernels by size, so a product's name says only its class.
-    at->second = {kernel.multiplies ? token_of(TokenSpace::kProduct, kernel.kind) : token_of(kernel, id),
+    // Libraries choose among their kernels by size, so a matmul's name says only its class.
+    at->second = {kernel.multiplies ? token_of(TokenSpace::kMatmul, kernel.kind) : token_of(kernel, id),
                   role_of(kernel)};
   }
   return at->second;
@@ -192,7 +191,7 @@ void Marker::add_launch(const Event& event, uint64_t number, std::vector<Mark>& 
   } else {
     const Signature& signature = signature_of(launch.kernel);
     if (!signature.role) return;
-    mark = {.token = signature.token, .products = signature.role == Role::kProduct, .role = *signature.role};
+    mark = {.token = signature.token, .matmuls = signature.role == Role::kMatmul, .role = *signature.role};
   }
   mark.event = number;
   append(event, mark, marks);
@@ -211,8 +210,8 @@ void Marker::add_captured(const Event& event, uint64_t number, std::vector<Mark>
   const std::optional<Role> role = signature_of(launch.kernel).role;
   const bool in_call = launch.call != 0 && launch.call == call_;
   if (!graph.backward) {
-    for (const auto& [call, mark] : unlaunched_) graph.products += mark.products;
-    graph.products += !in_call && role == Role::kProduct;
+    for (const auto& [call, mark] : unlaunched_) graph.matmuls += mark.matmuls;
+    graph.matmuls += !in_call && role == Role::kMatmul;
   }
   graph.update |= role == Role::kUpdate || (graph.backward && role == Role::kUpdateLike);
   if (marks.empty() || marks.back().role != Role::kCapture)
@@ -224,25 +223,25 @@ void Marker::add_captured(const Event& event, uint64_t number, std::vector<Mark>
 void Marker::add_replay(const Event& event, uint64_t number, std::vector<Mark>& marks) {
   const uint32_t id = event.as<Launch>()->graph;
   const auto found = graphs_.find(id);
-  Graph graph{.products = 1};
+  Graph graph{.matmuls = 1};
   if (found != graphs_.end()) {
     found->second.replayed = true;
     graph = found->second;
   }
-  const uint32_t token = token_of(TokenSpace::kProduct, found == graphs_.end() ? id : 0, LaunchKind::kGraph);
-  const auto add_pass = [&](Role role, uint32_t products) {
+  const uint32_t token = token_of(TokenSpace::kMatmul, found == graphs_.end() ? id : 0, LaunchKind::kGraph);
+  const auto add_pass = [&](Role role, uint32_t matmuls) {
     append(event,
            {.event = number,
             .token = token + static_cast<uint32_t>(role),
-            .products = products,
+            .matmuls = matmuls,
             .role = role,
             .graph = true},
            marks);
   };
-  if (graph.products > 0 && (graph.backward || !graph.update)) add_pass(Role::kProduct, graph.products);
+  if (graph.matmuls > 0 && (graph.backward || !graph.update)) add_pass(Role::kMatmul, graph.matmuls);
   if (graph.backward) add_pass(Role::kBackward, 0);
   if (graph.update) add_pass(Role::kUpdate, 0);
-  if (graph.products == 0 && !graph.backward && !graph.update) add_pass(Role::kPlain, 0);
+  if (graph.matmuls == 0 && !graph.backward && !graph.update) add_pass(Role::kPlain, 0);
 }
 
 }  // namespace fastmon

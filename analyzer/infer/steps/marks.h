@@ -15,7 +15,7 @@ namespace fastmon {
 
 enum class Role : uint8_t {
   kPlain,
-  kProduct,       // A GEMM, convolution or attention, or a graph that may hold some.
+  kMatmul,        // A GEMM, convolution or attention, or a graph that may hold some.
   kUpdate,        // An optimizer's kernel, or work under an optimizer's annotation.
   kUpdateLike,    // Arithmetic that optimizers use and models seldom do.
   kWritesWeight,  // Any other write to a weight.
@@ -29,20 +29,20 @@ enum class Role : uint8_t {
 
 struct Mark {
   uint64_t event = 0;  // Its number among the rank's events. For kBackward, that of the run's last work.
-  // The address of a product's weights; the bytes of a copy; for kBackward, a bit for each shape in it.
+  // The address of a matmul's weights; the bytes of a copy; for kBackward, a bit for each shape in it.
   uint64_t detail = 0;
-  uint32_t token = 0;     // Equal for the same operation, whatever the batch's size.
-  uint32_t products = 0;  // More than one for a graph.
+  uint32_t token = 0;    // Equal for the same operation, whatever the batch's size.
+  uint32_t matmuls = 0;  // More than one for a graph.
   Role role = Role::kPlain;
-  bool shaped = false;    // The token of a product tells its layer's sizes.
-  bool gradient = false;  // A product with the form of a weight's gradient.
+  bool shaped = false;    // The token of a matmul tells its layer's sizes.
+  bool gradient = false;  // A matmul with the form of a weight's gradient.
   bool graph = false;
   bool wrapped = false;  // A call that the shim sees without CUPTI. Most attention is not one.
 };
 
 using Marks = std::span<const Mark>;
 
-int64_t count_products(Marks marks);
+int64_t count_matmuls(Marks marks);
 
 // The first mark with the role at or after `from`, else the size.
 size_t find_role(Marks marks, Role role, size_t from = 0);
@@ -66,7 +66,7 @@ class Marker {
     std::optional<Role> role;  // None for helpers that come and go with the sizes.
   };
   struct Graph {
-    uint32_t products = 0;
+    uint32_t matmuls = 0;
     bool backward = false, update = false, replayed = false;
   };
 

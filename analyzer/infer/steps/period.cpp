@@ -18,7 +18,7 @@ struct Level {
   size_t first = 0;   // Where the first of them begins.
   size_t repeats = 0;
 
-  int64_t products = 0;
+  int64_t matmuls = 0;
   bool updates = false, trains = false, nested = false;
   bool self_contained =
       false;  // It talks to the host, or uses the same weights each time. Layers do neither.
@@ -67,7 +67,7 @@ bool same_weights(Marks marks, const Level& level) {
   const size_t from = repeats_back_to(marks, level.sample, level.length);
   const size_t end = std::min(level.sample + level.length, marks.size() - level.length);
   for (size_t at = std::max(from, end - std::min(end, level.length)); at < end; ++at) {
-    if (marks[at].role != Role::kProduct || (marks[at].detail == 0 && !marks[at].graph)) continue;
+    if (marks[at].role != Role::kMatmul || (marks[at].detail == 0 && !marks[at].graph)) continue;
     ++known;
     same += marks[at].detail == marks[at + level.length].detail;
   }
@@ -76,10 +76,10 @@ bool same_weights(Marks marks, const Level& level) {
 
 void describe(Marks marks, Level& level, bool from_start) {
   const Marks sample = sample_of(marks, level);
-  level.products = count_products(sample);
+  level.matmuls = count_matmuls(sample);
   level.updates = has(sample, Role::kUpdate);
   const auto gradients = std::ranges::count(sample, true, &Mark::gradient);
-  level.trains = level.updates || (gradients > 0 && 5 * gradients >= level.products);
+  level.trains = level.updates || (gradients > 0 && 5 * gradients >= level.matmuls);
   // A layer may copy a scalar to the device, and wait for that.
   constexpr uint64_t kSmallestBatchBytes = 64;
   bool fetches = false, waits = false;
@@ -107,9 +107,9 @@ std::vector<Level> find_levels(Marks marks, bool from_start) {
   }
 
   // Start-up repeats too, from layer to layer, but it multiplies nothing.
-  const size_t first_product = find_role(marks, Role::kProduct);
-  const bool multiplies = first_product < marks.size();
-  const size_t work = multiplies ? marks.size() - first_product : marks.size();
+  const size_t first_matmul = find_role(marks, Role::kMatmul);
+  const bool multiplies = first_matmul < marks.size();
+  const size_t work = multiplies ? marks.size() - first_matmul : marks.size();
   constexpr size_t kMostLevels = 64;
   std::vector<Level> levels;
   for (auto& [length, level] : by_length) {
@@ -117,9 +117,9 @@ std::vector<Level> find_levels(Marks marks, bool from_start) {
       continue;
     level.nested = !levels.empty() && 2 * levels.front().length <= length;
     describe(marks, level, from_start);
-    if (multiplies && level.products == 0) continue;
-    if (!has(sample_of(marks, level), Role::kPlain) && level.products == 0) continue;
-    if (!levels.empty() && near(length, levels.back().length) && level.products == levels.back().products) {
+    if (multiplies && level.matmuls == 0) continue;
+    if (!has(sample_of(marks, level), Role::kPlain) && level.matmuls == 0) continue;
+    if (!levels.empty() && near(length, levels.back().length) && level.matmuls == levels.back().matmuls) {
       if (level.repeats <= levels.back().repeats) continue;
       levels.pop_back();
     }
@@ -131,7 +131,7 @@ std::vector<Level> find_levels(Marks marks, bool from_start) {
 }
 
 struct Novelty {
-  bool products = false, kernels = false;
+  bool matmuls = false, kernels = false;
 };
 
 // What `work` holds that `known` lacks.
@@ -141,7 +141,7 @@ Novelty novelty_of(Marks work, Marks known) {
   Novelty novelty;
   for (const Mark& mark : work) {
     if (tokens.contains(mark.token)) continue;
-    novelty.products |= mark.role == Role::kProduct;
+    novelty.matmuls |= mark.role == Role::kMatmul;
     novelty.kernels |= mark.role == Role::kPlain || mark.role == Role::kUpdateLike;
   }
   return novelty;
@@ -153,7 +153,7 @@ bool is_part_of(Marks marks, const Level& fine, const Level& coarse) {
   if (!fine.self_contained) return true;
   const Novelty novelty = novelty_of(sample_of(marks, coarse), sample_of(marks, fine));
   if (coarse.trains && !fine.trains) return true;
-  if (novelty.products || (fine.products > 0 && coarse.products % fine.products != 0))
+  if (novelty.matmuls || (fine.matmuls > 0 && coarse.matmuls % fine.matmuls != 0))
     return !fine.nested && !fine.trains;
   // Micro-batches, and then an update.
   return fine.trains && novelty.kernels;
@@ -167,13 +167,13 @@ bool is_layer(Marks marks, const Level& level, bool from_start) {
   const Novelty before = novelty_of(marks.first(level.sample), sample);
   const Novelty after = novelty_of(marks.subspan(level.sample), sample);
   // An embedding before them and a head after them.
-  return before.kernels && (after.products || (after.kernels && !from_start && !has(sample, Role::kFetch)));
+  return before.kernels && (after.matmuls || (after.kernels && !from_start && !has(sample, Role::kFetch)));
 }
 
 std::optional<Level> choose_level(Marks marks, bool from_start) {
   const std::vector<Level> levels = find_levels(marks, from_start);
   if (levels.empty()) return std::nullopt;
-  // An optimizer with products of its own repeats from tensor to tensor, within the step.
+  // An optimizer with matmuls of its own repeats from tensor to tensor, within the step.
   const bool any_gradient = std::ranges::any_of(marks, &Mark::gradient);
   for (const Level& level : levels) {
     if (level.updates && (!any_gradient || std::ranges::any_of(sample_of(marks, level), &Mark::gradient)))
@@ -201,7 +201,7 @@ size_t find_step_start(Marks marks, const Level& level, bool from_start) {
     if (pair_at(marks, level.sample + at) == pair_at(marks, level.first)) origin += at;
   }
   const bool origin_trusted =
-      from_start && (level.products == 0 || count_products(marks.first(first)) % level.products == 0);
+      from_start && (level.matmuls == 0 || count_matmuls(marks.first(first)) % level.matmuls == 0);
 
   if (level.updates) {
     // The update ends where the longest stretch without one begins.
@@ -212,7 +212,7 @@ size_t find_step_start(Marks marks, const Level& level, bool from_start) {
       while (role(next) != Role::kUpdate) ++next;
       if (next - at > longest) longest = next - at, origin = at + 1;
     }
-    for (size_t at = origin; at < origin + length && role(at) != Role::kProduct; ++at) {
+    for (size_t at = origin; at < origin + length && role(at) != Role::kMatmul; ++at) {
       if (role(at) == Role::kFetch) return at % length;
     }
     while (role(origin) == Role::kCommunication || ends_step(origin)) ++origin;
@@ -242,14 +242,14 @@ std::optional<Period> find_period(Marks marks, bool from_start) {
   std::unordered_map<uint64_t, int> counts;
   for (size_t at = 0; at < length; ++at) ++counts[pair(at)];
 
-  Period period{length, level->products, marks[level->sample + start].token};
+  Period period{length, level->matmuls, marks[level->sample + start].token};
   period.updates = level->updates;
   period.trains = level->trains;
   const auto from_end = [&](size_t offset) { return (start + 2 * length - offset) % length; };
-  // What follows a model's last product can vary, as between generating a token and taking a new prompt.
+  // What follows a model's last matmul can vary, as between generating a token and taking a new prompt.
   size_t offset = 2;
-  while (!period.trains && period.products > 0 && offset < length &&
-         marks[level->sample + from_end(offset - 1)].products == 0)
+  while (!period.trains && period.matmuls > 0 && offset < length &&
+         marks[level->sample + from_end(offset - 1)].matmuls == 0)
     ++offset;
   // The last pair that lies wholly in the step; failing that, the one that joins two steps.
   while (offset <= length && counts[pair(from_end(offset))] > 1) ++offset;

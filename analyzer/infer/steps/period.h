@@ -11,7 +11,7 @@ namespace fastmon {
 
 struct Period {
   size_t length = 0;  // In marks.
-  int64_t products = 0;
+  int64_t matmuls = 0;
   uint32_t first_token = 0;
   uint64_t closing_pair = 0;      // Two successive marks that come once in a step.
   std::vector<uint32_t> closing;  // The tokens from the first of them to the step's end.

@@ -15,12 +15,12 @@ void RepeatedSteps::advance() {
   if (period_) return cut_steps(false);
   const Mark& latest = backlog_.mark(backlog_.end_mark() - 1);
   const int64_t now_ns = backlog_.event(backlog_.end_event() - 1).time_ns;
-  if (latest.role == Role::kProduct && !first_product_ns_) {
-    first_product_ns_ = now_ns;
+  if (latest.role == Role::kMatmul && !first_matmul_ns_) {
+    first_matmul_ns_ = now_ns;
     next_search_ = backlog_.end_mark() + 64;
   }
-  if (!first_product_ns_) return;
-  const bool overdue = now_ns - *first_product_ns_ > kPatienceNs;
+  if (!first_matmul_ns_) return;
+  const bool overdue = now_ns - *first_matmul_ns_ > kPatienceNs;
   if (backlog_.end_mark() < next_search_ && overdue == patience_ended_) return;
   patience_ended_ = overdue;
   // Searching at growing distances keeps the cost linear.
@@ -55,10 +55,10 @@ void RepeatedSteps::cut_steps(bool stream_ends) {
     if (end >= backlog_.end_mark() && !stream_ends) return;
     const Marks closing = backlog_.marks(scanned_, end);
     const auto unlike = std::ranges::mismatch(closing, period_->closing, {}, &Mark::token).in1;
-    // A kernel may differ with the batch's size, but a fetch or a product out of turn begins the next step.
+    // A kernel may differ with the batch's size, but a fetch or a matmul out of turn begins the next step.
     const auto next = std::ranges::find_if(unlike, closing.end(), [&](const Mark& mark) {
       const uint32_t usual = period_->closing[static_cast<size_t>(&mark - closing.data())];
-      return mark.token != usual && (mark.role == Role::kFetch || mark.role == Role::kProduct);
+      return mark.token != usual && (mark.role == Role::kFetch || mark.role == Role::kMatmul);
     });
     end =
         scanned_ + static_cast<uint64_t>((next == closing.end() || period_->trains ? closing.end() : unlike) -
@@ -77,33 +77,33 @@ void RepeatedSteps::cut_step(uint64_t end) {
   const bool first = backlog_.steps() == 0;
   const SegmentKind outside = first ? SegmentKind::kStartup : SegmentKind::kPause;
   Marks marks = backlog_.marks(0, end);
-  const int64_t products = count_products(marks);
+  const int64_t matmuls = count_matmuls(marks);
   // An evaluation can end as a step does.
   const bool evaluates = period.trains && std::ranges::none_of(marks, &Mark::gradient) &&
                          find_role(marks, Role::kUpdate) == marks.size();
-  const bool brief = (period.trains || (first && from_start_)) && 2 * products < period.products;
+  const bool brief = (period.trains || (first && from_start_)) && 2 * matmuls < period.matmuls;
   if ((evaluates || brief) && (from_start_ || !first))
     return backlog_.hand_over(backlog_.start_of(end), {.kind = outside});
 
-  if (marks.size() > period.length && (first || (period.trains && 20 * products > 21 * period.products))) {
-    // Go back by the step's products, then to the mark with which a step begins.
+  if (marks.size() > period.length && (first || (period.trains && 20 * matmuls > 21 * period.matmuls))) {
+    // Go back by the step's matmuls, then to the mark with which a step begins.
     size_t begin = marks.size();
-    for (int64_t left = period.products; begin > 0 && left > 0;) left -= marks[--begin].products;
-    const size_t product = begin;
+    for (int64_t left = period.matmuls; begin > 0 && left > 0;) left -= marks[--begin].matmuls;
+    const size_t matmul = begin;
     begin = std::min(begin, marks.size() - period.length);
     for (size_t back = 0; back <= std::min(begin, period.length / 4); ++back) {
       if (marks[begin - back].token != period.first_token) continue;
       begin -= back;
       break;
     }
-    if (count_products(marks.subspan(begin, product - begin)) > 0) begin = product;
+    if (count_matmuls(marks.subspan(begin, matmul - begin)) > 0) begin = matmul;
     backlog_.hand_over(backlog_.start_of(backlog_.first_mark() + begin, 1), {.kind = outside});
   }
   const uint64_t end_event = end < backlog_.end_mark() ? backlog_.start_of(end) : backlog_.end_of(end - 1);
   if (period.trains) set_phases(end, end_event);
   const bool at_edge = first || end == backlog_.end_mark();
   backlog_.hand_over(end_event, {.kind = SegmentKind::kStep,
-                                 .partial = at_edge && 10 * products < 9 * period.products,
+                                 .partial = at_edge && 10 * matmuls < 9 * period.matmuls,
                                  .repetition = true});
 }
 
@@ -111,15 +111,15 @@ void RepeatedSteps::cut_step(uint64_t end) {
 void RepeatedSteps::set_phases(uint64_t end_mark, uint64_t end_event) {
   const Marks marks = backlog_.marks(0, end_mark);
   const uint64_t base = backlog_.first_mark();
-  const size_t first_product = find_role(marks, Role::kProduct);
+  const size_t first_matmul = find_role(marks, Role::kMatmul);
   size_t begin = marks.size(), end = 0;
   const auto end_pass = [&] {
     if (begin < end)
       backlog_.set_phase(backlog_.start_of(base + begin), backlog_.end_of(base + end - 1), Phase::kBackward);
     begin = marks.size();
   };
-  for (size_t at = first_product; at < marks.size(); ++at) {
-    const Mark &mark = marks[at], &opening = marks[first_product];
+  for (size_t at = first_matmul; at < marks.size(); ++at) {
+    const Mark &mark = marks[at], &opening = marks[first_matmul];
     if (mark.gradient) {
       begin = std::min(begin, at);
       end = at + 1;
@@ -130,7 +130,7 @@ void RepeatedSteps::set_phases(uint64_t end_mark, uint64_t end_event) {
   }
   // The gradient of the first layer's input may follow that of its weight.
   size_t update = find_role(marks, Role::kUpdate, end);
-  for (size_t at = end; at < update; ++at) end = marks[at].role == Role::kProduct ? at + 1 : end;
+  for (size_t at = end; at < update; ++at) end = marks[at].role == Role::kMatmul ? at + 1 : end;
   if (update == marks.size()) update = end;
   end = update;
   if (end > 0) end_pass();
@@ -141,8 +141,8 @@ void RepeatedSteps::make_room() {
   const uint64_t halfway = backlog_.first_event() + (backlog_.end_event() - backlog_.first_event() + 1) / 2;
   // A period that has stopped coming gives way to a new one, unless that is a long evaluation's.
   if (!period_ || !period_->trains) {
-    const bool multiplies = find_role(backlog_.marks(), Role::kProduct) < backlog_.marks().size();
-    // Loading a large model repeats as well, so work without products must also have gone on for long.
+    const bool multiplies = find_role(backlog_.marks(), Role::kMatmul) < backlog_.marks().size();
+    // Loading a large model repeats as well, so work without matmuls must also have gone on for long.
     const int64_t held_ns =
         backlog_.event(backlog_.end_event() - 1).time_ns - backlog_.event(backlog_.first_event()).time_ns;
     if (multiplies || held_ns > kPatienceNs) search(true);
@@ -151,11 +151,11 @@ void RepeatedSteps::make_room() {
 
   // What may be the first forward pass stays for as long as it can.
   const Marks marks = backlog_.marks();
-  const size_t product = find_role(marks, Role::kProduct);
+  const size_t matmul = find_role(marks, Role::kMatmul);
   constexpr size_t kLead = 256;
-  const uint64_t before_pass = backlog_.start_of(backlog_.first_mark() + product - std::min(product, kLead));
+  const uint64_t before_pass = backlog_.start_of(backlog_.first_mark() + matmul - std::min(matmul, kLead));
   const bool frees_enough = 8 * (before_pass - backlog_.first_event()) >= halfway - backlog_.first_event();
-  clipped_ |= !frees_enough && product < marks.size();
+  clipped_ |= !frees_enough && matmul < marks.size();
   backlog_.hand_over(frees_enough ? std::min(before_pass, halfway) : halfway,
                      {.kind = backlog_.steps() == 0 ? SegmentKind::kStartup : SegmentKind::kPause});
 }

@@ -23,7 +23,7 @@ class RepeatedSteps {
 
   const std::optional<Period>& period() const { return period_; }
 
-  // Whether products went out as start-up for want of room.
+  // Whether matmuls went out as start-up for want of room.
   bool clipped() const { return clipped_; }
 
  private:
@@ -36,7 +36,7 @@ class RepeatedSteps {
   const bool from_start_;
   std::optional<Period> period_;
   uint64_t scanned_ = 0, next_search_ = 0;
-  std::optional<int64_t> first_product_ns_;
+  std::optional<int64_t> first_matmul_ns_;
   bool clipped_ = false, patience_ended_ = false;
 };
 

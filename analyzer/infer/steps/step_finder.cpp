@@ -102,7 +102,7 @@ std::string StepFinder::method() const {
   }
   switch (training_->evidence()) {
     case UpdateSign::kNamed:
-    case UpdateSign::kOwnProducts:
+    case UpdateSign::kOwnMatmuls:
       return "optimizer work after backward passes";
     case UpdateSign::kWeightsWritten:
       return "writes to the weights after backward passes";

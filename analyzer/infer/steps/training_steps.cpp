@@ -23,7 +23,7 @@ bool large_copy(const Mark& mark, Role role) { return mark.role == role && mark.
 
 int64_t size_of(Marks marks) {
   return std::ranges::count_if(marks, [](const Mark& mark) {
-    return mark.role == Role::kPlain || mark.role == Role::kWritesWeight || mark.role == Role::kProduct ||
+    return mark.role == Role::kPlain || mark.role == Role::kWritesWeight || mark.role == Role::kMatmul ||
            large_copy(mark, Role::kFetch) || large_copy(mark, Role::kReadBack);
   });
 }
@@ -94,11 +94,11 @@ void TrainingSteps::add_backward(uint64_t mark) {
 }
 
 void TrainingSteps::add_update(const Cut& cut) {
-  const auto products = [&](const Cut& one) { return count_products(backlog_.marks(one.pause, one.end)); };
-  bool passes_differ = products(cut) != opening_.products;
+  const auto matmuls = [&](const Cut& one) { return count_matmuls(backlog_.marks(one.pause, one.end)); };
+  bool passes_differ = matmuls(cut) != opening_.matmuls;
   for (const Cut& earlier : undecided_) {
     other_size_ = std::max(other_size_, earlier.size);
-    passes_differ |= products(earlier) > opening_.products;
+    passes_differ |= matmuls(earlier) > opening_.matmuls;
   }
   passes_ += std::ssize(std::exchange(undecided_, {}));
 
@@ -142,12 +142,12 @@ void TrainingSteps::keep_in_step(const Cut& cut) {
 }
 
 bool TrainingSteps::holds_update(const Cut& cut) {
-  if (cut.evidence >= UpdateSign::kOwnProducts) {
+  if (cut.evidence >= UpdateSign::kOwnMatmuls) {
     evidence_ = std::max(evidence_, cut.evidence);
     if (evidence_ == UpdateSign::kNamed) backlog_.marker().watch().stop();
     return true;
   }
-  if (evidence_ >= UpdateSign::kOwnProducts) return false;
+  if (evidence_ >= UpdateSign::kOwnMatmuls) return false;
   if (cut.evidence == UpdateSign::kWeightsWritten) {
     evidence_ = cut.evidence;
     update_size_ = update_size_ == 0 ? cut.size : std::min(update_size_, cut.size);
@@ -196,7 +196,7 @@ void TrainingSteps::begin_first_step(const Opening* later, bool cut_short) {
   const Marks before = backlog_.marks(0, first_backward_);
   size_t forward = find_first_forward(before, later);
   const bool whole = opening_.start == Start::kEarly;
-  partial_ = !whole && (cut_short || (later != nullptr && 10 * count_products(before) < 9 * later->products));
+  partial_ = !whole && (cut_short || (later != nullptr && 10 * count_matmuls(before) < 9 * later->matmuls));
   // A profiler is started between two steps, so without a later step to go by all of its first work counts.
   if (partial_ || (!from_start_ && later == nullptr && find_role(before, Role::kUpdate) == before.size()))
     forward = 0;
@@ -239,18 +239,18 @@ void TrainingSteps::learn_opening(const Cut& cut) {
   Opening next(backlog_.marks(cut.forward, cut.end), Start::kExact);
   begin_first_step(&next, cut.cut_short);
   // One odd step must not shorten the lead for good.
-  const bool same_model = next.products == opening_.products && next.first_product < opening_.first_product &&
+  const bool same_model = next.matmuls == opening_.matmuls && next.first_matmul < opening_.first_matmul &&
                           !next.marks.back().graph;
   if (opening_.start != Start::kExact || !same_model) opening_ = std::move(next);
 }
 
 // Passes that come before every step, in varying numbers, generate its data. An evaluation has a fixed size.
 void TrainingSteps::notice_generation(const Cut& cut) {
-  const auto [older, old] = latest_products_;
-  const int64_t now = count_products(backlog_.marks(cut.pause, cut.end));
+  const auto [older, old] = latest_matmuls_;
+  const int64_t now = count_matmuls(backlog_.marks(cut.pause, cut.end));
   const auto differ = [](int64_t a, int64_t b) { return 8 * std::abs(a - b) > std::max(a, b); };
   generates_ |= older > 0 && differ(older, old) && differ(old, now) && differ(older, now);
-  latest_products_ = {old, now};
+  latest_matmuls_ = {old, now};
 }
 
 void TrainingSteps::end_step(Cut cut, bool last) {
@@ -264,7 +264,7 @@ void TrainingSteps::end_step(Cut cut, bool last) {
   const uint64_t end_mark = find_step_end(cut, last);
   const Marks update = backlog_.marks(cut.begin, cut.evidence_end > cut.begin ? cut.evidence_end : end_mark);
   update_length_ = update.size();
-  update_products_ = count_products(update);
+  update_matmuls_ = count_matmuls(update);
   update_hash_ = hash_tokens(update);
   uint64_t end = backlog_.start_of(end_mark);
   // The frees of zero_grad belong to the step; those of the job's exit do not.
@@ -281,7 +281,7 @@ void TrainingSteps::hand_over_piece(uint64_t to_event) {
     if (!undecided_.empty())
       later.emplace(backlog_.marks(undecided_[0].forward, undecided_[0].end), Start::kExact);
     // A pipeline's later forward passes are fewer than its first.
-    begin_first_step(later && later->products == opening_.products ? &*later : nullptr, false);
+    begin_first_step(later && later->matmuls == opening_.matmuls ? &*later : nullptr, false);
   }
   passes_ += std::ssize(std::exchange(undecided_, {}));
   backlog_.hand_over(to_event, {.kind = SegmentKind::kStep, .unfinished = true});
@@ -319,7 +319,7 @@ void TrainingSteps::shed_interval() {
     shed_evidence_ = UpdateSign::kNone;
     interval_begin_ = backlog_.first_mark();
     // The model's work may be the next step's, unless there is more of it than a step begins with.
-    if (count_products(backlog_.marks()) <= opening_.products && opening_.start == Start::kExact &&
+    if (count_matmuls(backlog_.marks()) <= opening_.matmuls && opening_.start == Start::kExact &&
         cut.pause < cut.end)
       return hand_over_piece(halfway);
     paused_ = true;
@@ -337,9 +337,9 @@ void TrainingSteps::flush() {
         update_length_ > 0 && (evidence_ != UpdateSign::kNone || update_size_ > 0) &&
         hash_tokens(backlog_.marks(cut.begin, cut.begin + update_length_)) == update_hash_;
     bool ends_step = like_update || (cut.evidence != UpdateSign::kNone && holds_update(cut));
-    if (like_update && evidence_ >= UpdateSign::kOwnProducts)
+    if (like_update && evidence_ >= UpdateSign::kOwnMatmuls)
       cut.evidence_end = std::min(cut.pause, std::max(cut.evidence_end, cut.begin + update_length_));
-    if (!ends_step && evidence_ < UpdateSign::kOwnProducts) {
+    if (!ends_step && evidence_ < UpdateSign::kOwnMatmuls) {
       if (evidence_ == UpdateSign::kNone && !least_update_size_) decide_by_size();
       // A lone backward pass with nothing after it may be any part of a step.
       ends_step =
@@ -351,9 +351,9 @@ void TrainingSteps::flush() {
     ends_step = ends_step && completes_step(backward_shapes_);
     release_held_update();
     // Where the last launches' calls are missing, so are their threads, and several steps may run together.
-    const bool runs_on = !from_start_ && backlog_.steps() > 0 &&
-                         count_products(backlog_.marks(cut.begin, cut.evidence_end)) >
-                             2 * update_products_ + opening_.products;
+    const bool runs_on =
+        !from_start_ && backlog_.steps() > 0 &&
+        count_matmuls(backlog_.marks(cut.begin, cut.evidence_end)) > 2 * update_matmuls_ + opening_.matmuls;
     partial_ |= !ends_step || runs_on;
     if (ends_step || backlog_.mid_step()) end_step(cut, true);
   }

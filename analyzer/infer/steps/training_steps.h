@@ -76,10 +76,9 @@ class TrainingSteps {
   int inner_updates_ = 0;
 
   uint64_t update_length_ = 0, update_hash_ = 0;  // Of the latest update's marks.
-  int64_t update_products_ = 0;
+  int64_t update_matmuls_ = 0;
 
-  std::array<int64_t, 2>
-      latest_products_{};  // Between each of the latest updates and the next backward pass.
+  std::array<int64_t, 2> latest_matmuls_{};  // Between each of the latest updates and the next backward pass.
   bool generates_ = false;
 
   // What a step usually does after the last sign of its update.

@@ -38,7 +38,7 @@ class UpdateWatch {
 
   bool watching_ = true;
   bool operands_seen_ = false, frees_seen_ = false, casting_ = false;
-  std::set<Address> weights_;                   // Live tensors that a forward product took as its weight.
+  std::set<Address> weights_;                   // Live tensors that a forward matmul took as its weight.
   std::unordered_map<Address, Address> casts_;  // From a copy in another type to its source.
   std::unordered_set<Address> gradients_;
   int64_t dropped_ = 0;

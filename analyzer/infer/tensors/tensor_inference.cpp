@@ -76,7 +76,7 @@ void TensorInference::State::add(const Segment& segment) {
   in_step = false;
 }
 
-// A job that runs its model once has no steps, yet shows its weights from its first product or lookup on.
+// A job that runs its model once has no steps, yet shows its weights from its first matmul or lookup on.
 void TensorInference::State::add_lone_pass(std::span<const Event> events) {
   const auto first = std::ranges::find_if(events, [](const Event& event) {
     const auto* operands = event.as<Operands>();

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "analyzer/merge/figures/units.h"
+#include "analyzer/infer/figures/units.h"
 #include "fastmon/trace_format.h"
 
 namespace fastmon {

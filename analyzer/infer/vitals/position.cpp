@@ -11,7 +11,7 @@ void PositionTracker::add(WorkRole work, const Event& event) {
     passes_ += at_.phase == Phase::kForward || at_.phase == Phase::kUnknown || updated_ ? 1 : 0;
     at_.phase = Phase::kBackward;
     updated_ = false;
-  } else if (work == WorkRole::kProduct) {
+  } else if (work == WorkRole::kMatmul) {
     if (at_.phase != Phase::kForward) begin_forward();
     // Without a backward thread, the finder alone counts.
     while (passes_ == 0 && at_.step < steps_found_) begin_step();

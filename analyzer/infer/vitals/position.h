@@ -10,7 +10,7 @@
 
 namespace fastmon {
 
-enum class WorkRole : uint8_t { kPlain, kProduct, kUpdate };
+enum class WorkRole : uint8_t { kPlain, kMatmul, kUpdate };
 
 class PositionTracker {
  public:

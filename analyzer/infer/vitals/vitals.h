@@ -65,7 +65,7 @@ struct CallError {
   bool timed = false;                      // GPU times tell what had ended. Otherwise only waits do.
 };
 
-struct MemoryShortage {
+struct OomState {
   RunPosition at;
   int64_t requested_bytes = 0;
   int64_t allocated_bytes = -1, reserved_bytes = -1;  // -1: the driver refused, and no allocator reports.
@@ -120,8 +120,8 @@ struct Vitals {
   bool all_queues = true;     // So one that is not listed is empty.
   bool timed = false;         // GPU times were arriving, so CollectiveQueue::finished keeps up.
 
-  std::optional<CallError> error;          // The first since the last that it survived.
-  std::optional<MemoryShortage> shortage;  // The latest.
+  std::optional<CallError> error;  // The first since the last that it survived.
+  std::optional<OomState> oom;     // The latest.
 };
 
 }  // namespace fastmon

@@ -36,11 +36,11 @@ template <> inline constexpr auto kRecord<CallError> = Record{"",
     Field{"hash", &CallError::communicator}, Field{"launches", &CallError::launches_in_flight},
     Field{"in_flight", &CallError::in_flight}, Field{"timed", &CallError::timed}};
 
-template <> inline constexpr auto kRecord<MemoryShortage> = Record{"",
-    Field{"at", &MemoryShortage::at}, Field{"n", &MemoryShortage::requested_bytes},
-    Field{"live", &MemoryShortage::allocated_bytes}, Field{"held", &MemoryShortage::reserved_bytes},
-    Field{"device", &MemoryShortage::device_bytes}, Field{"split", &MemoryShortage::split},
-    Field{"survived", &MemoryShortage::survived}};
+template <> inline constexpr auto kRecord<OomState> = Record{"",
+    Field{"at", &OomState::at}, Field{"n", &OomState::requested_bytes},
+    Field{"live", &OomState::allocated_bytes}, Field{"held", &OomState::reserved_bytes},
+    Field{"device", &OomState::device_bytes}, Field{"split", &OomState::split},
+    Field{"survived", &OomState::survived}};
 
 template <> inline constexpr auto kRecord<WitnessedEnd> = Record{"",
     Field{"pid", &WitnessedEnd::pid}, Field{"t", &WitnessedEnd::time_ns},
@@ -61,7 +61,7 @@ template <> inline constexpr auto kRecord<Vitals> = Record{kVitalsRecord,
     Field{"aborted", &Vitals::aborted_ns}, Field{"left", &Vitals::left_communicators},
     Field{"queues", &Vitals::queues}, Field{"exact", &Vitals::counts_exact},
     Field{"all_queues", &Vitals::all_queues}, Field{"timed", &Vitals::timed}, Field{"error", &Vitals::error},
-    Field{"shortage", &Vitals::shortage}};
+    Field{"shortage", &Vitals::oom}};
 
 template <> inline constexpr auto kNames<Life> = names("unknown", "alive", "frozen", "exited", "dead");
 
@@ -76,7 +76,7 @@ using Tree = nlohmann::json;
 constexpr int64_t kMicrosecondNs = 1000;
 
 // Spelled in place, as the heartbeat is written a hundred times a second.
-class Speller {
+class JsonLineWriter {
  public:
   template <trace::Recorded Kind>
   std::string line(const Kind& record) {
@@ -259,8 +259,8 @@ bool is_consistent(const CollectiveQueue& queue) {
 
 }  // namespace
 
-std::string vitals_line(const Vitals& vitals) { return Speller().line(vitals); }
-std::string beat_line(const Heartbeat& heartbeat) { return Speller().line(heartbeat); }
+std::string vitals_line(const Vitals& vitals) { return JsonLineWriter().line(vitals); }
+std::string beat_line(const Heartbeat& heartbeat) { return JsonLineWriter().line(heartbeat); }
 
 std::optional<Vitals> parse_vitals(std::string_view line) {
   std::optional<Vitals> vitals = parse_line<Vitals>(line);

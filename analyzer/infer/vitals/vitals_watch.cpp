@@ -10,7 +10,7 @@ namespace fastmon {
 // Saving a checkpoint and a last barrier, as a job does on its way out, take copies and a few kernels.
 bool VitalsWatch::Tally::survived(const Tally& now) const {
   constexpr int64_t kEnoughKernels = 64;
-  return now.products > products || now.kernels - kernels >= kEnoughKernels;
+  return now.matmuls > matmuls || now.kernels - kernels >= kEnoughKernels;
 }
 
 void VitalsWatch::add(const Event& event, const KernelTable& kernels) {
@@ -28,7 +28,7 @@ void VitalsWatch::add(const Event& event, const KernelTable& kernels) {
     queues_.add(*collective, position_.now());
   } else if (const auto* refusal = event.as<OutOfMemory>()) {
     operations_.push(event);
-    add_shortage(event, {{}, refusal->requested_bytes, refusal->allocated_bytes, refusal->reserved_bytes});
+    add_oom(event, {{}, refusal->requested_bytes, refusal->allocated_bytes, refusal->reserved_bytes});
     refused_ = false;
   }
 }
@@ -43,9 +43,9 @@ void VitalsWatch::advance(WorkRole work, const Event& event) {
 }
 
 void VitalsWatch::add_call(const Event& event, CallId call) {
-  const bool product = event.as<Collective>() == nullptr;
-  work_.products += product ? 1 : 0;
-  advance(product ? WorkRole::kProduct : WorkRole::kPlain, event);
+  const bool matmul = event.as<Collective>() == nullptr;
+  work_.matmuls += matmul ? 1 : 0;
+  advance(matmul ? WorkRole::kMatmul : WorkRole::kPlain, event);
   operations_.push(event);
   described_ = call;
 }
@@ -53,10 +53,10 @@ void VitalsWatch::add_call(const Event& event, CallId call) {
 void VitalsWatch::add_launch(const Event& event, const Launch& launch, const KernelInfo& kernel) {
   const bool replay = launch.kind == LaunchKind::kGraph;
   if (launch.call == 0 || launch.call != described_) {
-    const bool product = replay || kernel.multiplies;
-    work_.products += product ? 1 : 0;
+    const bool matmul = replay || kernel.multiplies;
+    work_.matmuls += matmul ? 1 : 0;
     work_.kernels += launch.kind == LaunchKind::kKernel ? 1 : 0;
-    advance(product                                  ? WorkRole::kProduct
+    advance(matmul                                   ? WorkRole::kMatmul
             : kernel.kind == KernelClass::kOptimizer ? WorkRole::kUpdate
                                                      : WorkRole::kPlain,
             event);
@@ -86,25 +86,25 @@ void VitalsWatch::add_wait(const Event& event, const Synchronize& wait) {
 void VitalsWatch::add_memory(const Event& event, const DeviceMemory& memory) {
   if (memory.failed) {
     if (!std::exchange(refused_, true)) {
-      earlier_shortage_ = shortage_;
-      at_earlier_shortage_ = at_shortage_;
+      earlier_oom_ = oom_;
+      at_earlier_oom_ = at_oom_;
     }
-    return add_shortage(event, {.requested_bytes = memory.bytes});
+    return add_oom(event, {.requested_bytes = memory.bytes});
   }
   constexpr int64_t kMostBytes = int64_t{1} << 56;
   device_bytes_ = std::clamp<int64_t>(device_bytes_ + memory.bytes, 0, kMostBytes);
   if (memory.bytes > 0 && std::exchange(refused_, false)) {
-    shortage_ = earlier_shortage_;
-    at_shortage_ = at_earlier_shortage_;
+    oom_ = earlier_oom_;
+    at_oom_ = at_earlier_oom_;
   }
 }
 
-void VitalsWatch::add_shortage(const Event& event, MemoryShortage shortage) {
+void VitalsWatch::add_oom(const Event& event, OomState oom) {
   position_.add(WorkRole::kPlain, event);
-  shortage.at = position_.now();
-  shortage.device_bytes = device_bytes_;
-  shortage_ = shortage;
-  at_shortage_ = work_;
+  oom.at = position_.now();
+  oom.device_bytes = device_bytes_;
+  oom_ = oom;
+  at_oom_ = work_;
 }
 
 void VitalsWatch::lose_times(bool launches_too) {
@@ -112,8 +112,8 @@ void VitalsWatch::lose_times(bool launches_too) {
   if (launches_too) launches_ = {};
 }
 
-void VitalsWatch::explain_shortage(const std::optional<MemorySplit>& split) {
-  if (shortage_) shortage_->split = split;
+void VitalsWatch::explain_oom(const std::optional<MemorySplit>& split) {
+  if (oom_) oom_->split = split;
 }
 
 void VitalsWatch::add_error(CallError error, uint32_t communicator, bool fatal) {
@@ -151,7 +151,7 @@ bool VitalsWatch::survived_error() const {
   constexpr int64_t kMoreThanAQueueHolds = 2048;
   if (!error_ || fatal_) return false;
   if (!error_->nccl) return at_error_.survived(work_);
-  return work_.kernels + work_.products - at_error_.kernels - at_error_.products > kMoreThanAQueueHolds;
+  return work_.kernels + work_.matmuls - at_error_.kernels - at_error_.matmuls > kMoreThanAQueueHolds;
 }
 
 // A fault can take CUPTI's buffer with it. Kernels that a wait has shown to be over then lack their times, or
@@ -204,8 +204,8 @@ Vitals VitalsWatch::vitals(const KernelTable& kernels, int64_t now_ns) const {
       !times_lost_ && !timed_.empty() && launches_.size() > 0 && !launches_[launches_.size() - 1].unsampled;
   queues_.fill(vitals, timed_, now_ns);
   if (error_) vitals.error = error_with(kernels);
-  vitals.shortage = shortage_;
-  if (shortage_) vitals.shortage->survived = at_shortage_.survived(work_);
+  vitals.oom = oom_;
+  if (oom_) vitals.oom->survived = at_oom_.survived(work_);
   return vitals;
 }
 

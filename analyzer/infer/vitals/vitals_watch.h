@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "analyzer/infer/kernels/kernel_table.h"
+#include "analyzer/infer/vitals/collective_log.h"
 #include "analyzer/infer/vitals/position.h"
-#include "analyzer/infer/vitals/queue_book.h"
 #include "analyzer/infer/vitals/ring.h"
 
 namespace fastmon {
@@ -23,7 +23,7 @@ class VitalsWatch {
   void lose_times(bool launches_too);
 
   // What filled the card at the latest OutOfMemory.
-  void explain_shortage(const std::optional<MemorySplit>& split);
+  void explain_oom(const std::optional<MemorySplit>& split);
 
   // After the events that came before it. `communicator` is a Communicator::id, or 0. `error.timed` says
   // whether the times of finished work outlast such an error.
@@ -54,7 +54,7 @@ class VitalsWatch {
 
   // The work done so far. What a job adds to it after a failure tells whether it got over that.
   struct Tally {
-    int64_t products = 0, kernels = 0;
+    int64_t matmuls = 0, kernels = 0;
 
     bool survived(const Tally& now) const;
   };
@@ -65,14 +65,14 @@ class VitalsWatch {
   void add_time(const GpuTime& time);
   void add_wait(const Event& event, const Synchronize& wait);
   void add_memory(const Event& event, const DeviceMemory& memory);
-  void add_shortage(const Event& event, MemoryShortage shortage);
+  void add_oom(const Event& event, OomState oom);
   bool survived_error() const;
   std::vector<RecentOperation> last_operations(const KernelTable& kernels) const;
   bool times_cover_error() const;
   CallError error_with(const KernelTable& kernels) const;
 
   PositionTracker position_;
-  QueueBook queues_;
+  CollectiveLog queues_;
   Ring<Event, 32> operations_;
   Ring<Launched, 2048> launches_;
   CallId described_ = 0;  // The latest call, which stands for its launches among the operations.
@@ -82,10 +82,10 @@ class VitalsWatch {
   Tally work_;
   int64_t device_bytes_ = 0, computed_ns_ = 0;
 
-  std::optional<MemoryShortage> shortage_, earlier_shortage_;
-  bool refused_ = false;  // The shortage is only the driver's refusal, which an allocator may get round.
-  Tally at_shortage_;
-  Tally at_earlier_shortage_;
+  std::optional<OomState> oom_, earlier_oom_;
+  bool refused_ = false;  // The failure is only the driver's refusal, which an allocator may get round.
+  Tally at_oom_;
+  Tally at_earlier_oom_;
 
   std::optional<CallError> error_;
   bool fatal_ = false;

@@ -97,7 +97,7 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
       run.end_ns = first ? time.end_ns : std::max(run.end_ns, time.end_ns);
     }
   } else {
-    // One call can hold several products, such as both gradients of a convolution.
+    // One call can hold several matmuls, such as both gradients of a convolution.
     for (ShapeTotal& call : std::span(calls).subspan(launch->first, launch->count))
       call.time_ns += duration_ns / launch->count;
   }
@@ -182,7 +182,7 @@ void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
   if (!flops) return;
   flops_.add(shape, *flops, phase);
   ++account_.operations;
-  ++account_.products;
+  ++account_.matmuls;
   Call& call = open_call(id, false);
   if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
   if (call.first + call.count == account_.calls.size()) ++call.count;
@@ -225,7 +225,7 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
                                   : CollectiveRun{.kind = kernel.collective, .sequence = -1});
   } else if (is_kernel) {
     issued.shapeless = kernel.multiplies;
-    account_.products += kernel.multiplies;
+    account_.matmuls += kernel.multiplies;
     account_.step.flops.shapeless_kernels += kernel.multiplies;
     account_.operations +=
         kernel.multiplies || kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;

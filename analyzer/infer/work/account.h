@@ -36,7 +36,7 @@ struct Account {
   TimeSpan host;    // From its first event to its last launch or wait.
   int64_t gpu_end_ns = 0;
   int64_t operations = 0;  // Its calls and kernels, less those that come and go with the sizes.
-  int64_t products = 0;
+  int64_t matmuls = 0;
   bool captures = false, replays = false;
   bool any_times = false;
 

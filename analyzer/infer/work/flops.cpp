@@ -108,7 +108,7 @@ void FlopCounter::add(const Shape& shape, const CallFlops& flops, Phase phase) {
   grow(std::holds_alternative<Gemm>(shape) ? flops_.gemm : flops_.conv, flops.executed);
   if (phase == Phase::kOptimizer) return grow(flops_.optimizer, flops.executed);
   grow(flops_.model[index_of(flops.type)], flops.executed);
-  add_product(shape, flops, phase);
+  add_matmul(shape, flops, phase);
 }
 
 void FlopCounter::add_attention(const Attention& attention, const CallFlops& flops, Phase phase) {
@@ -125,7 +125,7 @@ void FlopCounter::add_attention(const Attention& attention, const CallFlops& flo
   grow(flops_.recomputed, flops.executed - model);
 }
 
-void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase phase) {
+void FlopCounter::add_matmul(const Shape& shape, const CallFlops& flops, Phase phase) {
   // Past real use, even for experts whose every call differs in size.
   constexpr size_t kMostForwardKeys = 1 << 16;
   uint64_t sizes = 0, call = 0;
@@ -143,7 +143,7 @@ void FlopCounter::add_product(const Shape& shape, const CallFlops& flops, Phase 
     call = hash_of(sizes, form);
     gradients_ += conv->pass == ConvolutionPass::kBackwardFilter;
   }
-  ++products_;
+  ++matmuls_;
   const uint64_t pair = hash_of(std::exchange(previous_, call), call);
   const std::optional<uint64_t> unpaired = std::exchange(previous_unpaired_, std::nullopt);
 
@@ -182,12 +182,12 @@ StepFlops FlopCounter::take(bool phases_guessed) {
   for (const auto& [sizes, family] : families_) {
     int64_t again = family.like_forward;
     if (family.flops.type == DataType::kFp8 || family.flops.type == DataType::kFp4) {
-      // The hardware takes these in one form, so a gradient shows only by being one of two for each product.
+      // The hardware takes these in one form, so a gradient shows only by being one of two for each matmul.
       again = std::clamp<int64_t>(family.backward - 2 * family.forward, 0, again);
       flops_.recomputation_unknown |= again < family.like_forward && family.backward < 2 * family.forward;
     } else if (family.batched || std::popcount(family.forward_forms) > 1) {
       // A gradient can look like a forward call where the forward pass has several forms, as in attention
-      // written as two batched products. Then go by the order of the calls, and by the two gradients of each.
+      // written as two batched matmuls. Then go by the order of the calls, and by the two gradients of each.
       again = std::min(again, std::max(family.in_forward_order, family.backward - 2 * family.forward));
       any_doubt |= again < std::min(family.like_forward, family.forward) &&
                    family.backward - again < 2 * family.forward;
@@ -198,9 +198,9 @@ StepFlops FlopCounter::take(bool phases_guessed) {
     model -= flops;
     grow(flops_.recomputed, flops);
   }
-  // A third of training's products are weight gradients, and a quarter with recomputation.
+  // A third of training's matmuls are weight gradients, and a quarter with recomputation.
   const bool backward_unmarked =
-      !backward_seen_ && 5 * gradients_ > products_ && 10 * gradients_ < 3 * products_;
+      !backward_seen_ && 5 * gradients_ > matmuls_ && 10 * gradients_ < 3 * matmuls_;
   flops_.recomputation_unknown |= backward_unmarked || (any_recomputed && (any_doubt || phases_guessed));
 
   families_.clear();
@@ -208,7 +208,7 @@ StepFlops FlopCounter::take(bool phases_guessed) {
   previous_ = 0;
   previous_unpaired_.reset();
   backward_seen_ = false;
-  products_ = gradients_ = 0;
+  matmuls_ = gradients_ = 0;
   return std::exchange(flops_, {});
 }
 

@@ -31,7 +31,7 @@ class FlopCounter {
   StepFlops take(bool phases_guessed);
 
  private:
-  // A product and its two gradients have the same sizes, in other roles.
+  // A matmul and its two gradients have the same sizes, in other roles.
   struct Family {
     CallFlops flops;
     int64_t forward = 0, backward = 0;
@@ -42,14 +42,14 @@ class FlopCounter {
   };
 
   void add_attention(const Attention& attention, const CallFlops& flops, Phase phase);
-  void add_product(const Shape& shape, const CallFlops& flops, Phase phase);
+  void add_matmul(const Shape& shape, const CallFlops& flops, Phase phase);
 
   StepFlops flops_;
   std::unordered_map<uint64_t, Family> families_;
   std::unordered_set<uint64_t> forward_;  // The forward pass's calls, and its pairs of successive calls.
   uint64_t previous_ = 0;
   std::optional<uint64_t> previous_unpaired_;
-  int64_t products_ = 0, gradients_ = 0;
+  int64_t matmuls_ = 0, gradients_ = 0;
   bool backward_seen_ = false;
 };
 

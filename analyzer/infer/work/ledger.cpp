@@ -87,7 +87,7 @@ void Ledger::place(Account&& account) {
   const Segment& segment = account.segment;
   const bool is_step = segment.kind == SegmentKind::kStep;
   Step& step = account.step;
-  if (!is_step && step.launches == 0 && account.products == 0 && step.collectives.empty()) {
+  if (!is_step && step.launches == 0 && account.matmuls == 0 && step.collectives.empty()) {
     if (segment.interrupts) previous_kind_ = segment.kind;
     return;
   }
@@ -122,8 +122,8 @@ void Ledger::place(Account&& account) {
   timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
   if (is_step && step.gpu_timed && !step.unsampled && !segment.unfinished) untimed_ends_.learn(account);
 
-  Stretch stretch{segment.kind,     segment.repetition, account.captures,         account.operations,
-                  account.products, std::move(step),    std::move(account.totals)};
+  Stretch stretch{segment.kind,    segment.repetition, account.captures,         account.operations,
+                  account.matmuls, std::move(step),    std::move(account.totals)};
   if (unfinished_) {
     unfinished_->append(std::move(stretch));
   } else {

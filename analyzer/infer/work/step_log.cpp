@@ -56,7 +56,7 @@ void Stretch::append(Stretch&& next) {
   step.collectives.insert(step.collectives.end(), next.step.collectives.begin(), next.step.collectives.end());
   captures = captures || next.captures;
   operations += next.operations;
-  products += next.products;
+  matmuls += next.matmuls;
   totals.add(next.totals);
 }
 
@@ -129,7 +129,7 @@ void StepLog::settle(size_t steps_ahead) {
     // A trace can begin between two of a step's micro-batches.
     if (!from_start_ && finished_ == 0 && undecided_.size() > 1)
       first.step.partial |=
-          10 * first.products < 9 * std::min(undecided_[1].products, undecided_.back().products) &&
+          10 * first.matmuls < 9 * std::min(undecided_[1].matmuls, undecided_.back().matmuls) &&
           !same_work(first, undecided_.back());
     if (!settled_ && !first.step.partial) {
       first.step.warmup = warms_up();

@@ -20,7 +20,7 @@ struct Stretch {
 
   SegmentKind kind = SegmentKind::kRest;
   bool repetition = false, captures = false;
-  int64_t operations = 0, products = 0;
+  int64_t operations = 0, matmuls = 0;
   Step step;
   Totals totals;
 };

@@ -22,13 +22,13 @@ namespace trace {
 inline constexpr int64_t kLargestNumber = int64_t{1} << 56;  // Leaves inference room to add.
 inline constexpr KernelId kMostKernels = KernelId{1} << 20;
 
-// Whether the factors are sizes whose product a FLOP count can hold.
+// Whether the factors are sizes whose matmul a FLOP count can hold.
 inline bool countable(std::initializer_list<int64_t> factors) {
-  int64_t product = 1;
+  int64_t matmul = 1;
   for (const int64_t factor : factors) {
-    if (factor < 0 || __builtin_mul_overflow(product, std::max<int64_t>(factor, 1), &product)) return false;
+    if (factor < 0 || __builtin_mul_overflow(matmul, std::max<int64_t>(factor, 1), &matmul)) return false;
   }
-  return product < kLargestNumber;
+  return matmul < kLargestNumber;
 }
 
 bool plausible(const auto&) { return true; }

@@ -19,10 +19,10 @@ Op checked(const Gemm& gemm) {
   return count_elements({gemm.batch, gemm.m, gemm.n, gemm.k}) ? Op(gemm) : Op();
 }
 
-// PyTorch's row-major left · right is cuBLAS's right · left. In a grouped product with a 2-D operand the
+// PyTorch's row-major left · right is cuBLAS's right · left. In a grouped matmul with a 2-D operand the
 // groups share out one of its dimensions, so they do not multiply the work.
 template <size_t kLeft>
-Op matrix_product(const OpInputs& inputs) {
+Op matmul(const OpInputs& inputs) {
   const Sizes &left = inputs.shape(kLeft), &right = inputs.shape(kLeft + 1);
   if (left.size() < 2 || left.size() > 3 || right.size() < 2 || right.size() > 3) return {};
   if (left.back() != right[right.size() - 2] || !count_elements({left.back(), 2})) return {};
@@ -37,7 +37,7 @@ Op matrix_product(const OpInputs& inputs) {
 }
 
 template <size_t kMatrix>
-Op vector_product(const OpInputs& inputs) {
+Op vector_matmul(const OpInputs& inputs) {
   const Sizes& matrix = inputs.shape(kMatrix);
   if (matrix.empty() || matrix.size() > 2) return {};
   const DataType type = inputs.type(kMatrix);
@@ -50,7 +50,7 @@ Op vector_product(const OpInputs& inputs) {
 
 // The weights are packed, so the number of outputs is read off their scales.
 template <size_t kScales, size_t kDimension>
-Op packed_product(const OpInputs& inputs) {
+Op packed_matmul(const OpInputs& inputs) {
   const Sizes &input = inputs.shape(0), &scales = inputs.shape(kScales);
   if (input.size() != 2 || scales.size() <= kDimension) return {};
   const DataType type = inputs.type(0);
@@ -149,25 +149,25 @@ using Decoder = Op (*)(const OpInputs&);
 // Composite ops, such as linear and matmul, are absent: they call these.
 Decoder find_decoder(std::string_view name) {
   static const std::unordered_map<std::string_view, Decoder> kDecoders = {
-      {"aten::mm", matrix_product<0>},
-      {"aten::bmm", matrix_product<0>},
-      {"aten::_int_mm", matrix_product<0>},
-      {"aten::_scaled_mm", matrix_product<0>},
-      {"aten::_scaled_mm_v2", matrix_product<0>},
-      {"aten::_grouped_mm", matrix_product<0>},
-      {"aten::_scaled_grouped_mm", matrix_product<0>},
-      {"aten::_scaled_grouped_mm_v2", matrix_product<0>},
-      {"aten::addmm", matrix_product<1>},
-      {"aten::addmm_", matrix_product<1>},
-      {"aten::_addmm_activation", matrix_product<1>},
-      {"aten::baddbmm", matrix_product<1>},
-      {"aten::baddbmm_", matrix_product<1>},
-      {"aten::dot", vector_product<0>},
-      {"aten::mv", vector_product<0>},
-      {"aten::addmv", vector_product<1>},
-      {"aten::addmv_", vector_product<1>},
-      {"aten::_weight_int8pack_mm", packed_product<2, 0>},
-      {"aten::_weight_int4pack_mm", packed_product<3, 1>},
+      {"aten::mm", matmul<0>},
+      {"aten::bmm", matmul<0>},
+      {"aten::_int_mm", matmul<0>},
+      {"aten::_scaled_mm", matmul<0>},
+      {"aten::_scaled_mm_v2", matmul<0>},
+      {"aten::_grouped_mm", matmul<0>},
+      {"aten::_scaled_grouped_mm", matmul<0>},
+      {"aten::_scaled_grouped_mm_v2", matmul<0>},
+      {"aten::addmm", matmul<1>},
+      {"aten::addmm_", matmul<1>},
+      {"aten::_addmm_activation", matmul<1>},
+      {"aten::baddbmm", matmul<1>},
+      {"aten::baddbmm_", matmul<1>},
+      {"aten::dot", vector_matmul<0>},
+      {"aten::mv", vector_matmul<0>},
+      {"aten::addmv", vector_matmul<1>},
+      {"aten::addmv_", vector_matmul<1>},
+      {"aten::_weight_int8pack_mm", packed_matmul<2, 0>},
+      {"aten::_weight_int4pack_mm", packed_matmul<3, 1>},
       {"aten::convolution", forward_convolution<3, 4, 5>},
       {"aten::_convolution", forward_convolution<3, 4, 5>},
       {"aten::cudnn_convolution_relu", forward_convolution<3, 4, 5>},

@@ -69,12 +69,11 @@ std::vector<Sizes> parse_shapes(std::string_view text) {
 std::optional<int64_t> count_elements(const Sizes& shape) {
   // Leaves room for callers to multiply by small constants and add up.
   constexpr int64_t kLargest = int64_t{1} << 56;
-  int64_t product = 1;
+  int64_t matmul = 1;
   for (const int64_t size : shape) {
-    if (size < 0 || __builtin_mul_overflow(product, size, &product) || product > kLargest)
-      return std::nullopt;
+    if (size < 0 || __builtin_mul_overflow(matmul, size, &matmul) || matmul > kLargest) return std::nullopt;
   }
-  return product;
+  return matmul;
 }
 
 }  // namespace fastmon

@@ -31,7 +31,7 @@ Phases::Phases(const Recording& recording, const std::vector<Submission>& submis
   for (const OpSpan& span : recording.spans) {
     const Op& op = recording.ops[span.op];
     const auto* node = std::get_if<BackwardOp>(&op);
-    if (node && node->of_product) append(threads_[span.thread].product_gradients, span);
+    if (node && node->of_matmul) append(threads_[span.thread].matmul_gradients, span);
     if (node || std::holds_alternative<Gradient>(op)) {
       append(threads_[span.thread].backward, span);
       append(any_backward, span);
@@ -60,9 +60,9 @@ Phases::Phases(const Recording& recording, const std::vector<Submission>& submis
   }
 }
 
-bool Phases::in_product_gradient(uint32_t thread, int64_t time_ns) const {
+bool Phases::in_matmul_gradient(uint32_t thread, int64_t time_ns) const {
   const auto found = threads_.find(thread);
-  return found != threads_.end() && covers(found->second.product_gradients, time_ns);
+  return found != threads_.end() && covers(found->second.matmul_gradients, time_ns);
 }
 
 Phase Phases::at(uint32_t thread, int64_t time_ns) const {

@@ -14,11 +14,11 @@ class Phases {
   Phases(const Recording& recording, const std::vector<Submission>& submissions);
 
   Phase at(uint32_t thread, int64_t time_ns) const;
-  bool in_product_gradient(uint32_t thread, int64_t time_ns) const;
+  bool in_matmul_gradient(uint32_t thread, int64_t time_ns) const;
 
  private:
   struct Thread {
-    std::vector<Interval> backward, product_gradients, optimizer;  // Sorted and apart.
+    std::vector<Interval> backward, matmul_gradients, optimizer;  // Sorted and apart.
     bool only_backward = false;
   };
 

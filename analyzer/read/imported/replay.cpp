@@ -295,17 +295,17 @@ class Replayer {
     if (work.call != 0 || shapeless || submissions_.superseded[submission.work]) return work.call;
 
     work.call = ++last_call_;
-    const auto send_one = [&](auto product) {
-      product.call = work.call;
-      product.type = type_on(work.first, product.type);
-      send(submission.thread, work.device, product);
+    const auto send_one = [&](auto matmul) {
+      matmul.call = work.call;
+      matmul.type = type_on(work.first, matmul.type);
+      send(submission.thread, work.device, matmul);
     };
     if (convolution) send_convolution(submission.thread, *convolution, work);
     if (const auto* found = std::get_if<Gemm>(&op)) {
       // Checkpointing runs the forward pass again inside whichever node first needs its results.
       const OpSpan& span = recording_.spans[submission.work];
       Gemm gemm = *found;
-      gemm.gradient = !span.differentiable && phases_.in_product_gradient(span.thread, span.start_ns);
+      gemm.gradient = !span.differentiable && phases_.in_matmul_gradient(span.thread, span.start_ns);
       gemm.transposes_unknown &= !gemm.gradient && !span.differentiable;
       send_one(gemm);
     }

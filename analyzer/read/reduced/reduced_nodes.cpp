@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/merge/figures/units.h"
+#include "analyzer/infer/figures/units.h"
 #include "analyzer/pack/codec.h"
 #include "analyzer/read/choose_run.h"
 #include "analyzer/read/input_error.h"

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "analyzer/merge/step_figures.h"
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/step_figures.h"
 
 namespace fastmon {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/merge/report.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -5,8 +5,8 @@
 
 #include <set>
 
-#include "analyzer/merge/step_figures.h"
 #include "analyzer/render/html/parts.h"
+#include "analyzer/report/step_figures.h"
 
 namespace fastmon {
 

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "analyzer/estimate/estimate.h"
+#include "estimate/command/estimate.h"
 
 namespace fastmon {
 

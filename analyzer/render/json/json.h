@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "analyzer/merge/diff.h"
-#include "analyzer/merge/report.h"
+#include "analyzer/report/diff.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "analyzer/merge/performance.h"
 #include "analyzer/render/json/values.h"
+#include "analyzer/report/performance.h"
 
 namespace fastmon {
 namespace {

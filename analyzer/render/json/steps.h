@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "analyzer/merge/report.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

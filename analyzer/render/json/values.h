@@ -4,8 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "analyzer/merge/report.h"
 #include "analyzer/render/names.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

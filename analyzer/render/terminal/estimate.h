@@ -1,8 +1,8 @@
 // An estimate as text for people.
 #pragma once
 
-#include "analyzer/estimate/estimate.h"
 #include "analyzer/render/terminal/terminal.h"
+#include "estimate/command/estimate.h"
 
 namespace fastmon {
 

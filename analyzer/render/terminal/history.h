@@ -1,8 +1,8 @@
 // The run's wall time and attempts as text.
 #pragma once
 
-#include "analyzer/merge/report.h"
 #include "analyzer/render/terminal/screen.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

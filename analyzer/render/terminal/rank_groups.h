@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "analyzer/merge/report.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <limits>
 
-#include "analyzer/merge/findings.h"
 #include "analyzer/render/terminal/history.h"
 #include "analyzer/render/terminal/sections.h"
 #include "analyzer/render/terminal/terminal.h"
+#include "analyzer/report/findings.h"
 
 namespace fastmon {
 namespace {

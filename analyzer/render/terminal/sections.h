@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/merge/figures/units.h"
-#include "analyzer/merge/report.h"
+#include "analyzer/infer/figures/units.h"
 #include "analyzer/render/terminal/screen.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

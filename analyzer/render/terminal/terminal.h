@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "analyzer/merge/diff.h"
-#include "analyzer/merge/report.h"
+#include "analyzer/report/diff.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzer/merge/performance.h"
-#include "analyzer/merge/step_figures.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/performance.h"
+#include "analyzer/report/step_figures.h"
 
 namespace fastmon {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/merge/report.h"
 #include "analyzer/render/terminal/screen.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -43,10 +43,10 @@ SCENARIO(turns) {
   const Gpu gpu;
   const float one = 1;
   cublasLtHandle_t light = nullptr;
-  cublasLtMatmulDesc_t product = nullptr;
+  cublasLtMatmulDesc_t matmul = nullptr;
   cublasLtMatrixLayout_t square = nullptr;
   CHECK(cublasLtCreate(&light));
-  CHECK(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  CHECK(cublasLtMatmulDescCreate(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   CHECK(cublasLtMatrixLayoutCreate(&square, CUDA_R_32F, kSide, kSide, kSide));
   float *in = as(gpu.first), *out = as(gpu.second);
 
@@ -57,8 +57,8 @@ SCENARIO(turns) {
   };
   const auto classic_gemm = [&](int) { gpu.multiply(kSide, kSide, kSide); };
   const auto light_gemm = [&](int) {
-    CHECK(cublasLtMatmul(light, product, &one, in, square, in, square, &one, out, square, out, square,
-                         nullptr, nullptr, 0, nullptr));
+    CHECK(cublasLtMatmul(light, matmul, &one, in, square, in, square, &one, out, square, out, square, nullptr,
+                         nullptr, 0, nullptr));
   };
   for (int calls = 0; std::cin >> calls;) {
     std::printf(R"({"launch": %f, )", time_ns(calls, launch));

@@ -36,8 +36,8 @@ class Layout {
 };
 
 template <typename Value>
-void set(cublasLtMatmulDesc_t product, cublasLtMatmulDescAttributes_t attribute, Value value) {
-  CALL(cublasLtMatmulDescSetAttribute, product, attribute, static_cast<const void*>(&value), sizeof(Value));
+void set(cublasLtMatmulDesc_t matmul, cublasLtMatmulDescAttributes_t attribute, Value value) {
+  CALL(cublasLtMatmulDescSetAttribute, matmul, attribute, static_cast<const void*>(&value), sizeof(Value));
 }
 
 }  // namespace
@@ -85,19 +85,19 @@ void Gpu::clear(float* data, int64_t numbers) const {
 }
 
 void Gpu::multiply(const Matrix& out, const Matrix& a, const Matrix& b, const float* bias, bool accumulate) {
-  cublasLtMatmulDesc_t product = nullptr;
-  CALL(cublasLtMatmulDescCreate, &product, CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F);
-  set(product, CUBLASLT_MATMUL_DESC_TRANSA, a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  set(product, CUBLASLT_MATMUL_DESC_TRANSB, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  cublasLtMatmulDesc_t matmul = nullptr;
+  CALL(cublasLtMatmulDescCreate, &matmul, CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F);
+  set(matmul, CUBLASLT_MATMUL_DESC_TRANSA, a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set(matmul, CUBLASLT_MATMUL_DESC_TRANSB, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (bias != nullptr) {
-    set(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    set(matmul, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
   const Layout a_layout(a), b_layout(b), out_layout(out);
   const float alpha = 1, beta = accumulate ? 1 : 0;
-  CALL(cublasLtMatmul, cublas_, product, &alpha, a.data, a_layout.handle, b.data, b_layout.handle, &beta,
+  CALL(cublasLtMatmul, cublas_, matmul, &alpha, a.data, a_layout.handle, b.data, b_layout.handle, &beta,
        out.data, out_layout.handle, out.data, out_layout.handle, nullptr, nullptr, 0, stream);
-  CALL(cublasLtMatmulDescDestroy, product);
+  CALL(cublasLtMatmulDescDestroy, matmul);
   flops += 2 * out.size() * (a.transposed ? a.rows : a.columns);
 }
 

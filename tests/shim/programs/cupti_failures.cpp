@@ -100,7 +100,7 @@ SCENARIO(replays_a_graph) {
   }
 }
 
-// One replay of a product of 64 rows, then two of 128.
+// One replay of a matmul of 64 rows, then two of 128.
 SCENARIO(recaptures_a_graph) {
   const Gpu gpu;
   CUstream stream = Gpu::new_stream();

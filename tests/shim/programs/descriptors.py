@@ -66,12 +66,12 @@ def tensor(number, rows, columns):
 def graph(m, n, k):
     """Its tensors are destroyed early, and others take their addresses."""
     parts = [tensor(1, m, k), tensor(2, k, n), tensor(3, m, n), describe(18, {1500: (DATA_TYPE, 0)})]
-    product = describe(19, {1520 + i: (DESCRIPTOR, part) for i, part in enumerate(parts)})
+    matmul = describe(19, {1520 + i: (DESCRIPTOR, part) for i, part in enumerate(parts)})
     for part in parts:
         call("cudnnBackendDestroyDescriptor", part)
     for number in range(3):
         tensor(number, 7, 7)
-    return describe(15, {801: (DESCRIPTOR, product)})
+    return describe(15, {801: (DESCRIPTOR, matmul)})
 
 
 def cudnn():

@@ -52,7 +52,7 @@ SCENARIO(starts_on_many_threads) {
   }
 }
 
-// The second product takes minutes.
+// The second matmul takes minutes.
 SCENARIO(leaves_work_unfinished) {
   const Gpu gpu;
   gpu.multiply(8, 8, 8);
@@ -60,7 +60,7 @@ SCENARIO(leaves_work_unfinished) {
   gpu.multiply(1 << 17, 1 << 17, 1 << 17);
 }
 
-SCENARIO(replays_a_product) {
+SCENARIO(replays_a_matmul) {
   const Gpu gpu;
   CUstream stream = Gpu::new_stream();
   CHECK(cublasSetStream(gpu.blas, stream));
@@ -75,7 +75,7 @@ SCENARIO(replays_a_product) {
   CHECK(cuCtxSynchronize());
 }
 
-// No kernel, one, and the several of a product that is split along k. The last is on the backward thread.
+// No kernel, one, and the several of a matmul that is split along k. The last is on the backward thread.
 SCENARIO(multiplies_in_any_number_of_kernels) {
   const Gpu gpu;
   gpu.multiply(8, 0, 8);

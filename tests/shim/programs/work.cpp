@@ -48,7 +48,7 @@ void step(const Gpu& gpu) {
 
 }  // namespace
 
-// The test tells the products apart by m.
+// The test tells the matmuls apart by m.
 SCENARIO(gemms) {
   const Gpu gpu;
   const cublasOperation_t n = CUBLAS_OP_N, t = CUBLAS_OP_T;

@@ -178,7 +178,7 @@ Tally add_up(const std::vector<Run>& runs, const StepUses& uses, const Matrix& f
     for (const Piece& piece : run.pieces) {
       const DataType type = (piece.matrix ? *piece.matrix : piece.beside ? *piece.beside : first).type;
       const int64_t room = piece.room * 8 / std::max(bits_of(type), 1);
-      const bool table = piece.pointer->before_products && room > widest;
+      const bool table = piece.pointer->before_matmuls && room > widest;
       WeightShape shape{.type = type, .trainable = piece.trained};
       int64_t unseen = 0;  // Vectors that no call shows, such as the biases that a log leaves out.
       if (!piece.confirmed) {
@@ -186,7 +186,7 @@ Tally add_up(const std::vector<Run>& runs, const StepUses& uses, const Matrix& f
         continue;
       }
       if (const Matrix* matrix = piece.matrix) {
-        shape.role = piece.pointer->before_products ? WeightRole::kEmbeddingAndHead : WeightRole::kMatrix;
+        shape.role = piece.pointer->before_matmuls ? WeightRole::kEmbeddingAndHead : WeightRole::kMatrix;
         shape.rows = matrix->outputs * matrix->batch;
         shape.columns = matrix->inputs;
         unseen = room - shape.elements() <= shape.elements() / 16 ? room - shape.elements() : 0;
@@ -254,7 +254,7 @@ RankModel count_from_addresses(StepUses& uses, const LiveBlocks& allocations, co
   return model;
 }
 
-// Without shapes, only gradients that are summed once, after all products, can be counted.
+// Without shapes, only gradients that are summed once, after all matmuls, can be counted.
 RankModel count_from_gradients(const StepUses& uses) {
   RankModel model = model_of({uses.reduced_elements, uses.reduced_elements, uses.reduced_bytes}, uses,
                              "the buffers that a step all-reduces");
@@ -346,7 +346,7 @@ void CarvedCount::end_step() {
   if (!model_) return;
   model_->settled = steps_read_ >= kStepsToRead;
   const int64_t tokens = std::exchange(step_tokens_, 0);
-  model_->tokens = {.reason = "no product shows the tokens"};
+  model_->tokens = {.reason = "no matmul shows the tokens"};
   if (tokens > 0)
     model_->tokens = {tokens, Certainty::kEstimate, "counted as the rows that the first layer multiplies"};
 }

@@ -24,7 +24,7 @@ class Reader {
   explicit Reader(const GroupSizes& groups) : ranks_(groups) {}
 
   StepUses read(std::span<const Event> events, const KernelTable& kernels) {
-    // Kernels after the last forward product may already belong to the backward pass, so they wait.
+    // Kernels after the last forward matmul may already belong to the backward pass, so they wait.
     size_t done = 0;
     for (size_t at = 0; at < events.size(); ++at) {
       const auto* gemm = events[at].as<Gemm>();
@@ -64,7 +64,7 @@ class Reader {
     } else if (Matrix* matrix = owner_of_gradient(gemm)) {
       matrix->gradient = gemm.d;
     }
-    before_products_ = false;
+    before_matmuls_ = false;
     touch(gemm.a);
     touch(gemm.b);
     write(gemm.d, bytes_of(gemm.output_type, gemm.m * gemm.n * gemm.batch));
@@ -82,7 +82,7 @@ class Reader {
     matrix.sure = sure;
     if (matrix.address == 0 || uses_.written.contains(matrix.address)) return;
     // A head may be the embedding, which the pass has read before.
-    const bool tied = !fresh(matrix.address) && uses_.pointers[matrix.address].before_products;
+    const bool tied = !fresh(matrix.address) && uses_.pointers[matrix.address].before_matmuls;
     if ((!fresh(matrix.address) && !tied) || matrix_at(matrix.address) != nullptr) return;
     uses_.pointers[matrix.address].matrix = static_cast<int>(uses_.matrices.size());
     by_size_[matrix.elements()].push_back(uses_.matrices.size());
@@ -96,7 +96,7 @@ class Reader {
                : nullptr;
   }
 
-  // Whether the product takes a weight the other way round, or sums over tokens to give one's gradient.
+  // Whether the matmul takes a weight the other way round, or sums over tokens to give one's gradient.
   bool differentiates(const Gemm& gemm) {
     for (const bool first : {true, false}) {
       const Matrix use = as_weight(gemm, first);
@@ -154,7 +154,7 @@ class Reader {
     Pointer& pointer = uses_.pointers[address];
     if (pointer.order == 0) pointer.order = ++addresses_seen_;
     pointer.forward_uses += forward_ ? 1 : 0;
-    pointer.before_products = pointer.before_products || before_products_;
+    pointer.before_matmuls = pointer.before_matmuls || before_matmuls_;
   }
 
   void write(Address address, int64_t bytes) {
@@ -170,7 +170,7 @@ class Reader {
   std::set<Address> reduced_;
   size_t addresses_seen_ = 0;
   KernelId kernel_ = 0;
-  bool forward_ = true, before_products_ = true, closing_ = false, weight_first_ = true;
+  bool forward_ = true, before_matmuls_ = true, closing_ = false, weight_first_ = true;
 };
 
 }  // namespace

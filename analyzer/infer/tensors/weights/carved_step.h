@@ -22,7 +22,7 @@ class Ranges {
   std::map<Address, Address> ends_;  // Of disjoint ranges, by their starts.
 };
 
-// An operand of a forward product that may be its weight.
+// An operand of a forward matmul that may be its weight.
 struct Matrix {
   Address address = 0;
   DataType type = DataType::kUnknown;
@@ -37,7 +37,7 @@ struct Matrix {
 struct Pointer {
   size_t order = 0;      // Of its first use, from 1.
   int forward_uses = 0;  // By the first forward pass.
-  bool before_products = false;
+  bool before_matmuls = false;
   bool optimized = false;  // The optimizer's kernel takes it where it takes weights.
   int64_t bias_elements = 0;
   int matrix = -1;
@@ -46,10 +46,10 @@ struct Pointer {
 struct StepUses {
   std::map<Address, Pointer> pointers;  // Every address that was seen.
   std::vector<Matrix> matrices;         // In order of first use.
-  Ranges written;                       // By products, copies, memsets and reductions, so not weights.
+  Ranges written;                       // By matmuls, copies, memsets and reductions, so not weights.
   Ranges gathered;                      // Put together from the ranks' shards after the update.
 
-  // The pointers of each kernel that comes after the last product, by kernel.
+  // The pointers of each kernel that comes after the last matmul, by kernel.
   std::multimap<KernelId, std::vector<Address>> closing_launches;
   int64_t reduced_elements = 0, reduced_bytes = 0;  // Summed over ranks after the forward pass.
   bool exchanges_activations = false;
@@ -59,7 +59,7 @@ using GroupSizes = std::map<uint32_t, int32_t>;  // By communicator. 0: not know
 
 StepUses find_uses(std::span<const Event> events, const GroupSizes& groups, const KernelTable& kernels);
 
-// The tokens, if this is the weight's forward product; else 0.
+// The tokens, if this is the weight's forward matmul; else 0.
 int64_t tokens_fed(const Matrix& weight, const Gemm& gemm, Phase phase);
 
 }  // namespace fastmon::carved

@@ -38,7 +38,7 @@ class Dataflow {
   struct Value {
     std::vector<uint32_t> models;  // Whose weights they have passed through.
     std::vector<UseId> matrices;   // The nearest upstream.
-    std::vector<UseId> terms;      // The products of which they are an elementwise mix.
+    std::vector<UseId> terms;      // The matmuls of which they are an elementwise mix.
     int64_t term_elements = 0;
     uint32_t dispatched_over = 0;
     uint64_t reduced_over = 0;

@@ -66,10 +66,10 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   const Touch sent = carried(live_, collective.send, elements, collective.type);
   const Touch received = carried(live_, collective.receive, collective.count, collective.type);
   Value value = value_of(sent);
-  const bool products = !value.terms.empty() && (value.term_elements == elements || value.term_elements == 0);
-  for (const UseId id : products&& phase_ != Phase::kOptimizer ? value.terms : std::vector<UseId>{}) {
+  const bool matmuls = !value.terms.empty() && (value.term_elements == elements || value.term_elements == 0);
+  for (const UseId id : matmuls&& phase_ != Phase::kOptimizer ? value.terms : std::vector<UseId>{}) {
     Use& one = evidence_.uses[id];
-    exchange.sums_products = true;
+    exchange.sums_matmuls = true;
     if (phase_ == Phase::kBackward) {
       one.summed_backward = collective.communicator;
       continue;
@@ -78,7 +78,7 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
     for (const UseId before : one.upstream) evidence_.uses[before].feeds_sum = collective.communicator;
   }
   value.terms.clear();
-  if (!products && (phase_ != Phase::kForward || (sent && lasts(sent))) && is_floating(collective.type)) {
+  if (!matmuls && (phase_ != Phase::kForward || (sent && lasts(sent))) && is_floating(collective.type)) {
     exchange.reduced_in_step += elements;
     if (elements > kLargestScalars) {
       if (sent) note_fill(sent, collective.communicator);

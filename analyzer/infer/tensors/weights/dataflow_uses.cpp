@@ -103,7 +103,7 @@ void Dataflow::add(const Gemm& gemm) {
     mix(value, value_of(input));
     if (phase_ == Phase::kOptimizer) value.reduced_over |= value_of(input).reduced_over;
   }
-  // An outer product, as of rotary frequencies and positions, has no weight. PyTorch puts the weight
+  // An outer matmul, as of rotary frequencies and positions, has no weight. PyTorch puts the weight
   // first, so where both factors last, the second is the data.
   const bool weight_is_a = !from_a.slices.empty();
   const Origin& weight = weight_is_a ? from_a : from_b;
@@ -134,12 +134,12 @@ void Dataflow::add(const Gemm& gemm) {
     use_beside(origin_of(touch(live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
   }
   if (one.rows == 0 && weight_is_a) {
-    // The forward pass hid the shape, so this is the product that takes the gradient back.
+    // The forward pass hid the shape, so this is the matmul that takes the gradient back.
     one.rows = gemm.k;
     one.columns = gemm.m;
     one.transposed = !transposed;
   }
-  // A recomputed forward product runs in the backward pass too, the same way round as before.
+  // A recomputed forward matmul runs in the backward pass too, the same way round as before.
   const bool forward = transposed == one.transposed;
   one.used_backward |= !forward;
   if (forward == (phase_ == Phase::kForward)) value.terms = {id};

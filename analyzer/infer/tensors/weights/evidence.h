@@ -46,7 +46,7 @@ struct Use {
   int64_t multiplied_in_step = 0, looked_up_in_step = 0;  // Rows, in this step's forward passes.
   std::vector<UseId> upstream;                            // Of a matrix: the matrices nearest before it.
 
-  // Communicators. A product that is summed over one had a part of the weight as its factor.
+  // Communicators. A matmul that is summed over one had a part of the weight as its factor.
   uint32_t summed_forward = 0, summed_backward = 0, gathered_output = 0;
   uint32_t feeds_sum = 0;        // Its output reaches a matrix that is summed forward.
   uint32_t dispatched_over = 0;  // Its input came through an all-to-all.

@@ -15,7 +15,7 @@ namespace fastmon {
 struct Exchange {
   Group group;
   uint64_t bit = 0;              // Its place in a set of communicators; 0 past the 64th to sum gradients.
-  bool sums_products = false;    // Tensor parallelism.
+  bool sums_matmuls = false;     // Tensor parallelism.
   bool feeds_attention = false;  // Context parallelism.
   bool dispatches = false;       // An all-to-all of activations that weights then multiply.
   bool gathers_activations = false;

@@ -12,28 +12,28 @@ constexpr size_t kMostCountedGraphs = 4096;
 void TokenCount::begin_step() {
   called_.clear();
   ran_.clear();
-  product_.reset();
+  matmul_.reset();
 }
 
 void TokenCount::add(const Event& event) {
   if (const auto* gemm = event.as<Gemm>()) {
     // Where launches are not seen, a call is taken to have run.
-    if (std::exchange(call_, gemm->call) != gemm->call && product_) {
-      ran_[product_->first] += product_->second;
-      product_.reset();
+    if (std::exchange(call_, gemm->call) != gemm->call && matmul_) {
+      ran_[matmul_->first] += matmul_->second;
+      matmul_.reset();
     }
     const Layer layer{gemm->m, gemm->k};
     const bool forward = event.phase == Phase::kForward || event.phase == Phase::kUnknown;
     if (!forward || !is_tensor({gemm->n})) return;
     called_[layer] += gemm->n;
-    product_ = {layer, gemm->n};
+    matmul_ = {layer, gemm->n};
   } else if (const auto* launch = event.as<Launch>()) {
     if (const auto graph = graphs_.find(launch->graph);
         launch->kind == LaunchKind::kGraph && graph != graphs_.end()) {
       for (const auto& [layer, rows] : graph->second) ran_[layer] += rows;
     }
-    if (const auto product = std::exchange(product_, std::nullopt)) {
-      (launch->graph != 0 ? graphs_[launch->graph] : ran_)[product->first] += product->second;
+    if (const auto matmul = std::exchange(matmul_, std::nullopt)) {
+      (launch->graph != 0 ? graphs_[launch->graph] : ran_)[matmul->first] += matmul->second;
       if (graphs_.size() > kMostCountedGraphs) graphs_.erase(graphs_.begin());
     }
   }

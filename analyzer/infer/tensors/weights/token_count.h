@@ -1,4 +1,4 @@
-// Counts a step's tokens once lookups are no longer traced. The first layer's products are traced in every
+// Counts a step's tokens once lookups are no longer traced. The first layer's matmuls are traced in every
 // step, and their rows grow with the tokens.
 #pragma once
 
@@ -29,7 +29,7 @@ class TokenCount {
 
   Rows called_, ran_;
   std::map<uint32_t, Rows> graphs_;
-  std::optional<std::pair<Layer, int64_t>> product_;  // Until its launch says whether it is captured.
+  std::optional<std::pair<Layer, int64_t>> matmul_;  // Until its launch says whether it is captured.
   CallId call_ = 0;
   Layer first_layer_;
   int64_t counted_tokens_ = -1, counted_rows_ = 0;

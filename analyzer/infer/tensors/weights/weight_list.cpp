@@ -158,7 +158,7 @@ class Lister {
     const Use* use = main_use(weight);
     if (use != nullptr && use->rows > 0 && weight.uses.size() == 1) {
       const int64_t matrix = use->rows * use->columns / weight.shards;
-      // A batch of products may share one matrix.
+      // A batch of matmuls may share one matrix.
       const int64_t used =
           matrix * std::clamp<int64_t>(weight.elements / std::max<int64_t>(matrix, 1), 1, use->batch);
       if (weight.bytes < used * 3 / 2 && (weight.type == DataType::kUnknown || weight.elements < used)) {

@@ -37,7 +37,7 @@ class Splitter {
   void find_neighbours() {
     for (const auto& [id, exchange] : exchanges_.all()) {
       if (exchange.feeds_attention) {
-        if (!exchange.sums_products) model_.context = exchange.group;
+        if (!exchange.sums_matmuls) model_.context = exchange.group;
       } else if (exchange.one_way) {
         for (const auto& [peer, sends] : exchange.peers)
           model_.links.push_back({exchange.group, peer, sends});
@@ -46,13 +46,13 @@ class Splitter {
   }
 
   // A row-parallel matrix gives partial sums in the forward pass, and a column-parallel one in the backward
-  // pass. Where there is no backward product, a column-parallel one shows by where its output goes.
+  // pass. Where there is no backward matmul, a column-parallel one shows by where its output goes.
   uint32_t tensor_group_of(const Use& use) const {
     if (use.summed_forward != 0) return use.summed_forward;
     if (use.summed_backward != 0 || use.used_backward) return use.summed_backward;
     if (use.feeds_sum != 0 && use.role == WeightRole::kMatrix) return use.feeds_sum;
     const auto gatherer = exchanges_.all().find(use.gathered_output);
-    return gatherer != exchanges_.all().end() && gatherer->second.sums_products ? use.gathered_output : 0;
+    return gatherer != exchanges_.all().end() && gatherer->second.sums_matmuls ? use.gathered_output : 0;
   }
 
   void split_tensors() {
@@ -97,7 +97,7 @@ class Splitter {
     const uint64_t bits = dataflow_.reduced_over(*weight.block) & ~sharing_bits_;
     int64_t reach = 1;
     for (const auto& [id, exchange] : exchanges_.all()) {
-      if ((bits & exchange.bit) == 0 || exchange.sums_products) continue;
+      if ((bits & exchange.bit) == 0 || exchange.sums_matmuls) continue;
       reach = std::min<int64_t>(reach * exchange.group.size, INT32_MAX);
     }
     return reach;
@@ -142,7 +142,7 @@ class Splitter {
       if (weight.uses.empty() || !is_expert_[weight.uses[0]]) trainable += weight.trainable;
     }
     for (const auto& [id, exchange] : exchanges_.all()) {
-      if (!exchange.sums_products) reduced += exchange.reduced_in_step;
+      if (!exchange.sums_matmuls) reduced += exchange.reduced_in_step;
     }
     model_.reduces_gradients = reduced >= trainable - trainable / 100;
   }

@@ -15,7 +15,7 @@ constexpr int kStepsOfChange = 3;
 
 void WeightWatch::begin_step(uint64_t next_serial) {
   tokens_.begin_step();
-  forward_products_ = backward_products_ = 0;
+  forward_matmuls_ = backward_matmuls_ = 0;
   following_ = watching_;
   if (!following_) return;
   if (!dataflow_) dataflow_.emplace(kernels_, live_, exchanges_);
@@ -28,8 +28,8 @@ void WeightWatch::add(const Event& event, uint64_t next_serial) {
   if (const auto* communicator = event.as<Communicator>()) return exchanges_.add(*communicator);
   tokens_.add(event);
   if (event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr) {
-    forward_products_ += event.phase == Phase::kForward ? 1 : 0;
-    backward_products_ += event.phase == Phase::kBackward ? 1 : 0;
+    forward_matmuls_ += event.phase == Phase::kForward ? 1 : 0;
+    backward_matmuls_ += event.phase == Phase::kBackward ? 1 : 0;
   }
   if (following_) {
     saw_operands_ = saw_operands_ || event.as<Operands>() != nullptr;
@@ -102,10 +102,10 @@ void WeightWatch::adopt(Census census) {
   }
 }
 
-// Unfreezing weights adds their gradients' products to the backward pass.
+// Unfreezing weights adds their gradients' matmuls to the backward pass.
 void WeightWatch::notice_changes() {
-  const double share = forward_products_ > 0
-                           ? static_cast<double>(backward_products_) / static_cast<double>(forward_products_)
+  const double share = forward_matmuls_ > 0
+                           ? static_cast<double>(backward_matmuls_) / static_cast<double>(forward_matmuls_)
                            : 0;
   if (watching_ || !model_) {
     counted_backward_share_ = std::max(counted_backward_share_, share);
@@ -141,7 +141,7 @@ int64_t WeightWatch::end_work() {
   }
   if (!model_ || !model_->tokens.value) return -1;
   if (const int64_t tokens = tokens_.tokens(); tokens >= 0) return *(model_->tokens.value = tokens);
-  // The first layer's products are hidden, as in a kernel for quantised weights.
+  // The first layer's matmuls are hidden, as in a kernel for quantised weights.
   if (!followed)
     model_->tokens.weaken(Certainty::kEstimate, "later steps are taken to be as long as the first ones");
   return *model_->tokens.value;

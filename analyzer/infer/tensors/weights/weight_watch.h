@@ -47,7 +47,7 @@ class WeightWatch {
   std::optional<RankModel> model_;
 
   // Signs that the model is no longer the one that was counted.
-  int64_t forward_products_ = 0, backward_products_ = 0;
+  int64_t forward_matmuls_ = 0, backward_matmuls_ = 0;
   double counted_backward_share_ = 0;
   int steps_training_more_ = 0, steps_without_weights_ = 0;
   bool weights_freed_ = false;

@@ -5,11 +5,11 @@
 #include <limits>
 #include <map>
 
-#include "analyzer/merge/host_clocks.h"
-#include "analyzer/merge/performance.h"
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/export/perfetto/rank_tracks.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/host_clocks.h"
+#include "analyzer/report/performance.h"
 
 namespace fastmon {
 namespace {

@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "analyzer/merge/step_figures.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/step_figures.h"
 #include "analyzer/summary/packed_collectives.h"
 
 namespace fastmon {

@@ -1,9 +1,9 @@
 // One rank as a process with its steps, collectives, streams and memory.
 #pragma once
 
-#include "analyzer/merge/report.h"
 #include "analyzer/render/export/perfetto/raw_rank.h"
 #include "analyzer/render/export/perfetto/track_writer.h"
+#include "analyzer/report/report.h"
 
 namespace fastmon {
 

@@ -1,0 +1,212 @@
+#include "analyzer/infer/figures/utilization.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "analyzer/infer/figures/units.h"
+#include "fastmon/gpu_table.h"
+
+namespace fastmon {
+namespace {
+
+PerType by_type(const DensePeaks& peaks) {
+  PerType tflops{};
+  const auto set = [&](DataType type, double peak) { tflops[static_cast<size_t>(type)] = peak; };
+  set(DataType::kF64, peaks.fp64);
+  set(DataType::kF32, peaks.fp32);
+  // A card without TF32 ignores the request for it.
+  set(DataType::kTf32, peaks.tf32 > 0 ? peaks.tf32 : peaks.fp32);
+  set(DataType::kF16, peaks.fp16);
+  set(DataType::kBf16, peaks.bf16);
+  set(DataType::kFp8, peaks.fp8);
+  set(DataType::kFp4, peaks.fp4);
+  set(DataType::kI8, peaks.int8);
+  return tflops;
+}
+
+const char* why_no_flops(const Work& work) {
+  if (work.elapsed_s <= 0) return "no time was recorded";
+  return work.shapeless_kernels == 0 ? "no matrix kernel was seen" : "no matrix kernel's shape is known";
+}
+
+std::string shapeless_reason(const Work& work) {
+  if (work.kernel_s <= 0) return "some matrix kernels have unknown shapes";
+  return "matrix kernels of unknown shape take " + format_percent(work.shapeless_s / work.kernel_s) +
+         " of GPU time";
+}
+
+// The types that were used and have no peak, such as "fp8, int8".
+std::string types_without_peak(const PerType& flops, const Peaks& peaks) {
+  std::string names;
+  for (size_t type = 0; type < flops.size(); ++type) {
+    if (flops[type] <= 0 || peaks.tflops[type] > 0) continue;
+    names += (names.empty() ? "" : ", ") + std::string(kDataTypes[type].name);
+  }
+  return names;
+}
+
+// Attention's own type is not kept, so take it from the slowest types first: that leaves the least.
+PerType without_attention(PerType flops, double attention, const Peaks& peaks) {
+  std::array<size_t, kDataTypes.size()> types{};
+  std::iota(types.begin(), types.end(), 0);
+  std::ranges::sort(types, {},
+                    [&](size_t type) { return std::pair(peaks.tflops[type] <= 0, peaks.tflops[type]); });
+  for (const size_t type : types) {
+    const double taken = std::min(flops[type], attention);
+    flops[type] -= taken;
+    attention -= taken;
+  }
+  return flops;
+}
+
+// The FLOPs of one kind that were counted, and the fewest that may really have run.
+struct Count {
+  PerType flops, fewest;
+  std::string excess;  // Why the two differ.
+};
+
+Count count_of(const PerType& flops, const Work& work, const Peaks& peaks) {
+  if (!work.upper_bound) return {flops, flops};
+  return {flops, without_attention(flops, work.attention, peaks),
+          "attention of variable length is counted at its longest"};
+}
+
+// At the most, with frozen weights, a second forward pass is a third of what was executed.
+void allow_for_recomputation(Count& model, const Count& executed) {
+  for (size_t type = 0; type < model.fewest.size(); ++type) {
+    model.fewest[type] = std::min(model.fewest[type], executed.fewest[type] * 2 / 3);
+  }
+  model.excess += std::string(model.excess.empty() ? "" : "; ") + "some FLOPs may be recomputation";
+}
+
+Utilization share_of_peak(const Count& count, const Work& work, const Peaks& peaks) {
+  Utilization result;
+  const std::string unrated = types_without_peak(count.flops, peaks);
+  const std::string no_peak = "no peak is known for " + unrated + " on this card (--peak-tflops gives one)";
+  const double share = seconds_at_peak(count.flops, peaks) / work.elapsed_s;
+  const double least = seconds_at_peak(count.fewest, peaks) / work.elapsed_s;
+  if (share <= 0) {
+    result.reason = total(peaks.tflops) > 0 ? no_peak : peaks.reason;
+    return result;
+  }
+  if (least > 1) {
+    result.above_peak = true;
+    result.reason = "the count comes to " + format_percent(share) + " of peak, which no card can reach";
+    return result;
+  }
+
+  result.value = share;
+  if (work.shapeless_kernels > 0) qualify(result, Certainty::kLowerBound, shapeless_reason(work));
+  if (!unrated.empty()) qualify(result, Certainty::kLowerBound, no_peak);
+  const bool undercounted = !result.exact(), overcounted = !count.excess.empty();
+  if (overcounted) qualify(result, Certainty::kUpperBound, count.excess);
+  qualify(result, peaks.certainty, peaks.reason);
+
+  if (overcounted && (undercounted || share > 1)) {
+    // At the most, the kernels that were not counted ran at peak.
+    const bool timed = unrated.empty() && work.kernel_s > 0;
+    result.range = {least, timed ? std::min(1.0, share + work.shapeless_s / work.elapsed_s) : 1.0};
+    result.value.reset();
+  }
+  return result;
+}
+
+Figure<double> tflops_per_second(const Count& count, const Work& work) {
+  const double scale = 1 / work.elapsed_s / 1e12;
+  if (work.shapeless_kernels > 0)
+    return {total(count.fewest) * scale, Certainty::kLowerBound, shapeless_reason(work)};
+  return {total(count.flops) * scale, count.excess.empty() ? Certainty::kExact : Certainty::kUpperBound,
+          count.excess};
+}
+
+}  // namespace
+
+Peaks peaks_of(const Device& device, const PerType& declared_tflops) {
+  Peaks peaks;
+  if (const GpuSpec* gpu = find_gpu(device.name)) {
+    peaks = {by_type(gpu->peaks), Certainty::kExact, std::string(gpu->doubt)};
+    if (device.multiprocessors > 0 && device.multiprocessors != gpu->multiprocessors) {
+      peaks.reason = "the device shows " + std::to_string(device.multiprocessors) +
+                     " SMs, and the peak is for " + std::to_string(gpu->multiprocessors);
+    }
+    if (!peaks.reason.empty()) peaks.certainty = Certainty::kEstimate;
+  } else {
+    peaks.reason =
+        (device.name.empty() ? "the trace does not name its GPU" : "no peak is known for " + device.name) +
+        " (--peak-tflops gives one)";
+  }
+  for (size_t type = 0; type < declared_tflops.size(); ++type) {
+    if (declared_tflops[type] <= 0) continue;
+    peaks.tflops[type] = declared_tflops[type];
+    peaks.certainty = Certainty::kDeclared;
+    peaks.reason = "the peak is declared with --peak-tflops";
+  }
+  return peaks;
+}
+
+void Work::add(const Step& step, bool full_attention) {
+  const StepFlops& flops = step.flops;
+  for (size_t type = 0; type < executed.size(); ++type) {
+    executed[type] += static_cast<double>(flops.executed[type]);
+    model[type] += static_cast<double>(flops.model[type]);
+    if (!full_attention) continue;
+    const auto unrun = static_cast<double>(flops.masked_executed[type]);
+    executed[type] += unrun;
+    masked[type] += unrun;
+    attention += unrun;
+    model[type] += static_cast<double>(flops.masked_model[type]);
+  }
+  attention += static_cast<double>(flops.attention);
+  upper_bound |= flops.upper_bound;
+  recomputation_unknown |= flops.recomputation_unknown;
+  shapeless_kernels += flops.shapeless_kernels;
+  shapeless_s += static_cast<double>(flops.shapeless_ns) / 1e9;
+  kernel_s += std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9;
+  elapsed_s += static_cast<double>(step.end_ns - step.start_ns) / 1e9;
+}
+
+double total(const PerType& flops) { return std::accumulate(flops.begin(), flops.end(), 0.0); }
+
+double seconds_at_peak(const PerType& flops, const Peaks& peaks) {
+  double seconds = 0;
+  for (size_t type = 0; type < flops.size(); ++type) {
+    if (peaks.tflops[type] > 0) seconds += flops[type] / (peaks.tflops[type] * 1e12);
+  }
+  return seconds;
+}
+
+Throughput throughput_of(const Work& work, const Peaks& peaks) {
+  if (total(work.executed) <= 0 || work.elapsed_s <= 0) {
+    const Figure<double> unknown{.reason = why_no_flops(work)};
+    return {{unknown}, {unknown}, unknown, unknown};
+  }
+  Count model = count_of(work.model, work, peaks);
+  const Count executed = count_of(work.executed, work, peaks);
+  if (work.recomputation_unknown) allow_for_recomputation(model, executed);
+  return {share_of_peak(model, work, peaks), share_of_peak(executed, work, peaks),
+          tflops_per_second(model, work), tflops_per_second(executed, work)};
+}
+
+std::string_view mark_of(Certainty certainty) {
+  switch (certainty) {
+    case Certainty::kEstimate:
+      return "~";
+    case Certainty::kLowerBound:
+      return "≥";
+    case Certainty::kUpperBound:
+      return "≤";
+    default:
+      return "";
+  }
+}
+
+std::string format_utilization(const Utilization& utilization) {
+  if (utilization.value)
+    return std::string(mark_of(utilization.certainty)) + format_percent(*utilization.value);
+  if (!utilization.range) return "unknown";
+  std::string text = format_percent(utilization.range->low);
+  text.back() = '-';
+  return text + format_percent(utilization.range->high);
+}
+
+}  // namespace fastmon

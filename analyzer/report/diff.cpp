@@ -1,0 +1,196 @@
+#include "analyzer/report/diff.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <stdexcept>
+
+namespace fastmon {
+namespace {
+
+constexpr std::array<std::string_view, 4> kChecks = {"step-time", "tokens", "mfu", "memory"};
+
+Figure<double> as_double(const Figure<int64_t>& figure) {
+  return {figure.value, figure.certainty, figure.reason};
+}
+
+std::vector<Warning> warnings_of(const RunFigures& before, const RunFigures& after) {
+  std::vector<Warning> warnings;
+  for (const RunFigures* run : {&before, &after}) {
+    for (const Warning& warning : run->warnings) {
+      if (warning.code == "skipped_file") continue;
+      warnings.push_back(
+          {warning.code, (run == &before ? "Before: " : "After: ") + warning.message, warning.ranks});
+    }
+  }
+  const auto unlike = [&](std::string message) { warnings.push_back({"unlike_runs", std::move(message)}); };
+  if (before.modelled != after.modelled) unlike("One run's times are modelled and the other's measured.");
+  if (before.per_step != after.per_step) unlike("Only one run has steps, so their kernels are not compared.");
+  if (before.full_attention != after.full_attention) unlike("Only one run's MFU counts masked attention.");
+  if (before.world_size != after.world_size || before.device != after.device) {
+    unlike(fmt::format("The hardware differs: {} × {} before, {} × {} after.", before.world_size,
+                       before.device, after.world_size, after.device));
+  }
+  if (before.parameters.exact() && after.parameters.exact() &&
+      before.parameters.value != after.parameters.value) {
+    unlike(fmt::format("The model differs: {} parameters before, {} after.",
+                       before.parameters.value.value_or(0), after.parameters.value.value_or(0)));
+  }
+  return warnings;
+}
+
+// Whether a run's matrix time is split up depends on its having an MFU, so it is put together again.
+std::vector<TimeChange> part_changes(const RunFigures& before, const RunFigures& after) {
+  if (before.waterfall.empty() || after.waterfall.empty()) return {};
+  constexpr size_t kPartsBeforeMatrix = 4;
+  std::vector<TimeChange> parts(kPartsBeforeMatrix + 1, {"matrix_kernels", "Matrix kernels"});
+  for (const RunFigures* run : {&before, &after}) {
+    for (size_t i = 0; i < run->waterfall.size(); ++i) {
+      TimeChange& part = parts[std::min(i, kPartsBeforeMatrix)];
+      (run == &before ? part.before_s : part.after_s) += run->waterfall[i].time_s;
+      if (i >= kPartsBeforeMatrix) continue;
+      part.name = run->waterfall[i].code;
+      part.label = run->waterfall[i].label;
+    }
+  }
+  return parts;
+}
+
+std::vector<TimeChange> kernel_changes(const RunFigures& before, const RunFigures& after) {
+  std::map<std::string_view, TimeChange> by_name;
+  for (const RunFigures* run : {&before, &after}) {
+    for (const KernelRow& row : run->kernels) {
+      TimeChange& change =
+          by_name.try_emplace(row.kernel.name, TimeChange{row.kernel.name, row.kernel.short_name})
+              .first->second;
+      (run == &before ? change.before_s : change.after_s) += row.time_s;
+      (run == &before ? change.calls_before : change.calls_after) += row.calls;
+    }
+  }
+  std::vector<TimeChange> changes;
+  for (auto& [name, change] : by_name) {
+    // Beyond what rounding in the means makes.
+    if (std::abs(change.after_s - change.before_s) > 1e-10 ||
+        std::abs(change.calls_after - change.calls_before) > 1e-6)
+      changes.push_back(std::move(change));
+  }
+  std::ranges::stable_sort(changes, std::greater{}, [](const TimeChange& change) {
+    return std::abs(change.after_s - change.before_s);
+  });
+  return changes;
+}
+
+bool is_bound(const Figure<double>& figure) {
+  return figure.certainty == Certainty::kLowerBound || figure.certainty == Certainty::kUpperBound;
+}
+
+// Empty where the two can be compared.
+std::string obstacle(const Diff& diff, const MetricChange& row) {
+  if (!row.before.value) return "unknown before: " + row.before.reason;
+  if (!row.after.value) return "unknown after: " + row.after.reason;
+  if (!row.change) return "it was zero before";
+  if (row.metric->unit != Unit::kBytes && diff.before.modelled != diff.after.modelled) {
+    return "modelled times cannot be held against measured ones";
+  }
+  if (row.metric->unit == Unit::kFraction && diff.before.full_attention != diff.after.full_attention) {
+    return "the runs count attention differently";
+  }
+  if (row.before.certainty != row.after.certainty && (is_bound(row.before) || is_bound(row.after))) {
+    return "one run has only a bound";
+  }
+  return "";
+}
+
+Check make_check(const Diff& diff, std::string_view name, double threshold) {
+  Check check{std::string(name), threshold};
+  for (const MetricChange& row : diff.metrics) {
+    if (row.metric->check != name) continue;
+    std::string reason = obstacle(diff, row);
+    if (reason.empty())
+      return {check.name, threshold, row.change.value_or(0) * (row.metric->more_is_better ? -1 : 1)};
+    if (check.reason.empty()) check.reason = std::move(reason);
+  }
+  return check;
+}
+
+// A named threshold goes before the general one.
+std::vector<Check> checks_of(const Diff& diff, const std::vector<Threshold>& thresholds) {
+  std::map<std::string_view, double> limits;
+  for (const Threshold& threshold : thresholds) limits[threshold.check] = threshold.fraction;
+  std::vector<Check> checks;
+  for (const std::string_view name : kChecks) {
+    if (limits.contains(name)) {
+      checks.push_back(make_check(diff, name, limits[name]));
+    } else if (limits.contains("")) {
+      Check check = make_check(diff, name, limits[""]);
+      // A check that passes because it saw no step would be worse than none.
+      if (check.worse_by || name == kChecks.front()) checks.push_back(std::move(check));
+    }
+  }
+  return checks;
+}
+
+}  // namespace
+
+RunFigures figures_of(const Report& report) {
+  const Performance& job = report.performance;
+  const MemorySummary& memory = report.memory;
+  return {.modelled = report.modelled,
+          .per_step = job.basis != Basis::kWholeTrace,
+          .full_attention = report.options.full_attention,
+          .world_size = report.world_size,
+          .device = report.ranks.front().result.device.name,
+          .parameters = report.model.size.parameters,
+          .metrics = {job.step_time_s, report.tokens_per_s, job.throughput.mfu, job.throughput.hfu,
+                      as_double(memory.peak_allocated_bytes), as_double(memory.peak_reserved_bytes),
+                      as_double(memory.peak_device_bytes)},
+          .waterfall = report.waterfall,
+          .kernels = report.kernels,
+          .warnings = report.warnings};
+}
+
+Threshold parse_threshold(std::string_view text) {
+  const size_t equals = text.find('=');
+  Threshold threshold;
+  if (equals != std::string_view::npos) {
+    threshold.check = text.substr(0, equals);
+    std::ranges::replace(threshold.check, '_', '-');
+    if (std::ranges::find(kChecks, threshold.check) == kChecks.end()) {
+      throw std::invalid_argument(
+          fmt::format("--fail-on knows step-time, tokens, mfu and memory, not \"{}\"", threshold.check));
+    }
+    text.remove_prefix(equals + 1);
+  }
+  double percent = -1;
+  const char* end = std::from_chars(text.begin(), text.end(), percent).ptr;
+  // Without the sign, 0.05 could mean either of two things.
+  if (std::string_view(end, text.end()) != "%" || !std::isfinite(percent) || percent < 0) {
+    throw std::invalid_argument(
+        fmt::format("--fail-on needs a percentage such as 5% or mfu=2.5%, not \"{}\"", text));
+  }
+  threshold.fraction = percent / 100;
+  return threshold;
+}
+
+Diff compare_runs(RunFigures before, RunFigures after, const std::vector<Threshold>& thresholds) {
+  Diff diff{.warnings = warnings_of(before, after)};
+  for (size_t i = 0; i < kMetrics.size(); ++i) {
+    MetricChange row{&kMetrics[i], before.metrics[i], after.metrics[i]};
+    const double base = row.before.value.value_or(0);
+    if (base > 0 && row.after.value) row.change = (*row.after.value - base) / base;
+    diff.metrics.push_back(std::move(row));
+  }
+  if (before.per_step == after.per_step) {
+    diff.parts = part_changes(before, after);
+    diff.kernels = kernel_changes(before, after);
+  }
+  diff.before = std::move(before);
+  diff.after = std::move(after);
+  diff.checks = checks_of(diff, thresholds);
+  return diff;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,90 @@
+// What changed between two runs, and whether that is a regression.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyzer/report/report.h"
+
+namespace fastmon {
+
+enum class Unit : uint8_t { kSeconds, kRate, kFraction, kBytes };
+
+struct Metric {
+  const char* key;  // In the JSON report's summary.
+  const char* label;
+  Unit unit;
+  bool more_is_better;
+  std::string_view
+      check;  // Its name for --fail-on. Of several with one name, the first that is known counts.
+};
+
+inline constexpr auto kMetrics = std::to_array<Metric>({
+    {"step_time_s", "Step time", Unit::kSeconds, false, "step-time"},
+    {"tokens_per_s", "Tokens/s", Unit::kRate, true, "tokens"},
+    {"mfu", "MFU", Unit::kFraction, true, "mfu"},
+    {"hfu", "HFU", Unit::kFraction, true, ""},
+    {"peak_allocated_bytes", "Peak allocated", Unit::kBytes, false, "memory"},
+    {"peak_reserved_bytes", "Peak reserved", Unit::kBytes, false, ""},
+    {"peak_device_bytes", "Peak on device", Unit::kBytes, false, "memory"},
+});
+
+// As much of a report as a diff needs, which a saved JSON report also holds.
+struct RunFigures {
+  std::string path;
+  bool modelled = false, per_step = false, full_attention = false;
+  int world_size = 0;
+  std::string device;
+  Figure<int64_t> parameters;
+  std::array<Figure<double>, kMetrics.size()> metrics;
+  std::vector<WaterfallPart> waterfall;
+  std::vector<KernelRow> kernels;
+  std::vector<Warning> warnings;
+};
+
+RunFigures figures_of(const Report& report);
+
+struct Threshold {
+  std::string check;  // Empty: every figure that both runs have.
+  double fraction = 0;
+};
+
+// From "5%" or "step-time=5%". Throws std::invalid_argument.
+Threshold parse_threshold(std::string_view text);
+
+struct MetricChange {
+  const Metric* metric = nullptr;
+  Figure<double> before, after;
+  std::optional<double> change;  // As a fraction of `before`.
+};
+
+// Of a kernel, or of a part of the step.
+struct TimeChange {
+  std::string name, label;
+  double before_s = 0, after_s = 0;
+  double calls_before = 0, calls_after = 0;
+};
+
+struct Check {
+  std::string name;
+  double threshold = 0;
+  std::optional<double> worse_by;  // Absent where it could not be made.
+  std::string reason;              // Why not.
+
+  bool failed() const { return worse_by && *worse_by > threshold; }
+};
+
+struct Diff {
+  RunFigures before, after;
+  std::vector<Warning> warnings;
+  std::vector<MetricChange> metrics;
+  std::vector<TimeChange> parts, kernels;  // Kernels by the size of their change.
+  std::vector<Check> checks;
+};
+
+Diff compare_runs(RunFigures before, RunFigures after, const std::vector<Threshold>& thresholds);
+
+}  // namespace fastmon

@@ -1,0 +1,308 @@
+// Each rule looks for one fault. Adding a finding is adding a rule to kRules.
+#include "analyzer/report/findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <limits>
+
+#include "analyzer/infer/figures/units.h"
+#include "analyzer/report/false_steps.h"
+
+namespace fastmon {
+namespace {
+
+using MaybeFinding = std::optional<Finding>;
+
+// What the rules share.
+struct Facts {
+  const Report& report;
+  TimeSplit time = report.performance.time.value_or(TimeSplit{});
+  double step_s = report.performance.span_s;
+  const char* span = report.performance.basis == Basis::kWholeTrace ? "the trace" : "each step";
+
+  bool exceeds(double time_s, double share) const { return time_s > 0 && time_s >= share * step_s; }
+  std::string share(double time_s) const { return format_percent(time_s / step_s); }
+
+  double straggler_s() const {
+    return report.stragglers && !report.stragglers->empty() ? report.stragglers->front().cost_s : 0;
+  }
+};
+
+// One step alone may copy something else to the device, as DDP's second does with the order of its buckets.
+bool waits_for_input_repeatedly(const RankReport& rank) {
+  if (rank.averaged.size() < 3) return true;
+  int waits = 0;
+  for (const Step& step : rank.result.steps) {
+    if (step.idle_loading_ns > 0 && !step.warmup && ++waits == 2) return true;
+  }
+  return false;
+}
+
+MaybeFinding input_pipeline(const Facts& facts) {
+  if (!facts.exceeds(facts.time.idle_loading_s, 0.05)) return {};
+  if (std::ranges::none_of(facts.report.ranks, waits_for_input_repeatedly)) return {};
+  return Finding{"input_pipeline", "Input pipeline",
+                 fmt::format("The GPU idles for {} of {} until its input arrives.",
+                             facts.share(facts.time.idle_loading_s), facts.span),
+                 "Prepare batches ahead: give the DataLoader more workers and pin_memory=True.",
+                 facts.time.idle_loading_s};
+}
+
+MaybeFinding launch_bound(const Facts& facts) {
+  if (!facts.exceeds(facts.time.idle_launching_s, 0.1)) return {};
+  const double launches = std::max(facts.report.performance.launches, 1.0);
+  return Finding{"launch_bound", "Launch-bound",
+                 fmt::format("The GPU waits on the host for {} of {}, between {} launches of {} on average.",
+                             facts.share(facts.time.idle_launching_s), facts.span,
+                             format_grouped(static_cast<int64_t>(launches)),
+                             format_duration(facts.time.compute_s / launches)),
+                 "Use a larger batch, torch.compile or CUDA graphs.", facts.time.idle_launching_s};
+}
+
+MaybeFinding host_stalls(const Facts& facts) {
+  const double stalled_s = facts.time.idle_s - facts.time.idle_loading_s - facts.time.idle_launching_s;
+  if (!facts.exceeds(stalled_s, 0.1)) return {};
+  return Finding{"host_stalls", "Host stalls",
+                 fmt::format("The GPU idles for {} of {} while the host does other work.",
+                             facts.share(stalled_s), facts.span),
+                 "Look for .item(), .cpu(), logging and Python work inside the step.", stalled_s};
+}
+
+MaybeFinding straggler(const Facts& facts) {
+  if (!facts.report.stragglers || facts.report.stragglers->empty()) return {};
+  constexpr std::array<std::pair<const char*, const char*>, 4> kByCause = {{
+      {"its kernels take {} longer", "Check that GPU's clocks, power and temperature with nvidia-smi -q."},
+      {"it has more FLOPs to do, which take {} longer", "Balance the batches or the layers across ranks."},
+      {"its input arrives later", "Check that rank's data loader, storage and CPU load."},
+      {"its host launches work later",
+       "Check that rank's CPU load and affinity, and work that only it does."},
+  }};
+  const Straggler& worst = facts.report.stragglers->front();
+  std::vector<int> ranks;
+  for (const Straggler& one : *facts.report.stragglers) ranks.push_back(one.rank);
+  std::ranges::sort(ranks);
+  const auto& [cause, next_step] = kByCause[static_cast<size_t>(worst.cause)];
+  return Finding{
+      "straggler",
+      (ranks.size() == 1 ? "Straggler: " : "Stragglers: ") + format_ranks(ranks),
+      fmt::format("Rank {}{} lags in {} of {} steps: {}.", worst.rank,
+                  worst.host.empty() ? "" : " on " + worst.host, worst.late_steps, worst.compared_steps,
+                  fmt::format(fmt::runtime(cause), format_percent(worst.compute_excess))),
+      next_step,
+      worst.cost_s,
+      ranks};
+}
+
+MaybeFinding exposed_communication(const Facts& facts) {
+  // Hosts that all lag their GPUs drift apart, and the waiting that follows is no fault of the collectives.
+  const bool host_bound = facts.exceeds(facts.time.idle_launching_s, 0.3);
+  double wait_s = 0;
+  for (const CollectiveRow& row : facts.report.collective_families) wait_s += row.wait_s.value_or(0);
+  const double exposed_s = facts.time.exposed_communication_s - (host_bound ? wait_s : facts.straggler_s());
+  if (!facts.exceeds(exposed_s, 0.05)) return {};
+  std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.",
+                                     facts.share(facts.time.exposed_communication_s), facts.span);
+  const char* next_step = "Overlap them with compute, or do more work per collective.";
+  if (!facts.report.collective_families.empty()) {
+    const CollectiveRow& longest = facts.report.collective_families.front();
+    if (longest.kind == CollectiveKind::kSend || longest.kind == CollectiveKind::kReceive) {
+      next_step = "In a pipeline, use more micro-batches and balance the stages.";
+    } else if (!host_bound && longest.wait_s > longest.transfer_s) {
+      evidence += fmt::format(" Most of {}'s time is waiting for peers.", name_of(longest.kind));
+      next_step = "Even out the ranks' work, and look for hosts that stall.";
+    } else if (longest.kind == CollectiveKind::kAllReduce && longest.type == DataType::kF32) {
+      next_step = "Reduce gradients in bf16, or accumulate more micro-batches per step.";
+    }
+  }
+  return Finding{"exposed_communication", "Exposed communication", evidence, next_step, exposed_s};
+}
+
+MaybeFinding fp32_matrices(const Facts& facts) {
+  const RankReport& rank = facts.report.ranks.front();
+  const Peaks card = peaks_of(rank.result.device);
+  const double fp32 = card.of(DataType::kF32);
+  const int generation = rank.result.device.compute_major;
+  // From Volta on, no card is less than twice as fast in 16 bits.
+  const double speedup = fp32 > 0 ? card.of(DataType::kF16) / fp32 : generation >= 7 ? 2 : 1;
+
+  // From the kernels' names, else from the calls' types.
+  double fp32_s = facts.time.fp32_cores_s;
+  const double least_s = seconds_at_peak(rank.work.executed, card);
+  if (fp32_s <= 0 && least_s > 0) {
+    fp32_s = (facts.time.matrix_s - facts.time.shapeless_s) *
+             rank.work.executed[static_cast<size_t>(DataType::kF32)] / (fp32 * 1e12) / least_s;
+  }
+  const double saving_s = fp32_s * (1 - 1 / speedup);
+  if (!facts.exceeds(saving_s, 0.05)) return {};
+  return Finding{
+      "fp32_matrices", "fp32 off the tensor cores",
+      fmt::format("fp32 matrix kernels take {} of {}, and this card does 16 bits {}{:.0f} times as fast.",
+                  facts.share(fp32_s), facts.span, fp32 > 0 ? "" : "at least ", speedup),
+      card.of(DataType::kBf16) > 0 || generation >= 8
+          ? "Use bf16 autocast, or torch.set_float32_matmul_precision(\"high\")."
+          : "Use fp16 autocast with a GradScaler.",
+      saving_s};
+}
+
+MaybeFinding copies(const Facts& facts) {
+  if (!facts.exceeds(facts.time.copy_s, 0.05)) return {};
+  return Finding{"copies", "Copies",
+                 fmt::format("Copies run with no compute beside them for {} of {}.",
+                             facts.share(facts.time.copy_s), facts.span),
+                 "Copy from pinned memory with non_blocking=True, on a stream of its own.",
+                 facts.time.copy_s};
+}
+
+MaybeFinding recomputation(const Facts& facts) {
+  const TimeAtPeak& least = facts.report.performance.at_peak;
+  if (least.executed_s <= 0) return {};
+  const double extra = 1 - least.model_s / least.executed_s;
+  const double cost_s = extra * (facts.time.matrix_s - facts.time.shapeless_s);
+  // Flash attention's own recomputation stays below this, and cannot be switched off.
+  if (extra < 0.15 || !facts.exceeds(cost_s, 0.05)) return {};
+  return Finding{
+      "recomputation", "Recomputation",
+      fmt::format("{} of the FLOPs are recomputed, or are the optimizer's.", format_percent(extra)),
+      "If memory allows, checkpoint fewer blocks, or selectively.", cost_s};
+}
+
+MaybeFinding optimizer(const Facts& facts) {
+  if (!facts.exceeds(facts.time.optimizer_s, 0.1)) return {};
+  return Finding{"optimizer", "Optimizer",
+                 fmt::format("Its kernels take {} of {}.", facts.share(facts.time.optimizer_s), facts.span),
+                 "Use a fused optimizer (fused=True), or more micro-batches per step.",
+                 facts.time.optimizer_s};
+}
+
+// By a word in the name of the longest kernel.
+const char* advice_on(std::string name) {
+  constexpr auto kAdvice = std::to_array<std::pair<const char*, const char*>>({
+      {"triton_", "They are compiled already; keep activations and logits in 16 bits."},
+      {"embedding", "Lookups are bound by memory: try 16-bit tables or fewer repeated indices."},
+      {"softmax", "Use scaled_dot_product_attention for attention, and a fused loss for the logits."},
+      {"bn_", "Use autocast with channels_last, or torch.compile."},
+  });
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  for (const auto& [word, advice] : kAdvice) {
+    if (name.find(word) != std::string::npos) return advice;
+  }
+  return "Fuse them with torch.compile.";
+}
+
+MaybeFinding non_matrix_kernels(const Facts& facts) {
+  // Even a well-fused model spends about this share of its compute on them.
+  constexpr double kUnavoidable = 0.15;
+  const double other_s = facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s;
+  const double cost_s = other_s - kUnavoidable * facts.time.compute_s;
+  const auto longest = std::ranges::find_if(facts.report.kernel_families, [](const KernelRow& row) {
+    return row.kernel.kind == KernelClass::kOther || row.kernel.kind == KernelClass::kCopy;
+  });
+  if (!facts.exceeds(cost_s, 0.15) || longest == facts.report.kernel_families.end()) return {};
+  return Finding{"non_matrix_kernels", "Non-matrix kernels",
+                 fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span,
+                             longest->kernel.short_name),
+                 advice_on(longest->kernel.short_name), cost_s};
+}
+
+MaybeFinding slow_matrices(const Facts& facts) {
+  // Large GEMMs reach about this share of peak on every recent card.
+  constexpr double kReachable = 0.7;
+  const Performance& job = facts.report.performance;
+  const double counted_s = facts.time.matrix_s - facts.time.shapeless_s;
+  const double least_s = job.at_peak.executed_s - job.at_peak.masked_s;
+  const double cost_s = counted_s - least_s / kReachable;
+  if (!job.throughput.hfu.value || least_s > 0.4 * counted_s || !facts.exceeds(cost_s, 0.1)) return {};
+  return Finding{
+      "slow_matrices", "Matrix kernels far below peak",
+      fmt::format("While they run they reach {} of peak{}.", format_percent(least_s / counted_s),
+                  facts.report.shapes.empty() ? "" : ", led by " + facts.report.shapes.front().label),
+      "Use a larger batch, and sizes that are multiples of 64.", cost_s};
+}
+
+// The ranks for which `harm` gives a value, and the one for which it is highest.
+template <typename Harm>
+std::pair<std::vector<int>, const RankReport*> afflicted(const Report& report, Harm harm) {
+  std::vector<int> ranks;
+  const RankReport* worst = nullptr;
+  for (const RankReport& rank : report.ranks) {
+    if (!harm(rank)) continue;
+    ranks.push_back(rank.rank);
+    if (worst == nullptr || harm(rank) > harm(*worst)) worst = &rank;
+  }
+  return {ranks, worst};
+}
+
+MaybeFinding leak(const Facts& facts) {
+  const auto [ranks, worst] = afflicted(facts.report, [](const RankReport& rank) -> std::optional<int64_t> {
+    const std::optional<Leak>& leak = rank.result.tensors.memory.leak;
+    if (!leak) return std::nullopt;
+    return -leak->full_at_step.value_or(std::numeric_limits<int64_t>::max());
+  });
+  if (worst == nullptr) return {};
+  const Leak leak = worst->result.tensors.memory.leak.value_or(Leak{});
+  return Finding{
+      "memory_leak",
+      "Memory leak",
+      fmt::format(
+          "Live memory on rank {} grows by {} a step{}.", worst->rank, format_bytes(leak.bytes_per_step),
+          leak.full_at_step ? ", and will fill the card at step " + format_grouped(*leak.full_at_step + 1)
+                            : ""),
+      "Look for tensors kept across steps, such as a loss summed without detach().",
+      std::nullopt,
+      ranks};
+}
+
+// One retry while the cache settles is normal.
+std::optional<int64_t> steps_with_retries(const RankReport& rank) {
+  const int64_t steps = std::ranges::count_if(
+      rank.averaged, [&](size_t step) { return tensors_of_step(rank.result, step).allocator_retries > 0; });
+  return steps >= 2 ? std::optional(steps) : std::nullopt;
+}
+
+MaybeFinding allocator_retries(const Facts& facts) {
+  const auto [ranks, worst] = afflicted(facts.report, steps_with_retries);
+  if (worst == nullptr) return {};
+  return Finding{"allocator_retries",
+                 "Allocator retries",
+                 fmt::format("In {} of {} steps rank {} ran out of memory, emptied its cache and tried "
+                             "again, which stalls the GPU.",
+                             steps_with_retries(*worst).value_or(0), worst->averaged.size(), worst->rank),
+                 "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or use a smaller batch.",
+                 std::nullopt,
+                 ranks};
+}
+
+constexpr std::array kRules = {leak,      allocator_retries,     input_pipeline, launch_bound, host_stalls,
+                               straggler, exposed_communication, fp32_matrices,  copies,       recomputation,
+                               optimizer, non_matrix_kernels,    slow_matrices};
+
+}  // namespace
+
+bool stopped_in_warmup(const Report& report) {
+  const auto few_steps = [](const RankReport& rank) {
+    return failed_in_first_step(rank.result) || rank.result.first_step + std::ssize(rank.result.steps) < 3;
+  };
+  return !report.diagnoses.empty() && report.diagnoses[0].kind < DiagnosisKind::kSlowedDown &&
+         std::ranges::all_of(report.ranks, few_steps);
+}
+
+std::vector<Finding> findings_of(const Report& report) {
+  constexpr size_t kMostFindings = 3;
+  const Facts facts{report};
+  std::vector<Finding> findings;
+  for (const auto rule : kRules) {
+    if (MaybeFinding finding = rule(facts)) findings.push_back(std::move(*finding));
+  }
+  if (stopped_in_warmup(report))
+    std::erase_if(findings, [](const Finding& one) { return one.cost_s.has_value(); });
+  // What has no cost in time threatens to end the job, which is worse.
+  std::ranges::stable_sort(findings, std::greater{},
+                           [](const Finding& finding) { return std::pair(!finding.cost_s, finding.cost_s); });
+  if (findings.size() > kMostFindings) findings.resize(kMostFindings);
+  return findings;
+}
+
+}  // namespace fastmon

@@ -1,0 +1,187 @@
+#include "analyzer/report/postmortem/killed.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analyzer/infer/figures/units.h"
+#include "fastmon/time_losses.h"
+
+namespace fastmon::postmortem {
+namespace {
+
+bool exited(Rank rank) { return beat_of(rank).life == Life::kExited; }
+
+// A rank that dies at work takes its last few collectives with it.
+bool count_is_final(Rank rank) {
+  return exited(rank) || (beat_of(rank).period_ns > 0 && idle_ns(rank) > kSecondNs / 4);
+}
+
+void add_waiters(Diagnosis& diagnosis, const Evidence& evidence, Rank dead) {
+  const std::vector<Standoff>& standoffs = evidence.standoffs.all;
+  const auto standoff =
+      std::ranges::find_if(standoffs, [&](const Standoff& one) { return contains(one.absent, dead); });
+  if (standoff == standoffs.end() || !(standoff->lasting || count_is_final(dead))) return;
+  diagnosis.evidence.push_back(fmt::format(
+      "{} waited for it in {}.", capitalized(name_ranks(standoff->waiting)),
+      count_is_final(dead) ? name_call(*standoff) + " on " + name_communicator(*standoff, evidence.world_size)
+                           : "a collective on " + name_communicator(*standoff, evidence.world_size)));
+}
+
+void add_caveats(Diagnosis& diagnosis, const Evidence& evidence, Rank rank) {
+  const Heartbeat& beat = beat_of(rank);
+  if (exited(rank) || evidence.deaths.signal_of(rank) || evidence.deaths.manner_of(rank) != "died") return;
+  if (beat.period_ns == 0) {
+    diagnosis.evidence.emplace_back(
+        "The trace stops without its last line and no .tail file lies beside it, so it may only be a partial "
+        "copy. "
+        "The time is that of the last operation.");
+  } else {
+    diagnosis.evidence.emplace_back(beat.forked
+                                        ? "No exit handler ran. For a forked worker that can be a normal end."
+                                        : "No exit handler ran, as after a signal, a segfault or _exit.");
+  }
+}
+
+void set_end(Diagnosis& diagnosis, Rank rank) {
+  RunPosition at = vitals_of(rank).last;
+  at.time_ns = beat_of(rank).time_ns;
+  set_moment(diagnosis, rank, at);
+}
+
+// CUDA's errors come through CUPTI's callbacks.
+std::string errors_before(const Ranks& ranks) {
+  const auto blinds = [](const Notice& notice) {
+    return notice.code == kCuptiStopped || notice.code == "no_cupti" || notice.code == "other_profiler";
+  };
+  const bool unseen = std::ranges::any_of(
+      ranks, [&](Rank rank) { return std::ranges::any_of(rank->result.notices, blinds); });
+  return unseen ? "Without CUPTI, a CUDA error would not have been seen"
+                : "No CUDA or NCCL error came before";
+}
+
+Diagnosis blame_first(const Evidence& evidence) {
+  const Ranks& first = evidence.deaths.first();
+  const Rank rank = first[0];
+  const bool alone = first.size() == evidence.ranks.size();
+  const std::string manner = evidence.deaths.manner_of(rank);
+  const bool plain = first.size() > 1 || manner == "died";
+  Diagnosis diagnosis =
+      blame(exited(rank) ? DiagnosisKind::kExited : DiagnosisKind::kKilled,
+            fmt::format("{}: {} {}{}", exited(rank) ? "Exited" : "Killed", name_ranks(first),
+                        alone || plain ? (first.size() > 1 && !exited(rank) ? "died" : manner)
+                                       : "died first; it " + manner,
+                        !alone && plain ? " first" : ""),
+            first);
+  set_end(diagnosis, rank);
+  if (const std::optional<int> signal = evidence.deaths.signal_of(rank))
+    diagnosis.facts.emplace_back("signal", signal_name(*signal));
+  if (const std::optional<int32_t>& code = beat_of(rank).exit_code)
+    diagnosis.facts.emplace_back("exit_code", int64_t{*code});
+  if (exited(rank))
+    diagnosis.evidence.push_back(errors_before({rank}) + ", so look in its log for an exception.");
+  add_caveats(diagnosis, evidence, rank);
+  if (vitals_of(rank).operations.empty()) {
+    diagnosis.evidence.emplace_back("It had launched nothing yet.");
+  } else if (idle_ns(rank) >= kSecondNs) {
+    diagnosis.evidence.push_back(fmt::format("It had launched nothing for {}.", format_ns(idle_ns(rank))));
+  }
+  add_last_operations(diagnosis, rank);
+  add_waiters(diagnosis, evidence, rank);
+  add_followers(diagnosis, evidence, first, evidence.deaths.end_ns(rank));
+  return diagnosis;
+}
+
+void add_laggards(Diagnosis& diagnosis, const Evidence& evidence) {
+  const std::vector<Standoff>& standoffs = evidence.standoffs.all;
+  const auto standoff =
+      std::ranges::find_if(standoffs, [](const Standoff& one) { return !one.absent.empty(); });
+  if (standoff == standoffs.end()) return add_last_operations(diagnosis, evidence.deaths.all()[0]);
+  diagnosis.evidence.push_back(fmt::format(
+      "Where the traces end, {} had enqueued {} on {}, and {} had not.", name_ranks(standoff->waiting),
+      name_call(*standoff), name_communicator(*standoff, evidence.world_size), name_ranks(standoff->absent)));
+  diagnosis.facts.emplace_back("absent", numbers_of(standoff->absent));
+  add_last_operations(diagnosis, standoff->absent[0]);
+}
+
+Diagnosis blame_none(const Evidence& evidence) {
+  const Ranks& dead = evidence.deaths.all();
+  const std::string who = dead.size() == evidence.ranks.size() && std::ssize(dead) == evidence.world_size
+                              ? fmt::format("all {} ranks", format_grouped(std::ssize(dead)))
+                              : name_ranks(dead);
+  const auto end_of = [&](Rank rank) { return evidence.deaths.end_ns(rank); };
+  const auto [earliest, latest] = std::ranges::minmax(dead, {}, end_of);
+  Diagnosis diagnosis;
+  if (!evidence.deaths.timed()) {
+    diagnosis.title = fmt::format("Killed: the traces of {} are cut off", who);
+    diagnosis.evidence.emplace_back(
+        "Without the .tail files beside them, the first to die cannot be told, nor a hang from a kill or a "
+        "partial copy.");
+    add_laggards(diagnosis, evidence);
+  } else if (std::ranges::all_of(dead, exited)) {
+    diagnosis.kind = DiagnosisKind::kExited;
+    diagnosis.title = fmt::format("Exited: {} stopped together with an error code", who);
+    diagnosis.evidence.push_back(fmt::format("The earliest {}. {}, so look in the log.",
+                                             evidence.deaths.manner_of(earliest), errors_before(dead)));
+  } else {
+    diagnosis.title = fmt::format("Killed: {} stopped together, so none is to blame", who);
+    diagnosis.evidence.push_back(fmt::format(
+        "Their last heartbeats lie within {}, as when a scheduler, a time limit or a user ends a job.",
+        format_ns(end_of(latest) - end_of(earliest))));
+    if (std::ranges::all_of(dead, [](Rank rank) { return vitals_of(rank).left_communicators; }))
+      diagnosis.evidence.emplace_back(
+          "They had destroyed their communicators, so it may be a normal end through _exit.");
+    if (beat_of(earliest).period_ns > kSecondNs / 2) {
+      diagnosis.evidence.push_back(
+          fmt::format("They were heard only every {}, so one may have gone just before.",
+                      format_ns(beat_of(earliest).period_ns)));
+    }
+  }
+  if (evidence.deaths.timed()) {
+    if (const Rank busiest = std::ranges::min(dead, {}, idle_ns); idle_ns(busiest) >= patience_ns(busiest)) {
+      diagnosis.evidence.push_back(
+          fmt::format("None had launched anything for {}: their hosts were busy or stuck elsewhere.",
+                      format_ns(idle_ns(busiest))));
+    }
+    add_last_operations(diagnosis, dead[0]);
+    // Any of them would do, and a number would look like blame.
+    if (!vitals_of(dead[0]).operations.empty()) {
+      std::string& line = diagnosis.evidence.back();
+      line.replace(0, line.find(':'), "Last operations of one of them");
+    }
+  }
+  set_end(diagnosis, evidence.deaths.timed() ? earliest : latest);
+  const auto same_host = [&](Rank rank) { return rank->result.process.host == dead[0]->result.process.host; };
+  if (std::ranges::all_of(dead, same_host)) diagnosis.host = dead[0]->result.process.host;
+  return diagnosis;
+}
+
+}  // namespace
+
+void add_followers(Diagnosis& diagnosis, const Evidence& evidence, const Ranks& blamed, int64_t time_ns) {
+  Ranks followed, alive;
+  for (const Rank rank : evidence.ranks) {
+    if (contains(blamed, rank)) continue;
+    if (contains(evidence.deaths.all(), rank)) followed.push_back(rank);
+    if (beat_of(rank).life == Life::kAlive) alive.push_back(rank);
+  }
+  diagnosis.facts.emplace_back("followed", numbers_of(followed));
+  if (!followed.empty()) {
+    const auto end_of = [&](Rank rank) { return evidence.deaths.end_ns(rank); };
+    const Rank last = std::ranges::max(followed, {}, end_of);
+    const bool precise = evidence.deaths.timed() && beat_of(last).period_ns < kSecondNs / 2;
+    diagnosis.evidence.push_back(
+        fmt::format("{} followed{}{}.", capitalized(name_ranks(followed)),
+                    precise ? " within " + format_ns(end_of(last) - time_ns + beat_of(last).period_ns) : "",
+                    evidence.deaths.clocks_differ() ? ", once the hosts' clocks are aligned" : ""));
+  }
+  if (!alive.empty())
+    diagnosis.evidence.push_back(
+        fmt::format("{} still run{}.", capitalized(name_ranks(alive)), alive.size() == 1 ? "s" : ""));
+}
+
+Diagnosis explain_deaths(const Evidence& evidence) {
+  return evidence.deaths.first().empty() ? blame_none(evidence) : blame_first(evidence);
+}
+
+}  // namespace fastmon::postmortem

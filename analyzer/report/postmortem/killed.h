@@ -1,0 +1,14 @@
+// A death that no error, failed allocation or hang explains.
+#pragma once
+
+#include "analyzer/report/postmortem/hang.h"
+
+namespace fastmon::postmortem {
+
+// There must have been one.
+Diagnosis explain_deaths(const Evidence& evidence);
+
+// What became of the ranks other than `blamed`, from `time_ns` on the hosts' common clock.
+void add_followers(Diagnosis& diagnosis, const Evidence& evidence, const Ranks& blamed, int64_t time_ns);
+
+}  // namespace fastmon::postmortem

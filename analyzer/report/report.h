@@ -1,0 +1,180 @@
+// The one report model. Every output renders this, and adds no figure of its own.
+//
+// Times, FLOPs and counts are means per step and rank; where no step was found, of the whole trace.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/infer/figures/utilization.h"
+#include "analyzer/infer/job/job_model.h"
+#include "analyzer/pack/packed_rank.h"
+#include "analyzer/report/history/history.h"
+#include "analyzer/report/postmortem/diagnosis.h"
+
+namespace fastmon {
+
+struct ReportOptions {
+  bool full_attention = false;
+  PerType peak_tflops{};  // 0: take the card's.
+
+  // What the user knows better than the trace.
+  std::string step_kernel;
+  PerType flops_per_step{};  // The whole job's model FLOPs. Those of no stated type are under kUnknown.
+  std::optional<int64_t> parameters;
+};
+
+struct Warning {
+  std::string code, message;
+  std::vector<int> ranks;  // Those that it is about; none where it is about the job.
+};
+
+// What a rank's averages are taken over, best first.
+enum class Basis : uint8_t { kSettledSteps, kWarmupSteps, kWholeTrace };
+
+// The first four add up to the step.
+struct TimeSplit {
+  double compute_s = 0, exposed_communication_s = 0, copy_s = 0, idle_s = 0;
+  double idle_loading_s = 0, idle_launching_s = 0;  // Of idle_s.
+  double matrix_s = 0, optimizer_s = 0;             // Of compute_s.
+  double shapeless_s = 0, fp32_cores_s = 0;         // Of matrix_s.
+
+  double total_s() const { return compute_s + exposed_communication_s + copy_s + idle_s; }
+};
+
+// The least time that the card's peak allows for each kind of FLOP.
+struct TimeAtPeak {
+  double model_s = 0, executed_s = 0, masked_s = 0;
+};
+
+// How fast a rank, or the job's mean rank, ran.
+struct Performance {
+  Basis basis = Basis::kWholeTrace;
+  int64_t steps = 0;  // Those averaged.
+  double span_s = 0;  // The step, or the whole trace.
+  Figure<double> step_time_s;
+  Throughput throughput;
+  std::optional<TimeSplit> time;  // Absent without GPU times.
+  TimeAtPeak at_peak;
+  double launches = 0;
+};
+
+struct RankReport {
+  int rank = 0;
+  PackedRank result;
+  Peaks peaks;
+  std::vector<size_t> averaged;  // Indices into result.steps.
+  Work work;                     // Summed over those.
+  PerType declared_flops{};      // Its share of --flops-per-step.
+  Performance performance;
+  std::optional<Place> place;
+  std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
+  std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
+  RankStatus status;
+};
+
+// One denominator of the job's MFU.
+struct PeakUsed {
+  DataType type = DataType::kUnknown;
+  std::optional<double> tflops;
+  double flops_share = 0;
+};
+
+struct MemorySummary {
+  // Of the rank where each is highest.
+  Figure<int64_t> peak_allocated_bytes, peak_reserved_bytes, peak_device_bytes;
+  size_t fullest = 0;  // Index into Report::ranks.
+};
+
+struct WaterfallPart {
+  std::string code, label;
+  double time_s = 0, share = 0;
+};
+
+// Calls of one kind, type and size on communicators of one size.
+struct CollectiveRow {
+  CollectiveKind kind = CollectiveKind::kUnknown;
+  DataType type = DataType::kUnknown;
+  int group_size = 0;           // 0: not known.
+  std::optional<double> bytes;  // Of one call; in a family, the mean.
+  double calls = 0;
+  std::optional<double> time_s;  // Of its kernels: waiting and transfer.
+  std::optional<double> wait_s, transfer_s;
+  Figure<double> bus_bytes_per_s;
+};
+
+enum class StragglerCause : uint8_t { kSlowKernels, kMoreWork, kInput, kSlowHost };
+
+struct Straggler {
+  int rank = 0;
+  std::string host;
+  StragglerCause cause = StragglerCause::kSlowKernels;
+  double cost_s = 0;  // What its peers wait for it in a typical step.
+  int64_t late_steps = 0, compared_steps = 0;
+  double compute_excess = 0;  // Its compute time over its peers', less 1.
+};
+
+struct KernelRow {
+  KernelInfo kernel;
+  double calls = 0, time_s = 0, shapeless_s = 0;
+  double share = 0;  // Of all kernel time.
+};
+
+struct ShapeRow {
+  Shape shape;
+  std::string label;  // Such as "gemm 768×2048×3072 TN".
+  DataType type = DataType::kUnknown;
+  double calls = 0, time_s = 0, flops = 0;
+  Figure<double> tflops, share_of_peak;
+};
+
+struct Finding {
+  std::string code, title, evidence, next_step;
+  std::optional<double> cost_s;  // Absent where the harm is not time.
+  std::vector<int> ranks;
+};
+
+struct Report {
+  ReportOptions options;
+  Source source = Source::kShim;
+  std::string run;
+  bool modelled = false;
+  int world_size = 0;
+  std::vector<Diagnosis> diagnoses;  // What ended or stopped the job comes first.
+  std::vector<Warning> warnings;
+
+  JobModel model;
+  MemorySummary memory;
+  Performance performance;
+  Figure<double> tokens_per_s;
+  std::vector<PeakUsed> peaks;  // Most FLOPs first.
+  std::vector<WaterfallPart>
+      waterfall;  // The shares add up to 1. Where there is an MFU, it is the last part.
+
+  std::vector<RankReport> ranks;                   // In order of rank; never empty.
+  std::vector<CollectiveRow> collectives;          // Longest first, as are the kernels.
+  std::vector<CollectiveRow> collective_families;  // The same, with all sizes in one row.
+  std::vector<KernelRow> kernels;
+  std::vector<KernelRow> kernel_families;  // The same, by short name.
+  std::vector<ShapeRow> shapes;
+  std::optional<std::vector<Straggler>> stragglers;  // Absent where the ranks could not be compared.
+  std::vector<Finding> findings;
+
+  // Only from the shim's traces. All above is of the last attempt.
+  std::vector<Attempt> attempts;
+  std::optional<WallTime> wall_time;
+};
+
+std::string_view name_of(CollectiveKind kind);
+std::string_view name_of(StragglerCause cause);
+std::string_view name_of(WeightRole role);
+
+// Of one repeat.
+int64_t elements_of(const WeightGroup& group);
+
+// All unknown where the rank's tensors were not followed that far.
+StepTensors tensors_of_step(const RankFacts& result, size_t step);
+
+}  // namespace fastmon

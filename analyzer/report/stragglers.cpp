@@ -1,0 +1,306 @@
+// Ranks that share collectives take equally long over a step. What gives a straggler away is that its
+// collectives are shorter than its peers', and that it has less exposed communication by the time they lose.
+// Only durations are compared, each from one clock.
+#include "analyzer/report/stragglers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <limits>
+#include <unordered_map>
+
+#include "analyzer/report/performance.h"
+
+namespace fastmon {
+namespace {
+
+constexpr size_t kFewestSteps = 3;
+
+// As shares of the step. Kernels repeat closely, while hosts are noisy.
+constexpr double kLeastKernelCost = 0.015;
+constexpr double kLeastHostCost = 0.025;
+
+// Healthy cards of one kind differ by less.
+constexpr double kLeastDeviceSlowdown = 0.03;
+
+constexpr double kMostChance = 0.02;
+
+// A job is bound by its hosts where even the peers idle this much, or the suspect this much between launches.
+constexpr double kHostBoundPeers = 0.2, kHostBoundSuspect = 0.35;
+
+// A rank's step, or the typical one among its peers.
+struct Profile {
+  double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
+  double launching_s = 0;
+};
+
+// One step of a group of ranks.
+struct Field {
+  size_t size = 0;
+  Profile typical;
+  double least_exposed_s = 0;  // That of the rank that is waited for most.
+  double margin_s = 0;         // By which that rank stands apart from the next.
+};
+
+// A rank's step beside its peers'.
+struct Comparison {
+  double late_s = 0;  // Summed over its collectives.
+  Profile own;
+  Field peers;
+};
+
+Profile profile_of(const Step& step) {
+  const StepFlops& flops = step.flops;
+  return {seconds(step.timeline.exposed_communication_ns),
+          seconds(step.timeline.compute_ns),
+          seconds(step.idle_loading_ns),
+          seconds(step.timeline.idle_ns),
+          seconds(step.host_wait_ns),
+          static_cast<double>(flops.gemm) + static_cast<double>(flops.conv) +
+              static_cast<double>(flops.attention),
+          seconds(step.idle_launching_ns)};
+}
+
+double quantile(std::vector<double> values, double fraction) {
+  const auto position = values.begin() + std::lround(fraction * static_cast<double>(values.size() - 1));
+  std::ranges::nth_element(values, position);
+  return *position;
+}
+
+// Of two middle values, the medians take that of the rank that waits.
+Field field_of(std::vector<Profile> profiles) {
+  const auto median = [&](double Profile::*part, double sign) {
+    std::vector<double> values;
+    values.reserve(profiles.size());
+    for (const Profile& profile : profiles) values.push_back(sign * profile.*part);
+    return sign * quantile(std::move(values), 0.5);
+  };
+  std::ranges::partial_sort(profiles, profiles.begin() + 2, {}, &Profile::exposed_s);
+  return {profiles.size(),
+          {median(&Profile::exposed_s, 1), median(&Profile::compute_s, -1), median(&Profile::loading_s, -1),
+           median(&Profile::idle_s, -1), median(&Profile::host_wait_s, 1), median(&Profile::flops, -1)},
+          profiles[0].exposed_s,
+          profiles[1].exposed_s - profiles[0].exposed_s};
+}
+
+// What is kept of each step of each rank until all meetings are in. Its peers are those of its largest.
+struct Standing {
+  double late_s = 0;
+  int32_t field = -1;
+  bool comparable = false;
+};
+
+// What the peers lose to this rank in one step.
+double cost_of(const Comparison& step, double step_s) {
+  const double cost_s = std::min(step.late_s, step.peers.typical.exposed_s - step.own.exposed_s);
+  if (step.peers.typical.idle_s < kHostBoundPeers * step_s &&
+      step.own.launching_s < kHostBoundSuspect * step_s) {
+    return cost_s;
+  }
+  // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
+  // wait for it, but their hosts do not.
+  return std::min(cost_s, std::max(step.peers.typical.host_wait_s - step.own.host_wait_s,
+                                   step.own.compute_s - step.peers.typical.compute_s));
+}
+
+// Of the steps in which one rank trailed all the rest, the chance that luck gave some rank as many as this.
+double chance_of_trailing(const std::vector<Comparison>& steps, double margin_s) {
+  double trials = 0, hits = 0, ranks = std::numeric_limits<double>::max();
+  for (const Comparison& step : steps) {
+    if (step.peers.margin_s < margin_s) continue;
+    ++trials;
+    hits += step.own.exposed_s <= step.peers.least_exposed_s ? 1 : 0;
+    ranks = std::min(ranks, static_cast<double>(step.peers.size));
+  }
+  if (hits == 0) return 1;
+  double chance = 0;
+  for (auto count = static_cast<int64_t>(hits); count <= static_cast<int64_t>(trials); ++count) {
+    const auto k = static_cast<double>(count);
+    chance += std::exp(std::lgamma(trials + 1) - std::lgamma(k + 1) - std::lgamma(trials - k + 1) -
+                       k * std::log(ranks) + (trials - k) * std::log1p(-1 / ranks));
+  }
+  return chance * ranks;
+}
+
+template <typename Measure>
+double over_steps(const std::vector<Comparison>& steps, double fraction, Measure measure) {
+  std::vector<double> values;
+  values.reserve(steps.size());
+  for (const Comparison& step : steps) values.push_back(measure(step));
+  return quantile(std::move(values), fraction);
+}
+
+// Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which
+// several ranks can meet at once, or else that this one trails alone too often.
+bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps, double least_cost_s) {
+  const auto count = static_cast<double>(steps.size()), late = static_cast<double>(suspect.late_steps);
+  // In so few steps luck could make it late in all, but not equally late.
+  const bool enough = count >= 5 || least_cost_s >= 0.8 * suspect.cost_s;
+  return (enough && late >= std::min(count, count / 2 + 1.5 * std::sqrt(count))) ||
+         (late >= 0.75 * count && chance_of_trailing(steps, suspect.cost_s / 2) <= kMostChance);
+}
+
+std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps,
+                               bool slow_device) {
+  const double step_s = rank.performance.span_s;
+  const auto excess = [&](double Profile::*part, double fraction) {
+    return over_steps(steps, fraction,
+                      [&](const Comparison& step) { return step.own.*part - step.peers.typical.*part; });
+  };
+  const auto typical = [&](double Profile::*part) {
+    return over_steps(steps, 0.5, [&](const Comparison& step) { return step.peers.typical.*part; });
+  };
+  const double longer_s = excess(&Profile::compute_s, 0.25), compute_s = typical(&Profile::compute_s);
+  // A GPU that is slow at everything is named even while slow hosts hide what it costs.
+  slow_device = slow_device && longer_s >= kLeastDeviceSlowdown * compute_s;
+  const auto cost = [&](const Comparison& step) {
+    return slow_device ? step.own.compute_s - step.peers.typical.compute_s : cost_of(step, step_s);
+  };
+
+  Straggler suspect{rank.rank, rank.result.process.host};
+  // Neither one stall, which lifts the mean, nor a few quiet steps, which the median ignores, may inflate it.
+  double mean_s = 0;
+  for (const Comparison& step : steps)
+    mean_s += std::max(0.0, cost(step)) / static_cast<double>(steps.size());
+  suspect.cost_s = std::min(mean_s, over_steps(steps, 0.5, cost));
+  suspect.compared_steps = std::ssize(steps);
+  suspect.late_steps =
+      std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
+  suspect.compute_excess = compute_s > 0 ? excess(&Profile::compute_s, 0.5) / compute_s : 0;
+
+  const double least_s = kLeastKernelCost * step_s;
+  if (slow_device || (suspect.cost_s >= least_s && longer_s >= std::max(least_s, suspect.cost_s / 3))) {
+    const bool more_work = excess(&Profile::flops, 0.5) > 0.01 * typical(&Profile::flops);
+    suspect.cause = more_work ? StragglerCause::kMoreWork : StragglerCause::kSlowKernels;
+    return suspect;
+  }
+  if (suspect.cost_s < kLeastHostCost * step_s || !beyond_luck(suspect, steps, over_steps(steps, 0, cost)))
+    return std::nullopt;
+  suspect.cause = excess(&Profile::loading_s, 0.5) >= suspect.cost_s / 2 ? StragglerCause::kInput
+                                                                         : StragglerCause::kSlowHost;
+  return suspect;
+}
+
+// For each rank, whether nearly every one of its kernels takes longer than on its peers. Sharing the GPU
+// with collectives, as a rank that waits does, slows only some.
+std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
+  const auto call_s = [](const SharedKernelTotal& total) {
+    return seconds(total.time_ns) / static_cast<double>(std::max<int64_t>(total.calls, 1));
+  };
+  std::unordered_map<const KernelInfo*, std::vector<double>> times;
+  for (const RankReport& rank : ranks) {
+    for (const SharedKernelTotal& total : rank.result.kernels) {
+      if (total.kernel->kind != KernelClass::kCommunication) times[total.kernel].push_back(-call_s(total));
+    }
+  }
+  std::unordered_map<const KernelInfo*, double> usual_s;
+  for (auto& [kernel, values] : times) usual_s[kernel] = -quantile(std::move(values), 0.5);
+
+  std::vector<bool> slow;
+  for (const RankReport& rank : ranks) {
+    size_t compared = 0, slower = 0;
+    for (const SharedKernelTotal& total : rank.result.kernels) {
+      const auto usual = usual_s.find(total.kernel);
+      if (usual == usual_s.end()) continue;
+      ++compared;
+      slower += call_s(total) > (1 + kLeastDeviceSlowdown / 2) * usual->second ? 1 : 0;
+    }
+    slow.push_back(slower > 0 && slower * 10 >= compared * 9);
+  }
+  return slow;
+}
+
+}  // namespace
+
+struct StragglerSearch::State {
+  Standing& standing_of(const Arrival& arrival) {
+    return standings[arrival.rank][static_cast<size_t>(arrival.step)];
+  }
+
+  size_t peers_of(const Standing& standing) const {
+    return standing.field < 0 ? 0 : fields[static_cast<size_t>(standing.field)].size;
+  }
+
+  int32_t add_field(const std::vector<const Arrival*>& members) {
+    std::vector<Profile> profiles;
+    profiles.reserve(members.size());
+    for (const Arrival* member : members)
+      profiles.push_back(profile_of(cursors[member->rank].seek(static_cast<size_t>(member->step))));
+    fields.push_back(field_of(std::move(profiles)));
+    return static_cast<int32_t>(fields.size() - 1);
+  }
+
+  std::vector<Comparison> comparisons_of(size_t rank) const {
+    std::vector<Comparison> steps;
+    auto cursor = ranks[rank].result.steps.begin();
+    for (const size_t index : ranks[rank].averaged) {
+      const Standing& standing = standings[rank][index];
+      if (standing.field < 0) continue;
+      steps.push_back(
+          {standing.late_s, profile_of(cursor.seek(index)), fields[static_cast<size_t>(standing.field)]});
+    }
+    return steps;
+  }
+
+  const std::vector<RankReport>& ranks;
+  std::vector<std::vector<Standing>> standings;  // By rank and step.
+  std::vector<PackedList<Step>::Iterator> cursors;
+  std::deque<Field> fields;
+};
+
+StragglerSearch::StragglerSearch(const std::vector<RankReport>& ranks) : state_(new State{ranks}) {
+  for (const RankReport& rank : ranks) {
+    state_->cursors.push_back(rank.result.steps.begin());
+    std::vector<Standing>& standings = state_->standings.emplace_back();
+    standings.reserve(rank.result.steps.size());
+    for (const Step& step : rank.result.steps)
+      standings.push_back({.comparable = !step.partial && step.gpu_timed});
+  }
+}
+
+StragglerSearch::~StragglerSearch() = default;
+
+void StragglerSearch::add(const Meeting& meeting) {
+  // A pipeline's stages wait for each other by design.
+  if (meeting.pair || meeting.arrivals.size() < 2) return;
+  std::vector<const Arrival*> members;
+  std::vector<double> durations;
+  members.reserve(meeting.arrivals.size());
+  durations.reserve(meeting.arrivals.size());
+  for (const Arrival& arrival : meeting.arrivals) {
+    if (arrival.step < 0 || !state_->standing_of(arrival).comparable) continue;
+    members.push_back(&arrival);
+    durations.push_back(seconds(arrival.duration_ns));
+  }
+  if (members.size() < 2) return;
+  const double usual_s = quantile(std::move(durations), 0.5);
+  int32_t field = -1;
+  for (const Arrival* member : members) {
+    Standing& standing = state_->standing_of(*member);
+    standing.late_s += std::max(0.0, usual_s - seconds(member->duration_ns));
+    if (state_->peers_of(standing) >= members.size()) continue;
+    if (field < 0) field = state_->add_field(members);
+    standing.field = field;
+  }
+}
+
+std::optional<std::vector<Straggler>> StragglerSearch::finish() const {
+  const std::vector<RankReport>& ranks = state_->ranks;
+  const std::vector<bool> slow_devices = slow_at_everything(ranks);
+  std::vector<Straggler> stragglers;
+  bool compared = false;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    if (ranks[i].performance.basis != Basis::kSettledSteps) continue;
+    const std::vector<Comparison> steps = state_->comparisons_of(i);
+    if (steps.size() < kFewestSteps) continue;
+    compared = true;
+    if (std::optional<Straggler> straggler = judge(ranks[i], steps, slow_devices[i])) {
+      stragglers.push_back(std::move(*straggler));
+    }
+  }
+  if (!compared) return std::nullopt;
+  std::ranges::stable_sort(stragglers, std::greater{}, &Straggler::cost_s);
+  return stragglers;
+}
+
+}  // namespace fastmon

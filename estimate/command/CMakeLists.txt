@@ -1,0 +1,3 @@
+file(GLOB estimate_sources CONFIGURE_DEPENDS *.cpp)
+add_library(fastmon_estimate STATIC ${estimate_sources})
+target_link_libraries(fastmon_estimate PUBLIC fastmon_guard fastmon_report fastmon_read)
