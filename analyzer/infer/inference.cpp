@@ -146,7 +146,7 @@ class Rank final : SegmentSink, StepLogListener {
 
   void explain(const OutOfMemory& refusal) {
     OomBreakdown split(kernels_, steps_found_ > 0);
-    tensors_.visit_blocks([&](const Block& block, auto category) { split.add(block, category); });
+    tensors_.visit_allocations([&](const Allocation& held, auto category) { split.add(held, category); });
     const Backlog& backlog = finder_.backlog();
     for (uint64_t at = backlog.first_event(); at < backlog.end_event(); ++at) split.add(backlog.event(at));
     watch_.explain_oom(split.split(refusal.allocated_bytes));

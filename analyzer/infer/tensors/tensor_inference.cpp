@@ -13,7 +13,7 @@
 namespace fastmon {
 namespace {
 
-constexpr int64_t kLargestBlock = int64_t{1} << 44;
+constexpr int64_t kLargestAllocation = int64_t{1} << 44;
 constexpr int64_t kCurveSteps = 3;  // By then the optimizer has its state.
 
 bool is_work(const Event& event) {
@@ -29,10 +29,10 @@ struct TensorInference::State {
   void add(const Segment& segment);
   void add(const Event& event, Phase phase);
   void add(const TensorMemory& memory);
-  void release(LiveBlocks::iterator block, const TensorMemory& totals);
+  void release(LiveAllocations::iterator allocation, const TensorMemory& totals);
   void add_lone_pass(std::span<const Event> events);
 
-  LiveBlocks live;
+  LiveAllocations live;
   MemoryLedger ledger;
   WeightWatch weights;
   GradientCount gradients;
@@ -54,7 +54,7 @@ void TensorInference::State::add(const Segment& segment) {
   if (!std::exchange(in_step, true)) {
     ledger.begin_step(now);
     weights.begin_step(now.next_serial);
-    // Blocks show what they are for only while the dataflow is followed.
+    // Allocations show what they are for only while the dataflow is followed.
     if (!segment.partial && (weights.following() || (!saw_operands && now.step < kCurveSteps)))
       ledger.curve().begin(now.step);
   }
@@ -116,26 +116,26 @@ void TensorInference::State::add(const Event& event, Phase phase) {
 }
 
 void TensorInference::State::add(const TensorMemory& memory) {
-  if (memory.bytes == 0 || memory.bytes < -kLargestBlock || memory.bytes > kLargestBlock) return;
+  if (memory.bytes == 0 || memory.bytes < -kLargestAllocation || memory.bytes > kLargestAllocation) return;
   if (memory.bytes < 0) return release(live.find(memory.address), memory);
 
-  Block block{
+  Allocation allocation{
       .address = memory.address, .bytes = memory.bytes, .serial = now.next_serial++, .born = now.phase};
-  ledger.allocate(block, memory, now);
-  if (memory.address == 0 || block.end() < block.address) return;
-  // Only where frees were lost can a new block overlap live ones.
-  auto next = live.lower_bound(block.address);
-  if (next != live.begin() && block.address < std::prev(next)->second.end()) --next;
-  for (; next != live.end() && next->first < block.end(); next = live.erase(next))
+  ledger.allocate(allocation, memory, now);
+  if (memory.address == 0 || allocation.end() < allocation.address) return;
+  // Only where frees were lost can a new allocation overlap live ones.
+  auto next = live.lower_bound(allocation.address);
+  if (next != live.begin() && allocation.address < std::prev(next)->second.end()) --next;
+  for (; next != live.end() && next->first < allocation.end(); next = live.erase(next))
     weights.freed(next->second);
-  weights.allocated(live.emplace_hint(next, block.address, block)->second);
+  weights.allocated(live.emplace_hint(next, allocation.address, allocation)->second);
 }
 
-void TensorInference::State::release(LiveBlocks::iterator block, const TensorMemory& totals) {
-  if (block == live.end()) return ledger.release(nullptr, totals, now);
-  weights.freed(block->second);
-  ledger.release(&block->second, totals, now);
-  live.erase(block);
+void TensorInference::State::release(LiveAllocations::iterator allocation, const TensorMemory& totals) {
+  if (allocation == live.end()) return ledger.release(nullptr, totals, now);
+  weights.freed(allocation->second);
+  ledger.release(&allocation->second, totals, now);
+  live.erase(allocation);
 }
 
 TensorInference::TensorInference(const KernelTable& kernels) : state_(std::make_unique<State>(kernels)) {}
@@ -157,12 +157,12 @@ void TensorInference::rehearse(const std::function<void()>& work) {
   work();
 }
 
-void TensorInference::visit_blocks(
-    const std::function<void(const Block&, std::optional<MemoryCategory>)>& visit) const {
-  for (const auto& [address, block] : state_->live) {
+void TensorInference::visit_allocations(
+    const std::function<void(const Allocation&, std::optional<MemoryCategory>)>& visit) const {
+  for (const auto& [address, allocation] : state_->live) {
     const bool explained =
-        state_->now.step > 0 && !(state_->in_step && state_->ledger.is_of_this_step(block));
-    visit(block, explained ? std::optional(state_->ledger.category_of(block, true)) : std::nullopt);
+        state_->now.step > 0 && !(state_->in_step && state_->ledger.is_of_this_step(allocation));
+    visit(allocation, explained ? std::optional(state_->ledger.category_of(allocation, true)) : std::nullopt);
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/steps/segment.h"
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/tensor_result.h"
 
 namespace fastmon {
@@ -25,8 +25,9 @@ class TensorInference {
   // Hands over the figures of the steps so far, so that a live run needs no more memory as it goes on.
   std::vector<StepTensors> take_steps();
 
-  // The live blocks, with what each is for if a step has shown that.
-  void visit_blocks(const std::function<void(const Block&, std::optional<MemoryCategory>)>& visit) const;
+  // The live allocations, with what each is for if a step has shown that.
+  void visit_allocations(
+      const std::function<void(const Allocation&, std::optional<MemoryCategory>)>& visit) const;
 
   // What the segments so far show, on a card of this size (0: not known).
   TensorResult result(int64_t card_bytes) const;

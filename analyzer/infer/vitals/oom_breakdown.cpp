@@ -5,7 +5,7 @@
 
 namespace fastmon {
 
-void OomBreakdown::add(const Block& block, std::optional<MemoryCategory> category) {
+void OomBreakdown::add(const Allocation& block, std::optional<MemoryCategory> category) {
   blocks_[block.address] = {block.address, block.bytes, category, block.born,  0,
                             false,         true,        false,    block.serial};
   serials_ = std::max(serials_, block.serial);
@@ -88,12 +88,12 @@ bool OomBreakdown::is_batch(const Held& block) const {
 }
 
 void OomBreakdown::add(const Event& event) {
-  constexpr int64_t kLargestBlock = int64_t{1} << 44;
+  constexpr int64_t kLargestAllocation = int64_t{1} << 44;
   follow_phase(event);
   if (const auto* tensor = event.as<TensorMemory>()) {
     const Phase born = event.phase == Phase::kBackward ? Phase::kBackward : phase_;
     blocks_.erase(tensor->address);
-    if (tensor->bytes > 0 && tensor->bytes < kLargestBlock)
+    if (tensor->bytes > 0 && tensor->bytes < kLargestAllocation)
       blocks_[tensor->address] = {tensor->address, tensor->bytes, {},    born,      pass_,
                                   false,           false,         false, ++serials_};
   } else if (const auto* launch = event.as<Launch>()) {

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "analyzer/infer/kernels/kernel_table.h"
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/memory/rank_memory.h"
 
 namespace fastmon {
@@ -19,7 +19,7 @@ class OomBreakdown {
       : kernels_(kernels), phase_(in_training ? Phase::kForward : Phase::kUnknown) {}
 
   // First the blocks of the events that have been cut into steps, then the events since.
-  void add(const Block& block, std::optional<MemoryCategory> category);
+  void add(const Allocation& block, std::optional<MemoryCategory> category);
   void add(const Event& event);
 
   // Adds up to `allocated_bytes`. Absent if the blocks do not.

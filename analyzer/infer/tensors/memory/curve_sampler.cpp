@@ -53,29 +53,31 @@ void CurveSampler::halve() {
   stretch_ *= 2;
 }
 
-void CurveSampler::sort_into(std::vector<Point>& points, const Block& block, MemoryCategory category) {
-  const int64_t bytes = block.tensor_bytes();
-  for (auto point = points.rbegin(); point != points.rend() && block.serial < point->next_serial; ++point) {
+void CurveSampler::sort_into(std::vector<Point>& points, const Allocation& allocation,
+                             MemoryCategory category) {
+  const int64_t bytes = allocation.tensor_bytes();
+  for (auto point = points.rbegin(); point != points.rend() && allocation.serial < point->next_serial;
+       ++point) {
     point->sorted[static_cast<size_t>(category)] += bytes;
-    point->sorted[kOtherIndex] += block.bytes - bytes;
+    point->sorted[kOtherIndex] += allocation.bytes - bytes;
   }
 }
 
-void CurveSampler::sort(const Block& block, MemoryCategory category) {
-  sort_into(done_, block, category);
-  sort_into(open_, block, category);
+void CurveSampler::sort(const Allocation& allocation, MemoryCategory category) {
+  sort_into(done_, allocation, category);
+  sort_into(open_, allocation, category);
 }
 
-MemoryCurve CurveSampler::result(const LiveBlocks* live,
-                                 const std::function<MemoryCategory(const Block&)>& category) const {
+MemoryCurve CurveSampler::result(const LiveAllocations* live,
+                                 const std::function<MemoryCategory(const Allocation&)>& category) const {
   std::vector<Point> points = done_;
   bool explained = live != nullptr;
   if (explained) {
-    for (const auto& [address, block] : *live) sort_into(points, block, category(block));
+    for (const auto& [address, allocation] : *live) sort_into(points, allocation, category(allocation));
   }
   MemoryCurve curve{done_step_};
   for (Point& point : points) {
-    // Lost records leave bytes that no block accounts for.
+    // Lost records leave bytes that no allocation accounts for.
     const int64_t allocated = point.sample.allocated_bytes;
     const int64_t rest = allocated - std::accumulate(point.sorted.begin(), point.sorted.end(), int64_t{0});
     explained = explained && rest >= 0 && rest <= allocated / 100;

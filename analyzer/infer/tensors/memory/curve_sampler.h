@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/memory/rank_memory.h"
 
 namespace fastmon {
@@ -17,25 +17,25 @@ class CurveSampler {
   void end();
   bool sampling() const { return sampling_; }
 
-  // Blocks with serials below `next_serial` have been made by then.
+  // Allocations with serials below `next_serial` have been made by then.
   void add(const MemorySample& sample, uint64_t next_serial);
 
-  // Whether a block that is being freed was live at any sample, and so has to be sorted.
-  bool holds(const Block& block) const { return block.serial < next_serial_; }
-  void sort(const Block& block, MemoryCategory category);
+  // Whether an allocation that is being freed was live at any sample, and so has to be sorted.
+  bool holds(const Allocation& allocation) const { return allocation.serial < next_serial_; }
+  void sort(const Allocation& allocation, MemoryCategory category);
 
-  // Without `live` blocks, the samples have no split.
-  MemoryCurve result(const LiveBlocks* live,
-                     const std::function<MemoryCategory(const Block&)>& category) const;
+  // Without `live` allocations, the samples have no split.
+  MemoryCurve result(const LiveAllocations* live,
+                     const std::function<MemoryCategory(const Allocation&)>& category) const;
 
  private:
   struct Point {
     MemorySample sample;
     uint64_t next_serial = 0;
-    MemorySplit sorted{};  // The blocks that were live then, and have been freed since.
+    MemorySplit sorted{};  // The allocations that were live then, and have been freed since.
   };
 
-  static void sort_into(std::vector<Point>& points, const Block& block, MemoryCategory category);
+  static void sort_into(std::vector<Point>& points, const Allocation& allocation, MemoryCategory category);
   void halve();
 
   std::vector<Point> done_, open_;  // The last of `open_` is the latest moment.

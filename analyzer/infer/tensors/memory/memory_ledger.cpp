@@ -8,13 +8,13 @@ namespace {
 
 int64_t& part(MemorySplit& split, MemoryCategory category) { return split[static_cast<size_t>(category)]; }
 
-void sort(const Block& block, MemoryCategory category, MemorySplit& split) {
-  part(split, category) += block.tensor_bytes();
-  part(split, MemoryCategory::kOther) += block.bytes - block.tensor_bytes();
+void sort(const Allocation& allocation, MemoryCategory category, MemorySplit& split) {
+  part(split, category) += allocation.tensor_bytes();
+  part(split, MemoryCategory::kOther) += allocation.bytes - allocation.tensor_bytes();
 }
 
 // A bucket that is replaced after the first step no longer holds gradients, however late it is freed.
-bool was_replaced(const Block& freed, const Moment& now, const Moment& peak) {
+bool was_replaced(const Allocation& freed, const Moment& now, const Moment& peak) {
   return freed.communicated && freed.born == Phase::kUnknown && peak.step > 0 && now.phase != Phase::kUnknown;
 }
 
@@ -33,23 +33,25 @@ const char* phase_name(const Moment& moment) {
 
 }  // namespace
 
-void MemoryLedger::allocate(const Block& block, const TensorMemory& totals, const Moment& now) {
-  allocated_ += block.bytes;
+void MemoryLedger::allocate(const Allocation& allocation, const TensorMemory& totals, const Moment& now) {
+  allocated_ += allocation.bytes;
   refused_ = false;
   note_totals(totals, now);
 }
 
-void MemoryLedger::release(const Block* block, const TensorMemory& totals, const Moment& now) {
+void MemoryLedger::release(const Allocation* allocation, const TensorMemory& totals, const Moment& now) {
   allocated_ += totals.bytes;
-  if (block != nullptr) {
-    const MemoryCategory category = category_of(*block, false);
+  if (allocation != nullptr) {
+    const MemoryCategory category = category_of(*allocation, false);
     for (Peak* peak : {&peak_, &this_step_, &first_step_, &settled_step_}) {
-      if (block->serial >= peak->moment.next_serial) continue;
-      const bool bucket = category == MemoryCategory::kGradients && was_replaced(*block, now, peak->moment);
-      sort(*block, bucket ? MemoryCategory::kCommunication : category, peak->freed_since);
+      if (allocation->serial >= peak->moment.next_serial) continue;
+      const bool bucket =
+          category == MemoryCategory::kGradients && was_replaced(*allocation, now, peak->moment);
+      sort(*allocation, bucket ? MemoryCategory::kCommunication : category, peak->freed_since);
     }
   }
-  if (block != nullptr && curve_.holds(*block)) curve_.sort(*block, category_of(*block, false));
+  if (allocation != nullptr && curve_.holds(*allocation))
+    curve_.sort(*allocation, category_of(*allocation, false));
   note_totals(totals, now);
 }
 
@@ -121,27 +123,30 @@ void MemoryLedger::end_step(bool whole) {
   if (whole_steps_ > 3) settled_step_.step_reserved = reserved;
 }
 
-MemoryCategory MemoryLedger::category_of(const Block& block, bool alive) const {
+MemoryCategory MemoryLedger::category_of(const Allocation& allocation, bool alive) const {
   using enum MemoryCategory;
-  if (block.holds_weights) return kParameters;
-  if (block.gathered) return kCommunication;
-  if (block.averaged) return kOther;
+  if (allocation.holds_weights) return kParameters;
+  if (allocation.gathered) return kCommunication;
+  if (allocation.averaged) return kOther;
 
-  const bool traced = block.serial < traced_serial_;
-  const bool from_backward = block.born == Phase::kBackward || block.written_in_backward;
-  const bool reached_optimizer = traced ? block.used_by_optimizer : block.serial < optimizer_serial_;
+  const bool traced = allocation.serial < traced_serial_;
+  const bool from_backward = allocation.born == Phase::kBackward || allocation.written_in_backward;
+  const bool reached_optimizer =
+      traced ? allocation.used_by_optimizer : allocation.serial < optimizer_serial_;
   // Gradients only pass through a buffer that is filled again and again, or that is far too large for them.
-  const bool bucket =
-      block.refilled || (block.used_bytes > 0 && block.used_bytes < block.bytes / 2 - kLargestSlack);
+  const bool bucket = allocation.refilled || (allocation.used_bytes > 0 &&
+                                              allocation.used_bytes < allocation.bytes / 2 - kLargestSlack);
   if (from_backward && reached_optimizer) return bucket ? kCommunication : kGradients;
 
-  const bool met_backward = block.serial < backward_serial_;
-  const bool lasts = alive || block.serial < lasting_serial_;
-  if (lasts && block.used_by_optimizer) return kOptimizerState;
-  if (block.communicated && (lasts || block.born != Phase::kForward || block.written_in_backward)) {
+  const bool met_backward = allocation.serial < backward_serial_;
+  const bool lasts = alive || allocation.serial < lasting_serial_;
+  if (lasts && allocation.used_by_optimizer) return kOptimizerState;
+  if (allocation.communicated &&
+      (lasts || allocation.born != Phase::kForward || allocation.written_in_backward)) {
     return kCommunication;
   }
-  if (block.born == Phase::kForward && !lasts && (met_backward || backward_serial_ == 0)) return kActivations;
+  if (allocation.born == Phase::kForward && !lasts && (met_backward || backward_serial_ == 0))
+    return kActivations;
   return lasts ? kOther : kTemporaries;
 }
 
@@ -170,17 +175,17 @@ void MemoryLedger::describe_device(RankMemory& memory, int64_t card_bytes) const
                            "the CUDA context and other processes take some of it"};
 }
 
-MemoryPeak MemoryLedger::describe(const Peak& peak, const LiveBlocks& live) const {
+MemoryPeak MemoryLedger::describe(const Peak& peak, const LiveAllocations& live) const {
   MemoryPeak described{.phase = phase_name(peak.moment)};
   if (peak.moment.phase != Phase::kUnknown) described.step = peak.moment.step;
   if (peak.reserved >= 0) described.unused_cache_bytes = peak.reserved - peak.allocated;
   if (traced_serial_ == 0) return described;
 
   MemorySplit split = peak.freed_since;
-  for (const auto& [address, block] : live) {
-    if (block.serial < peak.moment.next_serial) sort(block, category_of(block, true), split);
+  for (const auto& [address, allocation] : live) {
+    if (allocation.serial < peak.moment.next_serial) sort(allocation, category_of(allocation, true), split);
   }
-  // Lost records leave bytes that no block accounts for.
+  // Lost records leave bytes that no allocation accounts for.
   const int64_t unexplained = peak.allocated - std::accumulate(split.begin(), split.end(), int64_t{0});
   if (unexplained >= 0 && unexplained <= peak.allocated / 100) {
     part(split, MemoryCategory::kOther) += unexplained;
@@ -189,12 +194,12 @@ MemoryPeak MemoryLedger::describe(const Peak& peak, const LiveBlocks& live) cons
   return described;
 }
 
-std::optional<StepPeak> MemoryLedger::describe_step(const Peak& peak, const LiveBlocks& live) const {
+std::optional<StepPeak> MemoryLedger::describe_step(const Peak& peak, const LiveAllocations& live) const {
   if (peak.allocated < 0) return std::nullopt;
   return StepPeak{peak.allocated, peak.step_reserved, describe(peak, live)};
 }
 
-RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) const {
+RankMemory MemoryLedger::result(const LiveAllocations& live, int64_t card_bytes) const {
   RankMemory memory;
   describe_device(memory, card_bytes);
   if (peak_.allocated < 0) {
@@ -217,8 +222,9 @@ RankMemory MemoryLedger::result(const LiveBlocks& live, int64_t card_bytes) cons
   memory.peak = describe(peak_, live);
   memory.first_step = describe_step(first_step_, live);
   memory.settled_step = describe_step(settled_step_, live);
-  memory.curve = curve_.result(traced_serial_ > 0 ? &live : nullptr,
-                               [this](const Block& block) { return category_of(block, true); });
+  memory.curve = curve_.result(traced_serial_ > 0 ? &live : nullptr, [this](const Allocation& allocation) {
+    return category_of(allocation, true);
+  });
   return memory;
 }
 

@@ -1,12 +1,13 @@
-// Keeps the peaks of one rank's memory, and splits the highest by what the blocks were for.
+// Keeps the peaks of one rank's memory, and splits the highest by what the allocations were for.
 //
-// What a block is for often shows only later: optimizer state looks like a temporary until it outlives its
-// step. So a block that was live at the peak is sorted when it is freed, or when the result is asked for.
+// What an allocation is for often shows only later: optimizer state looks like a temporary until it outlives
+// its step. So an allocation that was live at the peak is sorted when it is freed, or when the result is
+// asked for.
 #pragma once
 
 #include <cstdint>
 
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/memory/curve_sampler.h"
 #include "analyzer/infer/tensors/tensor_result.h"
 
@@ -23,8 +24,8 @@ struct Moment {
 class MemoryLedger {
  public:
   // A source that does not give the allocator's totals passes -1 for them.
-  void allocate(const Block& block, const TensorMemory& totals, const Moment& now);
-  void release(const Block* block, const TensorMemory& totals, const Moment& now);
+  void allocate(const Allocation& allocation, const TensorMemory& totals, const Moment& now);
+  void release(const Allocation* allocation, const TensorMemory& totals, const Moment& now);
   void add(const DeviceMemory& memory);
   void give_up() { refused_ = false; }
 
@@ -36,10 +37,10 @@ class MemoryLedger {
   const StepTensors& step() const { return step_; }
   CurveSampler& curve() { return curve_; }
 
-  MemoryCategory category_of(const Block& block, bool alive) const;
-  bool is_of_this_step(const Block& block) const { return block.serial >= step_serial_; }
+  MemoryCategory category_of(const Allocation& allocation, bool alive) const;
+  bool is_of_this_step(const Allocation& allocation) const { return allocation.serial >= step_serial_; }
 
-  RankMemory result(const LiveBlocks& live, int64_t card_bytes) const;
+  RankMemory result(const LiveAllocations& live, int64_t card_bytes) const;
 
  private:
   struct Peak {
@@ -49,8 +50,8 @@ class MemoryLedger {
     MemorySplit freed_since{};
   };
 
-  MemoryPeak describe(const Peak& peak, const LiveBlocks& live) const;
-  std::optional<StepPeak> describe_step(const Peak& peak, const LiveBlocks& live) const;
+  MemoryPeak describe(const Peak& peak, const LiveAllocations& live) const;
+  std::optional<StepPeak> describe_step(const Peak& peak, const LiveAllocations& live) const;
   void note_totals(const TensorMemory& totals, const Moment& now);
   void describe_device(RankMemory& memory, int64_t card_bytes) const;
 
@@ -62,10 +63,11 @@ class MemoryLedger {
   Peak peak_, this_step_, first_step_, settled_step_;
   int64_t whole_steps_ = 0;  // Since training began, if it has.
 
-  // Blocks with lower serials were live when the latest such phase began.
+  // Allocations with lower serials were live when the latest such phase began.
   uint64_t backward_serial_ = 0, optimizer_serial_ = 0, traced_serial_ = 0;
 
-  // Blocks with lower serials were made before this step, and before the step of the latest backward pass.
+  // Allocations with lower serials were made before this step, and before the step of the latest backward
+  // pass.
   uint64_t step_serial_ = 0, lasting_serial_ = 0;
 
   bool refused_ = false;  // The driver has refused, and the allocator has not answered its caller yet.

@@ -40,7 +40,7 @@ struct Run {
 
 class Survey {
  public:
-  Survey(StepUses& uses, const LiveBlocks& allocations) : uses_(uses), allocations_(allocations) {
+  Survey(StepUses& uses, const LiveAllocations& allocations) : uses_(uses), allocations_(allocations) {
     for (const Matrix& matrix : uses.matrices) {
       if (!uses.written.contains(matrix.address))
         in_matrices_.add(matrix.address + 1, bytes_of(matrix.type, matrix.elements()) - 1);
@@ -67,7 +67,7 @@ class Survey {
   int64_t room_at(Address address) const {
     auto next = uses_.pointers.upper_bound(address);
     while (next != uses_.pointers.end() && is_inside_weight(next->first, next->second)) ++next;
-    const Block* allocation = range_holding(allocations_, address);
+    const Allocation* allocation = range_holding(allocations_, address);
     if (allocation == nullptr) return 0;
     const Address end =
         next != uses_.pointers.end() ? std::min(next->first, allocation->end()) : allocation->end();
@@ -79,7 +79,7 @@ class Survey {
     Address reached = 0;
     for (const auto& [address, pointer] : uses_.pointers) {
       if (is_inside_weight(address, pointer) || !may_hold_weights(address, pointer)) continue;
-      const Block* allocation = range_holding(allocations_, address);
+      const Allocation* allocation = range_holding(allocations_, address);
       if (address != reached || allocation == nullptr || address == allocation->address) found.emplace_back();
       Run& run = found.back();
       run.pieces.push_back(
@@ -149,7 +149,7 @@ class Survey {
   }
 
   StepUses& uses_;
-  const LiveBlocks& allocations_;
+  const LiveAllocations& allocations_;
   carved::Ranges in_matrices_;  // Past their starts.
 };
 
@@ -218,7 +218,7 @@ RankModel model_of(StageModel stage, const StepUses& uses, std::string method) {
 
 bool within_one_percent(int64_t a, int64_t b) { return 100 * std::abs(a - b) <= std::max(a, b); }
 
-RankModel count_from_addresses(StepUses& uses, const LiveBlocks& allocations, const Matrix& first) {
+RankModel count_from_addresses(StepUses& uses, const LiveAllocations& allocations, const Matrix& first) {
   Tally tally = add_up(Survey(uses, allocations).runs, uses, first);
   std::vector<WeightShape> shapes;
   shapes.reserve(tally.shapes.size());
@@ -304,12 +304,13 @@ void CarvedCount::follow(const Event& event) {
   const auto* memory = event.as<DeviceMemory>();
   if (memory == nullptr || memory->failed || memory->address == 0 || steps_read_ >= kStepsToRead) return;
   if (memory->bytes > 0 && memory->bytes < kLargestTensor) {
-    const Block block{memory->address, memory->bytes};
-    if (const Block* old = range_holding(allocations_, block.address))
+    const Allocation allocation{memory->address, memory->bytes};
+    if (const Allocation* old = range_holding(allocations_, allocation.address))
       allocations_.erase(Address{old->address});
-    if (block.end() < block.address) return;
-    allocations_.erase(allocations_.lower_bound(block.address), allocations_.lower_bound(block.end()));
-    allocations_.emplace(block.address, block);
+    if (allocation.end() < allocation.address) return;
+    allocations_.erase(allocations_.lower_bound(allocation.address),
+                       allocations_.lower_bound(allocation.end()));
+    allocations_.emplace(allocation.address, allocation);
   }
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "analyzer/infer/steps/segment.h"
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/weights/carved_step.h"
 #include "analyzer/infer/tensors/weights/rank_model.h"
 
@@ -30,7 +30,7 @@ class CarvedCount {
   void end_step();
 
   const KernelTable& kernels_;
-  LiveBlocks allocations_;  // Each stays until another takes its place.
+  LiveAllocations allocations_;  // Each stays until another takes its place.
   carved::GroupSizes groups_;
   std::vector<Event> work_;  // Of the step so far.
   int steps_read_ = 0;

@@ -174,20 +174,21 @@ std::vector<uint64_t> find_block_serials(const Entries& entries, const StageMode
 
 // Tensors that no step touched may be weights that no step needed, if they were made amid the weights or
 // have the size of a large one.
-bool has_idle_tensors(const WeightList& list, const LiveBlocks& live) {
+bool has_idle_tensors(const WeightList& list, const LiveAllocations& live) {
   uint64_t first = UINT64_MAX, last = 0;
   int64_t bytes = 0, idle = 0;
   std::set<int64_t> large_sizes;
   for (const Weight& weight : list.weights) {
-    first = std::min(first, weight.block->serial);
-    last = std::max(last, weight.block->serial);
+    first = std::min(first, weight.allocation->serial);
+    last = std::max(last, weight.allocation->serial);
     bytes += weight.bytes;
-    if (weight.bytes > kLargeWeightBytes) large_sizes.insert(weight.block->bytes);
+    if (weight.bytes > kLargeWeightBytes) large_sizes.insert(weight.allocation->bytes);
   }
-  for (const auto& [address, block] : live) {
-    if (block.touched || block.born != Phase::kUnknown || block.bytes <= kSmallestBlock) continue;
-    if ((block.serial > first && block.serial < last) || large_sizes.contains(block.bytes))
-      idle += block.bytes;
+  for (const auto& [address, allocation] : live) {
+    if (allocation.touched || allocation.born != Phase::kUnknown || allocation.bytes <= kSmallestAllocation)
+      continue;
+    if ((allocation.serial > first && allocation.serial < last) || large_sizes.contains(allocation.bytes))
+      idle += allocation.bytes;
   }
   return idle > bytes / 10000;
 }
@@ -226,7 +227,7 @@ void qualify(RankModel& model, const WeightList& list, const WeightSplit& split,
 
 }  // namespace
 
-Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveBlocks& live) {
+Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveAllocations& live) {
   const Evidence& evidence = dataflow.evidence();
   const WeightList list = list_weights(evidence, exchanges, live);
   Census census;
@@ -238,7 +239,7 @@ Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveBlo
   const WeightSplit split = split_weights(list, dataflow, exchanges, model);
   model.local.value = model.local_trainable.value = 0;
   for (const Weight& weight : list.weights) {
-    weight.block->holds_weights = true;
+    weight.allocation->holds_weights = true;
     *model.local.value += weight.elements;
     *model.local_trainable.value += weight.trainable;
   }

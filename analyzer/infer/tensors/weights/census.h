@@ -18,7 +18,7 @@ struct Census {
   std::vector<uint64_t> block_serials;
 };
 
-// Call at the end of a step's work. Marks the blocks that hold weights.
-Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveBlocks& live);
+// Call at the end of a step's work. Marks the allocations that hold weights.
+Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveAllocations& live);
 
 }  // namespace fastmon

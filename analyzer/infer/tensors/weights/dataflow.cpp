@@ -24,7 +24,7 @@ bool multiplies(const Operation& operation) {
 
 // A scalar, such as the factor that clips all gradients, passes on nothing about the tensors that it scales.
 bool is_scalar_beside(const Touch& touch, const Operation& operation) {
-  const auto large = [](const Touch& other) { return other.block->bytes > kSmallestBlock; };
+  const auto large = [](const Touch& other) { return other.allocation->bytes > kSmallestAllocation; };
   return !large(touch) &&
          (std::ranges::any_of(operation.writes, large) || std::ranges::any_of(operation.unsure, large));
 }
@@ -40,29 +40,29 @@ void Dataflow::begin_step(uint64_t first_serial) {
   written_in_step_.clear();
   exchanges_.begin_step();
   for (Use& use : evidence_.uses) use.multiplied_in_step = use.looked_up_in_step = 0;
-  for (auto& [address, block] : live_) block.written = true;
+  for (auto& [address, allocation] : live_) allocation.written = true;
 }
 
-void Dataflow::allocated(Block& block) {
+void Dataflow::allocated(Allocation& allocation) {
   constexpr size_t kNewest = 8;
-  copies_.allocated(block, live_);
-  newest_.push_front(block.address);
+  copies_.allocated(allocation, live_);
+  newest_.push_front(allocation.address);
   if (newest_.size() > kNewest) newest_.pop_back();
 }
 
-void Dataflow::freed(const Block& block) {
+void Dataflow::freed(const Allocation& allocation) {
   pass_on();
-  values_.erase(block.address);
-  copies_.freed(block);
-  broadcast_blocks_.erase(block.address);
-  if (block.serial >= first_serial_) return;
-  evidence_.forget(block);
-  written_in_step_.erase(written_in_step_.lower_bound(block.address),
-                         written_in_step_.lower_bound(block.end()));
+  values_.erase(allocation.address);
+  copies_.freed(allocation);
+  broadcast_allocations_.erase(allocation.address);
+  if (allocation.serial >= first_serial_) return;
+  evidence_.forget(allocation);
+  written_in_step_.erase(written_in_step_.lower_bound(allocation.address),
+                         written_in_step_.lower_bound(allocation.end()));
 }
 
-uint64_t Dataflow::reduced_over(const Block& block) const {
-  const auto value = values_.find(block.address);
+uint64_t Dataflow::reduced_over(const Allocation& allocation) const {
+  const auto value = values_.find(allocation.address);
   return value == values_.end() ? 0 : value->second.reduced_over;
 }
 
@@ -97,10 +97,10 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
 }
 
 bool Dataflow::lasts(const Touch& touch) const {
-  if (touch.block->serial >= first_serial_ || copies_.holds(touch.address)) return false;
+  if (touch.allocation->serial >= first_serial_ || copies_.holds(touch.address)) return false;
   // An activation may cross into the next step, as a cache of keys and values does.
   const auto value =
-      touch.block->born == Phase::kForward ? values_.find(touch.block->address) : values_.end();
+      touch.allocation->born == Phase::kForward ? values_.find(touch.allocation->address) : values_.end();
   return value == values_.end() || value->second.models.empty();
 }
 
@@ -108,7 +108,7 @@ SliceId Dataflow::slice_at(const Touch& touch, bool create) {
   auto known = evidence_.live_slices.find(touch.address);
   if (known == evidence_.live_slices.end()) {
     // Optimizer state is no weight, whatever stale pointer to it a kernel's arguments hold.
-    const bool doubtful = touch.bytes == 0 && touch.block->born == Phase::kOptimizer;
+    const bool doubtful = touch.bytes == 0 && touch.allocation->born == Phase::kOptimizer;
     if (!create || doubtful || range_holding(written_in_step_, touch.address) != nullptr) return kNone;
     known = evidence_.live_slices.emplace(touch.address, evidence_.slices.size()).first;
     evidence_.slices.push_back({.address = touch.address});
@@ -128,16 +128,16 @@ Origin Dataflow::origin_of(const Touch& touch) {
 }
 
 void Dataflow::note_read(const Touch& touch) {
-  touch.block->touched = true;
-  touch.block->used_by_optimizer |= phase_ == Phase::kOptimizer;
+  touch.allocation->touched = true;
+  touch.allocation->used_by_optimizer |= phase_ == Phase::kOptimizer;
 }
 
 Dataflow::Value Dataflow::value_of(const Touch& touch) const {
   if (!touch) return {};
-  const auto known = values_.find(touch.block->address);
+  const auto known = values_.find(touch.allocation->address);
   if (known != values_.end()) return known->second;
   const bool unseen =
-      phase_ == Phase::kForward && touch.block->serial >= first_serial_ && !copies_.holds(touch.address);
+      phase_ == Phase::kForward && touch.allocation->serial >= first_serial_ && !copies_.holds(touch.address);
   return unseen ? Value{latest_.models, latest_.matrices} : Value{};
 }
 
@@ -151,35 +151,36 @@ void Dataflow::mix(Value& into, const Value& from) const {
 
 void Dataflow::write(const Touch& touch, Value value, Update update) {
   if (!touch) return;
-  Block& block = *touch.block;
+  Allocation& allocation = *touch.allocation;
   note_read(touch);
   copies_.erase(touch.address, touch.end());
-  if (!block.written) block.gathered = false;
-  const bool whole = touch.address == block.address && (touch.bytes == 0 || block.fits(touch.bytes));
-  block.written = true;
-  block.written_in_backward |= phase_ == Phase::kBackward;
+  if (!allocation.written) allocation.gathered = false;
+  const bool whole =
+      touch.address == allocation.address && (touch.bytes == 0 || allocation.fits(touch.bytes));
+  allocation.written = true;
+  allocation.written_in_backward |= phase_ == Phase::kBackward;
 
-  if (block.serial >= first_serial_) {
+  if (allocation.serial >= first_serial_) {
     // Only a forward pass tells models and layers apart, and gradients and moments are many.
     if (phase_ != Phase::kForward)
       value = {.terms = std::move(value.terms),
                .term_elements = value.term_elements,
                .reduced_over = value.reduced_over};
     if (!value.models.empty()) latest_ = value;
-    const auto earlier = values_.find(block.address);
+    const auto earlier = values_.find(allocation.address);
     if (!whole && earlier != values_.end()) {
       mix(value, earlier->second);
       value.reduced_over |= earlier->second.reduced_over;
     }
     if (phase_ == Phase::kForward || !value.terms.empty() || value.reduced_over != 0) {
-      values_[block.address] = std::move(value);
+      values_[allocation.address] = std::move(value);
     } else if (earlier != values_.end()) {
       values_.erase(earlier);
     }
     return;
   }
 
-  if (value.reduced_over != 0) values_[block.address].reduced_over |= value.reduced_over;
+  if (value.reduced_over != 0) values_[allocation.address].reduced_over |= value.reduced_over;
   update.address = touch.address;
   update.bytes = static_cast<int64_t>(touch.end() - touch.address);
   update.type = touch.type;
@@ -192,7 +193,7 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
                               !evidence_.slices[slice->second].is_data;
   if (phase_ == Phase::kOptimizer || update.by_gather || (phase_ == Phase::kBackward && read_before) ||
       between_passes) {
-    block.averaged |= update.follows_weight;
+    allocation.averaged |= update.follows_weight;
     evidence_.add(update);
   } else if (read_before) {
     evidence_.slices[slice->second].written_in_forward = true;
@@ -269,10 +270,10 @@ void Dataflow::add(const Operation& operation) {
   for (const Touch& touch : operation.writes) {
     update.follows_weight = follows_weight(operation, touch);
     if (operation.copies && lasts(touch) && !operation.reads.empty())
-      note_copy(*operation.reads[0].block, touch);
+      note_copy(*operation.reads[0].allocation, touch);
     write(touch, value, update);
-    if (made_from.slices.empty() || touch.block->serial < first_serial_) continue;
-    values_.erase(touch.block->address);
+    if (made_from.slices.empty() || touch.allocation->serial < first_serial_) continue;
+    values_.erase(touch.allocation->address);
     copies_.record(touch, made_from);
   }
   for (const Touch& touch : operation.unsure) {
@@ -280,7 +281,7 @@ void Dataflow::add(const Operation& operation) {
       if (phase_ == Phase::kOptimizer || update.by_optimizer_kernel) write(touch, value, update);
     } else if (operation.writes.empty() && !copies_.holds(touch.address) &&
                (phase_ == Phase::kForward || value.reduced_over != 0)) {
-      Value& in_place = values_[touch.block->address];
+      Value& in_place = values_[touch.allocation->address];
       mix(in_place, value);
       in_place.reduced_over |= value.reduced_over;
     }
@@ -291,7 +292,7 @@ void Dataflow::add(const Launch& copy) {
   const Operation operation = operation_of(copy, live_);
   // Before each forward pass, DDP broadcasts a module's buffers and copies them back. That updates no weight.
   if (!operation.reads.empty() && !operation.writes.empty() && lasts(operation.writes[0]) &&
-      broadcast_blocks_.contains(operation.reads[0].block->address))
+      broadcast_allocations_.contains(operation.reads[0].allocation->address))
     return;
   const bool leaves = copy.direction == CopyDirection::kDeviceToDevice && operation.writes.empty();
   if (leaves && phase_ == Phase::kForward && !operation.reads.empty()) {

@@ -17,24 +17,24 @@ namespace fastmon {
 
 class Dataflow {
  public:
-  Dataflow(const KernelTable& kernels, LiveBlocks& live, Exchanges& exchanges)
+  Dataflow(const KernelTable& kernels, LiveAllocations& live, Exchanges& exchanges)
       : kernels_(kernels), live_(live), exchanges_(exchanges) {}
 
-  // Blocks with lower serials are the lasting ones, unless the step frees them.
+  // Allocations with lower serials are the lasting ones, unless the step frees them.
   void begin_step(uint64_t first_serial);
   void add(const Event& event, uint64_t next_serial);
   void end_step() { pass_on(); }
 
-  void allocated(Block& block);
-  void freed(const Block& block);
+  void allocated(Allocation& allocation);
+  void freed(const Allocation& allocation);
 
   const Evidence& evidence() const { return evidence_; }
 
-  // The communicators, as Exchange::bit, that summed the gradients behind the block's values.
-  uint64_t reduced_over(const Block& block) const;
+  // The communicators, as Exchange::bit, that summed the gradients behind the allocation's values.
+  uint64_t reduced_over(const Allocation& allocation) const;
 
  private:
-  // What is known of the values in a block.
+  // What is known of the values in an allocation.
   struct Value {
     std::vector<uint32_t> models;  // Whose weights they have passed through.
     std::vector<UseId> matrices;   // The nearest upstream.
@@ -74,20 +74,20 @@ class Dataflow {
   void exchange_all(uint32_t communicator, const Touch& sent, const std::vector<Touch>& received);
   void pass_on();
   void note_fill(const Touch& buffer, uint32_t communicator);
-  void note_copy(const Block& from, const Touch& to);
+  void note_copy(const Allocation& from, const Touch& to);
 
   const KernelTable& kernels_;
-  LiveBlocks& live_;
+  LiveAllocations& live_;
   Exchanges& exchanges_;
   Evidence evidence_;
   WeightCopies copies_;
-  std::unordered_map<Address, Value> values_;  // By block.
+  std::unordered_map<Address, Value> values_;  // By allocation.
   std::map<Address, Update> written_in_step_;  // Lasting ranges, by a forward or backward pass.
   std::vector<Collective> point_to_point_;     // The NCCL group that is open.
-  std::deque<Address> newest_;                 // The blocks that were allocated last.
+  std::deque<Address> newest_;                 // The allocations that were allocated last.
   std::set<std::tuple<uint64_t, Address, uint32_t>> filled_in_pass_;  // By serial, address and communicator.
-  std::set<Address> broadcast_blocks_;  // Made in the step, and sent from one rank to all.
-  Value latest_;                        // Stands in for the output of a kernel whose operands are not seen.
+  std::set<Address> broadcast_allocations_;  // Made in the step, and sent from one rank to all.
+  Value latest_;  // Stands in for the output of a kernel whose operands are not seen.
 
   uint64_t first_serial_ = 0, next_serial_ = 0;
   Phase phase_ = Phase::kUnknown;

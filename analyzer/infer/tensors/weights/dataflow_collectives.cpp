@@ -9,9 +9,9 @@ namespace {
 
 constexpr int64_t kLargestScalars = 16;  // Elements. Losses, norms and counters say nothing of the layout.
 
-Touch carried(LiveBlocks& live, Address address, int64_t elements, DataType type) {
+Touch carried(LiveAllocations& live, Address address, int64_t elements, DataType type) {
   const Touch buffer = touch(live, address, elements, type);
-  if (buffer) buffer.block->communicated = true;
+  if (buffer) buffer.allocation->communicated = true;
   return buffer;
 }
 
@@ -38,9 +38,9 @@ void Dataflow::add(const Collective& collective) {
              collective.kind == kReduce) {
     reduce(collective, *exchange);
   } else if (collective.kind == kBroadcast) {
-    if (const Block* block = range_holding(live_, collective.receive);
-        block != nullptr && block->serial >= first_serial_)
-      broadcast_blocks_.insert(block->address);
+    if (const Allocation* allocation = range_holding(live_, collective.receive);
+        allocation != nullptr && allocation->serial >= first_serial_)
+      broadcast_allocations_.insert(allocation->address);
     if (collective.peer == exchange->group.rank) return;
     Update update;
     update.by_gather = phase_ == Phase::kOptimizer && is_floating(collective.type);
@@ -50,14 +50,14 @@ void Dataflow::add(const Collective& collective) {
 
 void Dataflow::note_fill(const Touch& buffer, uint32_t communicator) {
   if (phase_ != Phase::kBackward) return;
-  buffer.block->refilled |=
-      !filled_in_pass_.emplace(buffer.block->serial, buffer.address, communicator).second;
+  buffer.allocation->refilled |=
+      !filled_in_pass_.emplace(buffer.allocation->serial, buffer.address, communicator).second;
 }
 
 // Gradients are copied into buckets and out of them, the last ones after the backward thread is done.
-void Dataflow::note_copy(const Block& from, const Touch& to) {
+void Dataflow::note_copy(const Allocation& from, const Touch& to) {
   note_fill(to, 0);
-  to.block->written_in_backward |= from.communicated && !from.gathered && from.serial >= first_serial_;
+  to.allocation->written_in_backward |= from.communicated && !from.gathered && from.serial >= first_serial_;
 }
 
 void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
@@ -95,7 +95,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   const Touch received = carried(live_, collective.receive, collective.count * ranks, collective.type);
   if (!sent || !received) return;
   // Each rank has updated a part of weights that all of them hold.
-  if (lasts(received) && (phase_ == Phase::kOptimizer || sent.block == received.block)) {
+  if (lasts(received) && (phase_ == Phase::kOptimizer || sent.allocation == received.allocation)) {
     Update update;
     update.by_gather = collective.count > kLargestScalars;
     return write(received, {}, update);
@@ -103,7 +103,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
 
   const bool integers = collective.type == DataType::kI32 || collective.type == DataType::kI64;
   const bool read_in_place = lasts(sent) && !integers;
-  if (const SliceId shard = read_in_place ? slice_at(sent, !sent.block->written_in_backward) : kNone;
+  if (const SliceId shard = read_in_place ? slice_at(sent, !sent.allocation->written_in_backward) : kNone;
       shard != kNone) {
     note_read(sent);
     copies_.record(sent, {{shard}});
@@ -116,7 +116,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
     evidence_.slices[id].gathered_with_others |= shards.size() > 1;
   }
   if (!shards.empty()) {
-    received.block->written = true;
+    received.allocation->written = true;
     return;
   }
 
@@ -166,7 +166,7 @@ void Dataflow::pass_on() {
     // The first step may have begun after its first receive, and taken the buffer for a weight.
     if (const SliceId slice = slice_at(buffer, false); slice != kNone) evidence_.slices[slice].is_data = true;
     write(buffer, {{pipeline_model_}});
-    values_[buffer.block->address].models = {pipeline_model_};
+    values_[buffer.allocation->address].models = {pipeline_model_};
   }
   exchange.one_way |= !sent || received.empty();
   if (phase_ == Phase::kForward) exchanges_.carried_activations(communicator, CollectiveKind::kSend);

@@ -160,13 +160,14 @@ void Dataflow::add(const Convolution& convolution) {
   one.columns = columns;
   one.type = convolution.type;
 
-  // The call does not name its output, which is the newest unwritten block of that size.
+  // The call does not name its output, which is the newest unwritten allocation of that size.
   auto bytes = static_cast<double>(bytes_of(convolution.type, 1));
   for (const int32_t size : convolution.output) bytes *= std::max(size, 1);
   for (const Address address : newest_) {
     const Touch output = touch(live_, address, 0, DataType::kUnknown);
-    if (!output || output.block->written || bytes > static_cast<double>(output.block->bytes)) continue;
-    if (output.block->fits(static_cast<int64_t>(bytes))) return write(output, latest_);
+    if (!output || output.allocation->written || bytes > static_cast<double>(output.allocation->bytes))
+      continue;
+    if (output.allocation->fits(static_cast<int64_t>(bytes))) return write(output, latest_);
   }
 }
 

@@ -30,9 +30,9 @@ void Evidence::add(Update update) {
   updates.emplace(update.address, update);
 }
 
-void Evidence::forget(const Block& block) {
-  live_slices.erase(live_slices.lower_bound(block.address), live_slices.lower_bound(block.end()));
-  updates.erase(updates.lower_bound(block.address), updates.lower_bound(block.end()));
+void Evidence::forget(const Allocation& allocation) {
+  live_slices.erase(live_slices.lower_bound(allocation.address), live_slices.lower_bound(allocation.end()));
+  updates.erase(updates.lower_bound(allocation.address), updates.lower_bound(allocation.end()));
 }
 
 }  // namespace fastmon

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/weights/disjoint_sets.h"
 #include "analyzer/infer/tensors/weights/rank_model.h"
 
@@ -59,7 +59,7 @@ struct Update {
   int64_t bytes = 0;
   DataType type = DataType::kUnknown;
   int32_t episode = 0;     // Which of a step's optimizer phases wrote it.
-  bool sized : 1 = false;  // Otherwise only its address was seen, and `bytes` reaches the block's end.
+  bool sized : 1 = false;  // Otherwise only its address was seen, and `bytes` reaches the allocation's end.
   bool by_optimizer_kernel : 1 = false;
   bool from_host : 1 = false;
   bool by_gather : 1 = false;
@@ -80,7 +80,7 @@ struct Evidence {
   // Notes a write, joining it with those that it overlaps.
   void add(Update update);
 
-  void forget(const Block& block);
+  void forget(const Allocation& allocation);
 };
 
 }  // namespace fastmon

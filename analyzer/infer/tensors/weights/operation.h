@@ -1,4 +1,4 @@
-// One piece of work, as the ranges of live blocks that it reads and writes.
+// One piece of work, as the ranges of live allocations that it reads and writes.
 #pragma once
 
 #include <cstdint>
@@ -6,18 +6,18 @@
 #include <vector>
 
 #include "analyzer/infer/kernels/kernel_table.h"
-#include "analyzer/infer/tensors/live_blocks.h"
+#include "analyzer/infer/tensors/live_allocations.h"
 
 namespace fastmon {
 
 struct Touch {
-  Block* block = nullptr;
+  Allocation* allocation = nullptr;
   Address address = 0;
   int64_t bytes = 0;  // 0: not known.
   DataType type = DataType::kUnknown;
 
-  explicit operator bool() const { return block != nullptr; }
-  Address end() const { return bytes > 0 ? address + static_cast<Address>(bytes) : block->end(); }
+  explicit operator bool() const { return allocation != nullptr; }
+  Address end() const { return bytes > 0 ? address + static_cast<Address>(bytes) : allocation->end(); }
 };
 
 struct Operation {
@@ -36,14 +36,15 @@ bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts);
 // False for sizes that give no elements, or more than any card holds.
 bool is_tensor(std::initializer_list<int64_t> sizes);
 
-// Empty where the address lies in no live block.
-Touch touch(LiveBlocks& live, Address address, int64_t elements, DataType type);
+// Empty where the address lies in no live allocation.
+Touch touch(LiveAllocations& live, Address address, int64_t elements, DataType type);
 
 // A foreach kernel is one operation for each of its rows.
 size_t operation_count(const Operands& operands);
-Operation operation_of(const Operands& operands, size_t index, const KernelInfo& kernel, LiveBlocks& live);
+Operation operation_of(const Operands& operands, size_t index, const KernelInfo& kernel,
+                       LiveAllocations& live);
 
 // Of a copy or a memset.
-Operation operation_of(const Launch& launch, LiveBlocks& live);
+Operation operation_of(const Launch& launch, LiveAllocations& live);
 
 }  // namespace fastmon

@@ -13,7 +13,7 @@ Origin WeightCopies::origin_of(const Touch& touch) const {
   const Copy* copy = range_holding(copies_, touch.address);
   if (copy == nullptr) return {};
   Origin origin = copy->origin;
-  const DataType type = is_floating(touch.block->type) ? touch.block->type : DataType::kI8;
+  const DataType type = is_floating(touch.allocation->type) ? touch.allocation->type : DataType::kI8;
   if (origin.gathered)
     origin.offset += static_cast<int64_t>(touch.address - copy->address) / bytes_of(type, 1);
   return origin;
@@ -21,7 +21,7 @@ Origin WeightCopies::origin_of(const Touch& touch) const {
 
 void WeightCopies::record(const Touch& copy, Origin origin) {
   erase(copy.address, copy.end());
-  copy.block->gathered |= origin.gathered && origin.unchanged;
+  copy.allocation->gathered |= origin.gathered && origin.unchanged;
   copies_[copy.address] = {copy.address, copy.end(), std::move(origin)};
 }
 
@@ -39,7 +39,7 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
     }
   }
   std::vector<SliceId> slices;
-  Unpacking unpacking{whole.block->address, whole.type};
+  Unpacking unpacking{whole.allocation->address, whole.type};
   const bool quantised = bits_of(whole.type) == 8;
   for (Copy& part : parts) {
     if (!part.origin.unchanged && !quantised) return {};
@@ -58,7 +58,7 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
     erase(whole.address, whole.end());
     for (const Copy& part : parts) {
       const auto bytes = static_cast<int64_t>(part.limit - part.address);
-      record({whole.block, whole.address + (part.address - shard.address), bytes}, part.origin);
+      record({whole.allocation, whole.address + (part.address - shard.address), bytes}, part.origin);
     }
   }
   if (unpackings_.size() == kMostGathersInFlight) unpackings_.erase(unpackings_.begin());
@@ -66,15 +66,15 @@ std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole
   return slices;
 }
 
-void WeightCopies::allocated(const Block& block, LiveBlocks& live) {
+void WeightCopies::allocated(const Allocation& allocation, LiveAllocations& live) {
   for (auto unpacking = unpackings_.begin(); unpacking != unpackings_.end(); ++unpacking) {
     std::vector<Address>& targets = unpacking->targets;
-    if (!block.fits(unpacking->parts[targets.size()].bytes)) targets.clear();
-    if (!block.fits(unpacking->parts[targets.size()].bytes)) continue;
-    targets.push_back(block.address);
+    if (!allocation.fits(unpacking->parts[targets.size()].bytes)) targets.clear();
+    if (!allocation.fits(unpacking->parts[targets.size()].bytes)) continue;
+    targets.push_back(allocation.address);
     if (targets.size() < unpacking->parts.size()) continue;
     for (size_t i = 0; i < targets.size(); ++i) {
-      Block& target = live.at(targets[i]);
+      Allocation& target = live.at(targets[i]);
       target.written = true;
       if (is_floating(unpacking->type)) target.type = unpacking->type;
       record({&target, target.address}, std::move(unpacking->parts[i].origin));
@@ -85,11 +85,12 @@ void WeightCopies::allocated(const Block& block, LiveBlocks& live) {
   }
 }
 
-void WeightCopies::freed(const Block& block) {
-  erase(block.address, block.end());
-  std::erase_if(unpackings_, [&](const Unpacking& unpacking) { return unpacking.buffer == block.address; });
+void WeightCopies::freed(const Allocation& allocation) {
+  erase(allocation.address, allocation.end());
+  std::erase_if(unpackings_,
+                [&](const Unpacking& unpacking) { return unpacking.buffer == allocation.address; });
   for (Unpacking& unpacking : unpackings_) {
-    if (std::ranges::count(unpacking.targets, block.address) > 0) unpacking.targets.clear();
+    if (std::ranges::count(unpacking.targets, allocation.address) > 0) unpacking.targets.clear();
   }
 }
 

@@ -30,8 +30,8 @@ class WeightCopies {
 
   // A kernel that unpacks a gathered buffer may take its targets from a table on the device, which hides
   // them. They show all the same: they are allocated one after the other, in the sizes of the parts.
-  void allocated(const Block& block, LiveBlocks& live);
-  void freed(const Block& block);
+  void allocated(const Allocation& allocation, LiveAllocations& live);
+  void freed(const Allocation& allocation);
 
  private:
   struct Copy {

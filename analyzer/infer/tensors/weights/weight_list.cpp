@@ -10,7 +10,7 @@ namespace {
 
 class Lister {
  public:
-  Lister(const Evidence& evidence, const Exchanges& exchanges, LiveBlocks& live)
+  Lister(const Evidence& evidence, const Exchanges& exchanges, LiveAllocations& live)
       : evidence_(evidence), exchanges_(exchanges), live_(live) {
     std::map<DataType, int64_t> bytes;
     for (const auto& [address, id] : evidence.live_slices) {
@@ -26,7 +26,7 @@ class Lister {
       sides_.insert({use.rows, use.columns});
     }
     for (const auto& [address, update] : evidence.updates) {
-      const bool of_weights = evidence.live_slices.contains(address) && update.bytes > kSmallestBlock;
+      const bool of_weights = evidence.live_slices.contains(address) && update.bytes > kSmallestAllocation;
       any_sized_ |= of_weights && update.sized;
       any_optimizer_kernel_ |= of_weights && update.by_optimizer_kernel;
     }
@@ -51,14 +51,14 @@ class Lister {
     if (update.follows_weight) return false;
     if (update.type != DataType::kUnknown && !is_floating(update.type)) return false;
     if (update.by_optimizer_kernel) return true;
-    if (!update.sized) return !any_sized_ && !any_optimizer_kernel_ && update.bytes > kSmallestBlock;
+    if (!update.sized) return !any_sized_ && !any_optimizer_kernel_ && update.bytes > kSmallestAllocation;
     return update.bytes > 8 || !any_optimizer_kernel_;
   }
 
   Weight describe(SliceId id, DataType hint) const {
     const Slice& slice = evidence_.slices[id];
     Weight weight{id, range_holding(live_, slice.address)};
-    for (const DataType type : {weight.block->type, slice.type, hint}) {
+    for (const DataType type : {weight.allocation->type, slice.type, hint}) {
       if (is_floating(type)) weight.type = type;
     }
     weight.shards = exchanges_.group_of(slice.gathered_over).size;
@@ -93,8 +93,8 @@ class Lister {
       Weight& weight = weights_.try_emplace(slice->second, std::move(found)).first->second;
       auto bytes = static_cast<int64_t>(end - std::exchange(begin, end));
       if (!update.sized) {
-        bytes = std::min(bytes, weight.block->tensor_bytes());
-        list_.rounded |= weight.block->used_bytes != weight.block->tensor_bytes();
+        bytes = std::min(bytes, weight.allocation->tensor_bytes());
+        list_.rounded |= weight.allocation->used_bytes != weight.allocation->tensor_bytes();
       }
       if (weight.type == DataType::kUnknown) {
         weight.type = usual_type_;
@@ -117,7 +117,7 @@ class Lister {
   int64_t stored_bytes(const Weight& weight) const {
     const Slice& slice = evidence_.slices[weight.slice];
     if (slice.bytes > 0) return slice.bytes;
-    Address end = weight.block->address + static_cast<Address>(weight.block->tensor_bytes());
+    Address end = weight.allocation->address + static_cast<Address>(weight.allocation->tensor_bytes());
     const auto next = evidence_.live_slices.upper_bound(slice.address);
     if (next != evidence_.live_slices.end()) end = std::min(end, next->first);
     return end > slice.address ? static_cast<int64_t>(end - slice.address) : 0;
@@ -217,7 +217,7 @@ class Lister {
 
   const Evidence& evidence_;
   const Exchanges& exchanges_;
-  LiveBlocks& live_;
+  LiveAllocations& live_;
   DataType usual_type_ = DataType::kF32;
   std::set<int64_t> sides_, outputs_;  // Of the matrices.
   bool any_sized_ = false, any_optimizer_kernel_ = false, any_shard_used_ = false;
@@ -227,7 +227,7 @@ class Lister {
 
 }  // namespace
 
-WeightList list_weights(const Evidence& evidence, const Exchanges& exchanges, LiveBlocks& live) {
+WeightList list_weights(const Evidence& evidence, const Exchanges& exchanges, LiveAllocations& live) {
   return Lister(evidence, exchanges, live).list();
 }
 

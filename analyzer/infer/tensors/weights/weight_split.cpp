@@ -94,7 +94,7 @@ class Splitter {
 
   // How many data-parallel ranks sum the weight's gradient.
   int64_t reach_of(const Weight& weight) const {
-    const uint64_t bits = dataflow_.reduced_over(*weight.block) & ~sharing_bits_;
+    const uint64_t bits = dataflow_.reduced_over(*weight.allocation) & ~sharing_bits_;
     int64_t reach = 1;
     for (const auto& [id, exchange] : exchanges_.all()) {
       if ((bits & exchange.bit) == 0 || exchange.sums_matmuls) continue;
@@ -130,7 +130,7 @@ class Splitter {
     int64_t reduced = 0, trainable = 0;
     for (const Weight& weight : weights_) {
       const bool by_gradient =
-          weight.trainable > 0 && dense_reach > 1 && weight.block->bytes > kSmallestBlock;
+          weight.trainable > 0 && dense_reach > 1 && weight.allocation->bytes > kSmallestAllocation;
       const bool narrower = by_gradient && reach_of(weight) < dense_reach;
       for (const UseId id : dispatcher != nullptr ? weight.uses : std::vector<UseId>{}) {
         if (by_gradient ? !narrower : uses_[id].dispatched_over == 0) continue;

@@ -51,19 +51,19 @@ void WeightWatch::learn_sizes(const Event& event) {
   }
 }
 
-void WeightWatch::allocated(Block& block) {
-  if (following_) dataflow_->allocated(block);
+void WeightWatch::allocated(Allocation& allocation) {
+  if (following_) dataflow_->allocated(allocation);
 }
 
-void WeightWatch::freed(const Block& block) {
-  weights_freed_ = weights_freed_ || (block.holds_weights && !watching_);
-  if (dataflow_) dataflow_->freed(block);
+void WeightWatch::freed(const Allocation& allocation) {
+  weights_freed_ = weights_freed_ || (allocation.holds_weights && !watching_);
+  if (dataflow_) dataflow_->freed(allocation);
 }
 
 void WeightWatch::note_saved_activations() {
   saved_noted_ = true;
-  for (const auto& [address, block] : live_) {
-    if (block.serial >= first_serial_ && !block.gathered) saved_.push_back(block);
+  for (const auto& [address, allocation] : live_) {
+    if (allocation.serial >= first_serial_ && !allocation.gathered) saved_.push_back(allocation);
   }
 }
 
@@ -94,11 +94,11 @@ void WeightWatch::adopt(Census census) {
   const std::vector<uint64_t>& serials = census.block_serials;
   if (serials.size() < 2 || saved_.empty() || serials[0] < first_serial_) return;
   activation_bytes_per_block_ = 0;
-  for (const Block& block : saved_) {
-    if (block.serial < serials[serials.size() - 2] || block.serial >= serials.back()) continue;
+  for (const Allocation& allocation : saved_) {
+    if (allocation.serial < serials[serials.size() - 2] || allocation.serial >= serials.back()) continue;
     // What outlives the step, such as a library's workspace, is no activation.
-    const Block* now = range_holding(live_, block.address);
-    if (now == nullptr || now->serial != block.serial) *activation_bytes_per_block_ += block.bytes;
+    const Allocation* now = range_holding(live_, allocation.address);
+    if (now == nullptr || now->serial != allocation.serial) *activation_bytes_per_block_ += allocation.bytes;
   }
 }
 

@@ -12,15 +12,15 @@ namespace fastmon {
 
 class WeightWatch {
  public:
-  WeightWatch(const KernelTable& kernels, LiveBlocks& live) : kernels_(kernels), live_(live) {}
+  WeightWatch(const KernelTable& kernels, LiveAllocations& live) : kernels_(kernels), live_(live) {}
 
   bool wants_operands() const { return watching_; }
   bool following() const { return following_; }
 
   void begin_step(uint64_t next_serial);
   void add(const Event& event, uint64_t next_serial);
-  void allocated(Block& block);
-  void freed(const Block& block);
+  void allocated(Allocation& allocation);
+  void freed(const Allocation& allocation);
 
   // After the step's last launch, and before what it frees afterwards. Returns the step's tokens, or -1.
   int64_t end_work();
@@ -36,7 +36,7 @@ class WeightWatch {
   void notice_changes();
 
   const KernelTable& kernels_;
-  LiveBlocks& live_;
+  LiveAllocations& live_;
   Exchanges exchanges_;
   TokenCount tokens_;
   std::optional<Dataflow> dataflow_;
@@ -52,7 +52,7 @@ class WeightWatch {
   int steps_training_more_ = 0, steps_without_weights_ = 0;
   bool weights_freed_ = false;
 
-  std::vector<Block> saved_;  // What the step had made when its first backward pass began.
+  std::vector<Allocation> saved_;  // What the step had made when its first backward pass began.
   bool saved_noted_ = false;
   std::optional<int64_t> activation_bytes_per_block_;
 };

@@ -1,4 +1,4 @@
-// The allocator's live blocks, and what has been seen of each.
+// The allocator's live allocations, and what has been seen of each.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +8,11 @@
 
 namespace fastmon {
 
-// PyTorch rounds every block up to this, and leaves up to kLargestSlack more unsplit on a large one.
-inline constexpr int64_t kSmallestBlock = 512;
+// PyTorch rounds every allocation up to this, and leaves up to kLargestSlack more unsplit on a large one.
+inline constexpr int64_t kSmallestAllocation = 512;
 inline constexpr int64_t kLargestSlack = int64_t{1} << 20;
 
-struct Block {
+struct Allocation {
   Address address = 0;
   int64_t bytes = 0;
   int64_t used_bytes = 0;        // The furthest that a known extent reaches.
@@ -33,13 +33,13 @@ struct Block {
 
   Address end() const { return address + static_cast<Address>(bytes); }
 
-  // Whether the allocator could have answered a request of this size with this block.
+  // Whether the allocator could have answered a request of this size with this allocation.
   bool fits(int64_t request) const {
     return request <= bytes &&
-           bytes - request < kSmallestBlock + (request > kLargestSlack ? kLargestSlack : 0);
+           bytes - request < kSmallestAllocation + (request > kLargestSlack ? kLargestSlack : 0);
   }
 
-  // The tensor's own size where it is known, otherwise the block's.
+  // The tensor's own size where it is known, otherwise the allocation's.
   int64_t tensor_bytes() const { return used_bytes > 0 && fits(used_bytes) ? used_bytes : bytes; }
 };
 
@@ -50,6 +50,6 @@ auto* range_holding(Ranges& ranges, Address address) {
   return after != ranges.begin() && address < (--after)->second.end() ? &after->second : nullptr;
 }
 
-using LiveBlocks = std::map<Address, Block>;
+using LiveAllocations = std::map<Address, Allocation>;
 
 }  // namespace fastmon
