@@ -41,7 +41,7 @@ struct CollectiveOp {
 
 // A node of autograd's graph.
 struct BackwardOp {
-  bool of_product = false;  // PyTorch's own derivative of a matrix product.
+  bool of_matmul = false;  // PyTorch's own derivative of a matrix product.
   bool of_checkpoint = false;
 };
 
