@@ -2,21 +2,21 @@
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE infer_sources CONFIGURE_DEPENDS infer/*.cpp)
+list(FILTER infer_sources EXCLUDE REGEX "/infer/(format|pack)/")
 add_library(fastmon_infer STATIC ${infer_sources})
 target_link_libraries(fastmon_infer PRIVATE nlohmann_json::nlohmann_json)
 
-add_subdirectory(pack)
-add_subdirectory(summary)
+add_subdirectory(infer/format)
+add_subdirectory(infer/pack)
 add_subdirectory(read)
-add_subdirectory(reduce)
 add_subdirectory(report)
 add_subdirectory(render)
-add_subdirectory(doctor)
+add_subdirectory(cli/doctor)
 add_subdirectory(cli)
 
 # These see no events, and optimising them takes longer than all their runs save. The linker keeps the first copy
 # of an inline function, so -O0 here would slow the readers.
-foreach(target fastmon fastmon_doctor fastmon_reduce)
+foreach(target fastmon fastmon_doctor)
   target_compile_options(${target} PRIVATE -Og)
 endforeach()
 target_compile_options(fastmon_render PRIVATE -O1)

@@ -4,7 +4,7 @@ find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
 # The parts that stand without a job around them, which the unit tests link too.
 file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp thin/*.cpp)
 add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/timing_sampler.cpp write/trace_encoder.cpp)
-target_link_libraries(fastmon_shim_core PUBLIC fastmon_summary PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
+target_link_libraries(fastmon_shim_core PUBLIC fastmon_format PRIVATE nlohmann_json::nlohmann_json nvidia_headers)
 target_compile_definitions(fastmon_shim_core PRIVATE FASTMON_VERSION="${PROJECT_VERSION}")
 # The thread sanitizer's build replaces this object alone.
 set_source_files_properties(record/buffers.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -23,7 +23,7 @@ list(REMOVE_ITEM shim_sources ${core_sources} ${loader_sources})
 add_library(fastmon_shim SHARED ${shim_sources})
 set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(fastmon_shim PRIVATE
-  fastmon_shim_loader fastmon_shim_core fastmon_summary ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  fastmon_shim_loader fastmon_shim_core fastmon_format ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "analyzer/cli/doctor/expectations.h"
+#include "analyzer/cli/doctor/machine.h"
 #include "analyzer/cli/own_files.h"
-#include "analyzer/doctor/expectations.h"
-#include "analyzer/doctor/machine.h"
 #include "analyzer/render/terminal/screen.h"
 
 namespace fastmon {

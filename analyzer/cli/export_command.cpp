@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "analyzer/cli/run_watch.h"
+#include "analyzer/read/load_run.h"
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/html/html.h"
 #include "analyzer/render/names.h"

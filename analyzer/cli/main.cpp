@@ -9,7 +9,7 @@
 #include "analyzer/cli/report_command.h"
 #include "analyzer/cli/run_command.h"
 #include "analyzer/cli/top_command.h"
-#include "analyzer/reduce/reduce.h"
+#include "analyzer/read/reduce/reduce.h"
 
 namespace fastmon {
 namespace {

@@ -14,6 +14,7 @@
 #include "analyzer/cli/export_command.h"
 #include "analyzer/cli/report_tasks.h"
 #include "analyzer/read/files/spool.h"
+#include "analyzer/read/load_run.h"
 #include "analyzer/read/saved_report.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/terminal/screen.h"

@@ -6,7 +6,7 @@
 
 #include "analyzer/read/files/find_traces.h"
 #include "analyzer/read/input_error.h"
-#include "analyzer/reduce/file_sharers.h"
+#include "analyzer/read/reduce/file_sharers.h"
 #include "analyzer/report/report.h"
 
 namespace fastmon {

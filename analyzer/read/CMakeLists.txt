@@ -18,7 +18,7 @@ file(GLOB_RECURSE read_sources CONFIGURE_DEPENDS *.cpp)
 add_library(fastmon_read STATIC ${read_sources})
 target_link_libraries(fastmon_read
   PUBLIC fastmon_infer fastmon_pack
-  PRIVATE fastmon_summary simdjson::simdjson SQLite::SQLite3 ${archive_libraries} ${ISAL_LIBRARY} ${ZSTD_LIBRARY}
+  PRIVATE fastmon_format simdjson::simdjson SQLite::SQLite3 ${archive_libraries} ${ISAL_LIBRARY} ${ZSTD_LIBRARY}
           Threads::Threads ${CMAKE_DL_LIBS})
-set_source_files_properties(reduced/message.cpp PROPERTIES
+set_source_files_properties(reduce/message.cpp PROPERTIES
   COMPILE_DEFINITIONS FASTMON_VERSION="${PROJECT_VERSION}")

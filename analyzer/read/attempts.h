@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "analyzer/pack/packed_rank.h"
+#include "analyzer/infer/pack/packed_rank.h"
 
 namespace fastmon {
 

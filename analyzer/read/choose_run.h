@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/pack/packed_rank.h"
+#include "analyzer/infer/pack/packed_rank.h"
 #include "analyzer/read/files/trace_file.h"
 
 namespace fastmon {

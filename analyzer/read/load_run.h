@@ -11,12 +11,6 @@
 
 namespace fastmon {
 
-struct PackedRun {
-  std::vector<PackedRank> ranks;  // Of the last attempt. Never empty; in no particular order.
-  std::vector<Notice> notices;    // About files, not ranks: those skipped, and other runs beside this one.
-  std::vector<std::vector<PackedRank>> earlier_attempts;  // Oldest first.
-};
-
 // Paths are files, folders, globs or "-". With none, the newest run in FASTMON_DIR or fastmon-traces/.
 // `step_kernel` is as Inference takes it. Throws InputError.
 PackedRun load_run(const std::vector<std::string>& paths, const std::string& step_kernel = {});

@@ -6,12 +6,12 @@
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/read/heap_limit.h"
-#include "analyzer/read/in_parallel.h"
 #include "analyzer/read/nsight/reader.h"
 #include "analyzer/read/progress.h"
-#include "analyzer/read/reduced/message.h"
+#include "analyzer/read/reduce/message.h"
 #include "analyzer/read/torch/reader.h"
 #include "analyzer/read/vitals/add_vitals.h"
+#include "fastmon/in_parallel.h"
 
 namespace fastmon {
 namespace {

@@ -1,7 +1,6 @@
 // From the ranks of a run to its report.
 #pragma once
 
-#include "analyzer/read/load_run.h"
 #include "analyzer/report/report.h"
 
 namespace fastmon {

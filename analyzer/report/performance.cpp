@@ -11,7 +11,7 @@
 #include "analyzer/report/profiled_steps.h"
 #include "analyzer/report/sampled_timing.h"
 
-#include "analyzer/read/in_parallel.h"
+#include "fastmon/in_parallel.h"
 #include "fastmon/time_losses.h"
 
 namespace fastmon {

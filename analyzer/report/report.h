@@ -10,7 +10,7 @@
 
 #include "analyzer/infer/figures/utilization.h"
 #include "analyzer/infer/job/job_model.h"
-#include "analyzer/pack/packed_rank.h"
+#include "analyzer/infer/pack/packed_rank.h"
 #include "analyzer/report/history/history.h"
 #include "analyzer/report/postmortem/diagnosis.h"
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "analyzer/infer/pack/codec.h"
 #include "analyzer/infer/vitals/operation_text.h"
-#include "analyzer/pack/codec.h"
 #include "analyzer/report/performance.h"
 
 namespace fastmon {

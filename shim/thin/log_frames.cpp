@@ -4,9 +4,9 @@
 #include <charconv>
 #include <chrono>
 
+#include "analyzer/infer/format/log_frame.h"
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/hash.h"
-#include "analyzer/summary/log_frame.h"
-#include "analyzer/summary/packed_text.h"
 #include "shim/write/trace_encoder.h"
 
 namespace fastmon::shim {

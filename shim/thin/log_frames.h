@@ -1,4 +1,4 @@
-// Cuts one process's messages into the frames of analyzer/summary/log_frame.h.
+// Cuts one process's messages into the frames of analyzer/infer/format/log_frame.h.
 #pragma once
 
 #include <string>

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "analyzer/summary/summary_format.h"
+#include "analyzer/infer/format/summary_format.h"
 
 namespace fastmon::shim {
 namespace {

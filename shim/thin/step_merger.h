@@ -7,8 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "analyzer/infer/format/merged_steps.h"
 #include "analyzer/infer/step_observer.h"
-#include "analyzer/summary/merged_steps.h"
 #include "shim/write/trace_encoder.h"
 
 namespace fastmon::shim {

@@ -1,7 +1,7 @@
 #include "shim/thin/summary_encoder.h"
 
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/vitals/vitals_json.h"
-#include "analyzer/summary/packed_text.h"
 #include "shim/write/trace_line.h"
 
 namespace fastmon::shim {

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "analyzer/infer/format/summary_format.h"
 #include "analyzer/infer/inference.h"
-#include "analyzer/summary/summary_format.h"
 #include "shim/write/trace_encoder.h"
 
 namespace fastmon::shim {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "analyzer/summary/packed_text.h"
+#include "analyzer/infer/format/packed_text.h"
 
 namespace fastmon::shim {
 

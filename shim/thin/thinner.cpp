@@ -4,7 +4,7 @@
 #include <ctime>
 #include <utility>
 
-#include "analyzer/summary/packed_text.h"
+#include "analyzer/infer/format/packed_text.h"
 
 namespace fastmon::shim {
 namespace {

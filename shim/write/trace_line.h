@@ -5,8 +5,8 @@
 #include <charconv>
 #include <cstring>
 
-#include "analyzer/summary/packed_collectives.h"
-#include "analyzer/summary/summary_format.h"
+#include "analyzer/infer/format/packed_collectives.h"
+#include "analyzer/infer/format/summary_format.h"
 #include "shim/write/trace_encoder.h"
 
 namespace fastmon::shim {

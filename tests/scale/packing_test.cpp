@@ -4,7 +4,7 @@
 #include <map>
 #include <random>
 
-#include "analyzer/pack/codec.h"
+#include "analyzer/infer/pack/codec.h"
 #include "tests/report/made_up_job.h"
 
 namespace fastmon {

@@ -6,9 +6,9 @@
 #include <random>
 #include <sstream>
 
-#include "analyzer/read/reduced/coded_lines.h"
-#include "analyzer/read/reduced/host_list.h"
-#include "analyzer/reduce/task_place.h"
+#include "analyzer/read/reduce/coded_lines.h"
+#include "analyzer/read/reduce/host_list.h"
+#include "analyzer/read/reduce/task_place.h"
 
 namespace fastmon {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <random>
 
+#include "analyzer/infer/format/packed_collectives.h"
+#include "analyzer/infer/pack/codec.h"
 #include "analyzer/infer/vitals/vitals_json.h"
-#include "analyzer/pack/codec.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
-#include "analyzer/summary/packed_collectives.h"
 #include "tests/steps/recorder.h"
 #include "tests/thinning/thinned_run.h"
 

@@ -7,8 +7,8 @@
 #include <charconv>
 #include <utility>
 
-#include "analyzer/summary/packed_collectives.h"
-#include "analyzer/summary/summary_format.h"
+#include "analyzer/infer/format/packed_collectives.h"
+#include "analyzer/infer/format/summary_format.h"
 
 namespace fastmon {
 

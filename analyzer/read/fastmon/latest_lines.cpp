@@ -3,7 +3,7 @@
 #include <fstream>
 #include <string>
 
-#include "analyzer/summary/summary_format.h"
+#include "analyzer/infer/format/summary_format.h"
 
 namespace fastmon {
 namespace {

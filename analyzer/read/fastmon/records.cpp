@@ -1,9 +1,9 @@
 #include "analyzer/read/fastmon/records.h"
 
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/read/fastmon/fields.h"
 #include "analyzer/read/fastmon/line_source.h"
 #include "analyzer/read/input_error.h"
-#include "analyzer/summary/packed_text.h"
 
 namespace fastmon {
 namespace {

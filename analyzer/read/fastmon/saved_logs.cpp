@@ -5,13 +5,13 @@
 #include <set>
 #include <utility>
 
+#include "analyzer/infer/format/log_frame.h"
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/read/fastmon/line_source.h"
 #include "analyzer/read/fastmon/records.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/read/heap_limit.h"
 #include "analyzer/read/limits.h"
-#include "analyzer/summary/log_frame.h"
-#include "analyzer/summary/packed_text.h"
 
 namespace fastmon {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "analyzer/read/byte_stream.h"
 #include "analyzer/read/files/find_traces.h"
-#include "analyzer/read/reduced/reduced_nodes.h"
+#include "analyzer/read/reduce/reduced_nodes.h"
 
 namespace fastmon {
 

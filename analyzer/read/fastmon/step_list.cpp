@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/infer/format/merged_steps.h"
 #include "analyzer/infer/tensors/memory/leak.h"
 #include "analyzer/infer/work/step_log.h"
-#include "analyzer/summary/merged_steps.h"
 
 namespace fastmon {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "analyzer/summary/summary_format.h"
+#include "analyzer/infer/format/summary_format.h"
 
 namespace fastmon {
 

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/inference.h"
 #include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/fields.h"
 #include "analyzer/read/limits.h"
-#include "analyzer/summary/packed_text.h"
 
 namespace fastmon {
 namespace {

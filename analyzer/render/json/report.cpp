@@ -3,12 +3,12 @@
 #include <cerrno>
 #include <system_error>
 
-#include "analyzer/read/in_parallel.h"
 #include "analyzer/render/json/diagnoses.h"
 #include "analyzer/render/json/history.h"
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/json/steps.h"
 #include "analyzer/render/json/values.h"
+#include "fastmon/in_parallel.h"
 
 namespace fastmon {
 namespace {

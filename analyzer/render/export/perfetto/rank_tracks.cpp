@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
+#include "analyzer/infer/format/packed_collectives.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
 #include "analyzer/report/step_figures.h"
-#include "analyzer/summary/packed_collectives.h"
 
 namespace fastmon {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "analyzer/read/reduced/coded_lines.h"
-#include "analyzer/read/reduced/message.h"
+#include "analyzer/read/reduce/coded_lines.h"
+#include "analyzer/read/reduce/message.h"
 
 namespace fastmon {
 

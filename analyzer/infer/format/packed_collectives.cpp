@@ -1,11 +1,11 @@
-#include "analyzer/summary/packed_collectives.h"
+#include "analyzer/infer/format/packed_collectives.h"
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/hash.h"
-#include "analyzer/summary/packed_text.h"
 #include "fastmon/trace_format.h"
 
 namespace fastmon {

@@ -1,4 +1,4 @@
-#include "analyzer/read/reduced/coded_lines.h"
+#include "analyzer/read/reduce/coded_lines.h"
 
 #include <isa-l/crc.h>
 #include <isa-l/erasure_code.h>

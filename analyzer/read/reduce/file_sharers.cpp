@@ -1,4 +1,4 @@
-#include "analyzer/reduce/file_sharers.h"
+#include "analyzer/read/reduce/file_sharers.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "analyzer/doctor/linkage.h"
-#include "analyzer/doctor/verdict.h"
+#include "analyzer/cli/doctor/linkage.h"
+#include "analyzer/cli/doctor/verdict.h"
 
 namespace fastmon {
 

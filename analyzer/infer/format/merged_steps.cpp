@@ -1,4 +1,4 @@
-#include "analyzer/summary/merged_steps.h"
+#include "analyzer/infer/format/merged_steps.h"
 
 #include <algorithm>
 

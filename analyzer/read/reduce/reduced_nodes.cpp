@@ -1,12 +1,12 @@
-#include "analyzer/read/reduced/reduced_nodes.h"
+#include "analyzer/read/reduce/reduced_nodes.h"
 
 #include <algorithm>
 
 #include "analyzer/infer/figures/units.h"
-#include "analyzer/pack/codec.h"
+#include "analyzer/infer/pack/codec.h"
 #include "analyzer/read/choose_run.h"
 #include "analyzer/read/input_error.h"
-#include "analyzer/read/reduced/host_list.h"
+#include "analyzer/read/reduce/host_list.h"
 
 namespace fastmon {
 namespace {

@@ -1,4 +1,4 @@
-#include "analyzer/doctor/expectations.h"
+#include "analyzer/cli/doctor/expectations.h"
 
 namespace fastmon {
 namespace {

@@ -1,13 +1,13 @@
-#include "analyzer/reduce/reduce.h"
+#include "analyzer/read/reduce/reduce.h"
 
 #include <algorithm>
 #include <set>
 
 #include "analyzer/infer/hash.h"
-#include "analyzer/read/in_parallel.h"
 #include "analyzer/read/load_run.h"
-#include "analyzer/read/reduced/message.h"
-#include "analyzer/reduce/file_sharers.h"
+#include "analyzer/read/reduce/file_sharers.h"
+#include "analyzer/read/reduce/message.h"
+#include "fastmon/in_parallel.h"
 
 namespace fastmon {
 namespace {

@@ -1,4 +1,4 @@
-#include "analyzer/doctor/machine.h"
+#include "analyzer/cli/doctor/machine.h"
 
 #include <cuda.h>
 #include <cupti_callbacks.h>

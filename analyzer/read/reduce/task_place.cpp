@@ -1,4 +1,4 @@
-#include "analyzer/reduce/task_place.h"
+#include "analyzer/read/reduce/task_place.h"
 
 #include <unistd.h>
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include "analyzer/infer/pack/packed_list.h"
 #include "analyzer/infer/rank_result.h"
-#include "analyzer/pack/packed_list.h"
 
 namespace fastmon {
 
@@ -51,6 +51,12 @@ struct PackedRank : RankFacts {
   PackedList<ShapeTotal> shapes;
   PackedList<MemorySample>
       curve;  // Of tensors.memory.curve, where a report restores only the fullest rank's.
+};
+
+struct PackedRun {
+  std::vector<PackedRank> ranks;  // Of the last attempt. Never empty; in no particular order.
+  std::vector<Notice> notices;    // About files, not ranks: those skipped, and other runs beside this one.
+  std::vector<std::vector<PackedRank>> earlier_attempts;  // Oldest first.
 };
 
 PackedRank pack_rank(RankResult result);

@@ -15,7 +15,7 @@
 #include <variant>
 #include <vector>
 
-#include "analyzer/pack/fields.h"
+#include "analyzer/infer/pack/fields.h"
 
 namespace fastmon::pack {
 

@@ -1,4 +1,4 @@
-#include "analyzer/pack/packed_rank.h"
+#include "analyzer/infer/pack/packed_rank.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "analyzer/pack/codec.h"
+#include "analyzer/infer/pack/codec.h"
 
 namespace fastmon {
 namespace {

@@ -1,4 +1,4 @@
-#include "analyzer/read/reduced/host_list.h"
+#include "analyzer/read/reduce/host_list.h"
 
 #include <algorithm>
 #include <charconv>

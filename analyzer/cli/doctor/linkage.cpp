@@ -1,4 +1,4 @@
-#include "analyzer/doctor/linkage.h"
+#include "analyzer/cli/doctor/linkage.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

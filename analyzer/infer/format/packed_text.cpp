@@ -1,4 +1,4 @@
-#include "analyzer/summary/packed_text.h"
+#include "analyzer/infer/format/packed_text.h"
 
 #include <zstd.h>
 

@@ -1,13 +1,13 @@
-#include "analyzer/read/reduced/message.h"
+#include "analyzer/read/reduce/message.h"
 
 #include <zstd.h>
 
 #include <random>
 
-#include "analyzer/pack/codec.h"
+#include "analyzer/infer/pack/codec.h"
 #include "analyzer/read/heap_limit.h"
 #include "analyzer/read/limits.h"
-#include "analyzer/read/reduced/coded_lines.h"
+#include "analyzer/read/reduce/coded_lines.h"
 
 namespace fastmon {
 namespace {

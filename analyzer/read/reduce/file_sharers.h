@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/reduce/task_place.h"
+#include "analyzer/read/reduce/task_place.h"
 
 namespace fastmon {
 

@@ -1,4 +1,4 @@
-#include "analyzer/pack/stored_bytes.h"
+#include "analyzer/infer/pack/stored_bytes.h"
 
 #include <fcntl.h>
 #include <unistd.h>

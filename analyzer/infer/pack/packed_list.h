@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "analyzer/pack/stored_bytes.h"
+#include "analyzer/infer/pack/stored_bytes.h"
 
 namespace fastmon {
 namespace pack {

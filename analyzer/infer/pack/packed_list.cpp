@@ -1,7 +1,7 @@
-#include "analyzer/pack/packed_list.h"
+#include "analyzer/infer/pack/packed_list.h"
 
-#include "analyzer/pack/codec.h"
-#include "analyzer/pack/packed_rank.h"
+#include "analyzer/infer/pack/codec.h"
+#include "analyzer/infer/pack/packed_rank.h"
 
 namespace fastmon {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/doctor/verdict.h"
+#include "analyzer/cli/doctor/verdict.h"
 
 namespace fastmon {
 
