@@ -47,6 +47,7 @@ if(FASTMON_SYSROOT)
   link_libraries(old_glibc)
 endif()
 
+add_subdirectory(include)
 add_subdirectory(nullgpu)
 add_subdirectory(analyzer)
 add_subdirectory(shim)

@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 file(GLOB_RECURSE infer_sources CONFIGURE_DEPENDS infer/*.cpp)
 list(FILTER infer_sources EXCLUDE REGEX "/infer/(format|pack)/")
 add_library(fastmon_infer STATIC ${infer_sources})
-target_link_libraries(fastmon_infer PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fastmon_infer PUBLIC fastmon_common PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(infer/format)
 add_subdirectory(infer/pack)

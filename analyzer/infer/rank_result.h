@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/tensors/tensor_result.h"
 #include "analyzer/infer/vitals/vitals.h"
 #include "fastmon/events.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 
@@ -23,6 +23,7 @@ struct StepFlops {
   bool upper_bound = false;                       // Some attention was counted at its longest.
   int64_t shapeless_kernels = 0;                  // Kernels that multiply, with shapes unknown.
   int64_t shapeless_ns = 0;
+  int64_t unknown_kernels = 0;            // Of class kUnknown, outside any call whose shape is known.
   int64_t recomputed = 0, optimizer = 0;  // Executed, and left out of `model`.
   bool recomputation_unknown = false;     // `model` may still hold some, so it is an upper bound.
 };
@@ -58,7 +59,7 @@ struct Step {
   bool merged = false;  // At the disk budget. It has the mean of its neighbours' counts, and no collectives.
   StepFlops flops;
   Timeline timeline;
-  std::array<int64_t, 7> kernel_ns{};  // By KernelClass.
+  std::array<int64_t, kKernelClasses> kernel_ns{};  // By KernelClass.
   int64_t launches = 0;
   int64_t idle_loading_ns = 0;    // Of the idle time: waiting for the step's input.
   int64_t idle_launching_ns = 0;  // Of the idle time: waiting for the host to launch the next kernel.

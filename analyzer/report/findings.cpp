@@ -177,18 +177,14 @@ MaybeFinding optimizer(const Facts& facts) {
                  facts.time.optimizer_s};
 }
 
-// By a word in the name of the longest kernel.
-const char* advice_on(std::string name) {
-  constexpr auto kAdvice = std::to_array<std::pair<const char*, const char*>>({
-      {"triton_", "They are compiled already; keep activations and logits in 16 bits."},
-      {"embedding", "Lookups are bound by memory: try 16-bit tables or fewer repeated indices."},
-      {"softmax", "Use scaled_dot_product_attention for attention, and a fused loss for the logits."},
-      {"bn_", "Use autocast with channels_last, or torch.compile."},
-  });
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  for (const auto& [word, advice] : kAdvice) {
-    if (name.find(word) != std::string::npos) return advice;
-  }
+const char* advice_on(const KernelInfo& kernel) {
+  using enum KernelTrait;
+  if (kernel.has(kCompiled)) return "They are compiled already; keep activations and logits in 16 bits.";
+  if (kernel.has(kEmbedding))
+    return "Lookups are bound by memory: try 16-bit tables or fewer repeated indices.";
+  if (kernel.has(kSoftmax))
+    return "Use scaled_dot_product_attention for attention, and a fused loss for the logits.";
+  if (kernel.has(kBatchNorm)) return "Use autocast with channels_last, or torch.compile.";
   return "Fuse them with torch.compile.";
 }
 
@@ -204,7 +200,7 @@ MaybeFinding non_matrix_kernels(const Facts& facts) {
   return Finding{"non_matrix_kernels", "Non-matrix kernels",
                  fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span,
                              longest->kernel.short_name),
-                 advice_on(longest->kernel.short_name), cost_s};
+                 advice_on(describe_kernel(longest->kernel.name)), cost_s};
 }
 
 MaybeFinding slow_matrices(const Facts& facts) {

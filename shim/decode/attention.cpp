@@ -4,6 +4,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "fastmon/kernel_table.h"
 #include "shim/decode/signature.h"
 
 namespace fastmon::shim {
@@ -64,10 +65,10 @@ std::optional<DecodedAttention> decode_flash(Attention shape, bool splits_keys, 
   return DecodedAttention{shape, tensors_of(params, flash::kOutput)};
 }
 
-AttentionDecoder flash_decoder(const std::string& name) {
+AttentionDecoder flash_decoder(const std::string& name, AttentionKernel family) {
   const Attention known{.type = contains(name, "bfloat16_t") ? DataType::kBf16 : DataType::kF16,
-                        .backward = contains(name, "flash_bwd")};
-  return std::bind_front(decode_flash, known, contains(name, "splitkv"));
+                        .backward = family == AttentionKernel::kFlash2Backward};
+  return std::bind_front(decode_flash, known, family == AttentionKernel::kFlash2SplitKeys);
 }
 
 // FlashAttention 3 describes each tensor by its length, head size, heads and batch.
@@ -108,7 +109,7 @@ std::optional<DecodedAttention> decode_flash3(Attention shape, size_t keys_offse
 
 // The main loop's template arguments hold the element type, the accumulator's, the architecture, and then
 // the switches. Its window lies behind descriptors of varying size, so local attention is an upper bound.
-AttentionDecoder flash3_decoder(const std::string& name) {
+AttentionDecoder flash3_decoder(const std::string& name, bool backward) {
   enum Switch : uint8_t { kCausal = 1, kLocal = 2, kPacked = 4, kExtraQuery = 7, kGroupsPacked = 10 };
   const std::string signature = demangle(name);
   const Template loop(
@@ -116,7 +117,6 @@ AttentionDecoder flash3_decoder(const std::string& name) {
   const auto architecture =
       static_cast<size_t>(std::ranges::find(loop.arguments, "cutlass::arch::Sm90") - loop.arguments.begin());
   const auto is_on = [&](Switch which) { return loop[architecture + which] == "true"; };
-  const bool backward = contains(loop.name, "Bwd");
   // Packed sequences give only the sum of their lengths, whose square would be no useful bound.
   if (architecture < 2 || architecture == loop.arguments.size() || is_on(kPacked) ||
       (!backward && is_on(kExtraQuery)))
@@ -175,30 +175,29 @@ std::optional<DecodedAttention> decode_efficient(Attention shape, const Argument
 }
 
 // On fp32 data these kernels keep fp32's accuracy.
-AttentionDecoder efficient_decoder(const std::string& name) {
+AttentionDecoder efficient_decoder(const std::string& name, bool backward) {
   const DataType type = contains(name, "_bf16_")  ? DataType::kBf16
                         : contains(name, "_f16_") ? DataType::kF16
                                                   : DataType::kF32;
-  return std::bind_front(decode_efficient,
-                         Attention{.type = type, .backward = contains(name, "fmha_cutlassB")});
+  return std::bind_front(decode_efficient, Attention{.type = type, .backward = backward});
 }
 
-struct Family {
-  std::string_view kernel;
-  AttentionDecoder (*make_decoder)(const std::string& name);
-};
-
-constexpr Family kFamilies[] = {
-    {"flash_fwd_kernel", flash_decoder},        {"flash_fwd_splitkv_kernel", flash_decoder},
-    {"flash_bwd_dq_dk_dv_loop", flash_decoder}, {"FlashAttnFwdSm90", flash3_decoder},
-    {"FlashAttnBwdSm90", flash3_decoder},       {"fmha_cutlassF_", efficient_decoder},
-    {"fmha_cutlassB_", efficient_decoder},
-};
-
-const Family* family_of(std::string_view name) {
-  const auto* found =
-      std::ranges::find_if(kFamilies, [&](const Family& family) { return contains(name, family.kernel); });
-  return found != std::end(kFamilies) ? found : nullptr;
+AttentionDecoder family_decoder(const std::string& name) {
+  using enum AttentionKernel;
+  switch (const AttentionKernel family = attention_kernel(name)) {
+    case kFlash2Forward:
+    case kFlash2SplitKeys:
+    case kFlash2Backward:
+      return flash_decoder(name, family);
+    case kFlash3Forward:
+    case kFlash3Backward:
+      return flash3_decoder(name, family == kFlash3Backward);
+    case kEfficientForward:
+    case kEfficientBackward:
+      return efficient_decoder(name, family == kEfficientBackward);
+    default:
+      return {};
+  }
 }
 
 }  // namespace
@@ -211,11 +210,12 @@ bool is_plausible(const Attention& shape) {
          1.0 * shape.batch * shape.heads * shape.queries * shape.keys * shape.head_size < 1e16;
 }
 
-bool is_decodable_attention(std::string_view name) { return family_of(name) != nullptr; }
+bool is_decodable_attention(std::string_view name) {
+  return attention_kernel(name) != AttentionKernel::kUnknown;
+}
 
 AttentionDecoder make_attention_decoder(const std::string& name) {
-  const Family* family = family_of(name);
-  return [decode = family != nullptr ? family->make_decoder(name) : nullptr](const Arguments& arguments) {
+  return [decode = family_decoder(name)](const Arguments& arguments) {
     const std::optional<DecodedAttention> decoded =
         decode && arguments.size() == 1 ? decode(arguments) : std::nullopt;
     return decoded && is_plausible(decoded->attention) ? decoded : std::nullopt;

@@ -135,16 +135,17 @@ OperandDecoder strided_decoder(Types types, bool converting_copy) {
 }  // namespace
 
 OperandDecoder elementwise_decoder(const Template& kernel) {
-  if (kernel.name == "vectorized_elementwise_kernel")
+  const OperandKernel family = operand_kernel(kernel.name);
+  if (family == OperandKernel::kVectorizedElementwise)
     return contiguous_decoder(types_of(kernel[1]), 1, false);
-  if (kernel.name == "unrolled_elementwise_kernel") {
+  if (family == OperandKernel::kUnrolledElementwise) {
     return contiguous_decoder(types_of(kernel[0]), 1,
                               contains(kernel.arguments.empty() ? "" : kernel.arguments.back(), "WithCast"));
   }
-  if (kernel.name == "unrolled_elementwise_kernel_for_multi_outputs") {
+  if (family == OperandKernel::kMultiOutputElementwise) {
     return contiguous_decoder({DataType::kUnknown}, leading_number(kernel[0]), false);
   }
-  if (kernel.name != "elementwise_kernel") return {};
+  if (family != OperandKernel::kStridedElementwise) return {};
   const Template launcher(kernel[2]);
   if (launcher.name == "gpu_kernel_impl_nocast") return strided_decoder(types_of(launcher[0]), false);
   if (launcher.name != "gpu_kernel_impl") return {};

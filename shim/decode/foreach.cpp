@@ -107,7 +107,7 @@ std::optional<Operands> decode(const Table& table, const std::vector<Operand>& r
 }  // namespace
 
 OperandDecoder foreach_decoder(const Template& kernel, std::string_view signature) {
-  if (kernel.name != "multi_tensor_apply_kernel") return {};
+  if (operand_kernel(kernel.name) != OperandKernel::kForeach) return {};
   const Template metadata(kernel[0]);
   if (!contains(metadata.name, "Metadata")) return {};
   const bool is_pytorch = signature.starts_with("void at::native::");

@@ -129,12 +129,13 @@ OperandDecoder make_operand_decoder(const std::string& kernel_name) {
   const std::string signature = demangle(kernel_name);
   const Template kernel(signature);
   if (OperandDecoder decoder = foreach_decoder(kernel, signature)) return decoder;
-  if (kernel.name.starts_with("CatArrayBatchedCopy")) return pointer_decoder(concatenated);
-  if (kernel.name == "reduce_kernel" && contains(signature, "ReduceOp<")) return pointer_decoder(reduced);
+  const OperandKernel family = operand_kernel(kernel.name);
+  if (family == OperandKernel::kConcatenate) return pointer_decoder(concatenated);
+  if (family == OperandKernel::kReduce && contains(signature, "ReduceOp<")) return pointer_decoder(reduced);
 
   OperandDecoder known = elementwise_decoder(kernel);
-  if (kernel.name == "vectorized_gather_kernel") known = gather_decoder(type_named(kernel[1]));
-  if (kernel.name.starts_with("indexSelect"))
+  if (family == OperandKernel::kGather) known = gather_decoder(type_named(kernel[1]));
+  if (family == OperandKernel::kIndexSelect)
     known = index_select_decoder(type_named(kernel[0]), type_named(kernel[1]));
   OperandDecoder pointers =
       pointer_decoder(contains(signature, "TensorInfo<") ? without_tensor_shapes : all_bytes);

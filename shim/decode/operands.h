@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fastmon/events.h"
+#include "fastmon/kernel_table.h"
 #include "shim/decode/arguments.h"
 #include "shim/decode/device_memory.h"
 #include "shim/decode/signature.h"

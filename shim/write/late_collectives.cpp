@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "fastmon/kernel_table.h"
 #include "shim/record/recorder.h"
 
 namespace fastmon::shim {
 
 void LateCollectives::add(Event&& event) {
   if (const auto* kernel = event.as<KernelName>()) {
-    if (kernel->name.find("nccl") != std::string::npos) nccl_kernels_.insert(kernel->kernel);
+    if (is_nccl_kernel(kernel->name)) nccl_kernels_.insert(kernel->kernel);
     return sink_.add(std::move(event));
   }
   if (const auto* time = event.as<GpuTime>()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "fastmon/kernel_table.h"
 #include "shim/capture/kernels.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
@@ -171,7 +172,7 @@ Translator::KernelState& Translator::kernel_state(const KernelName& name) {
   if (name.kernel >= kernels_.size()) kernels_.resize(name.kernel + 1);
   KernelState& state = kernels_[name.kernel];
   if (!std::exchange(state.named, true) && name.kernel != 0) {
-    state.communicates = contains(name.name, "nccl") && contains(name.name, "Kernel");
+    state.communicates = is_nccl_kernel(name.name);
     sink_.add({.time_ns = time_ns_, .what = name});
   }
   return state;

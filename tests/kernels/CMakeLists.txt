@@ -1,1 +1,1 @@
-fastmon_test(kernel_table_test SOURCES kernel_table_test.cpp LIBRARIES fastmon_infer)
+fastmon_test(kernel_table_test SOURCES kernel_table_test.cpp LIBRARIES fastmon_common)

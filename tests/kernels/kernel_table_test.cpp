@@ -1,4 +1,4 @@
-#include "analyzer/infer/kernels/kernel_table.h"
+#include "fastmon/kernel_table.h"
 
 #include <gtest/gtest.h>
 
@@ -96,6 +96,38 @@ TEST(KernelTable, SortsKernelsOfManyLibraries) {
     EXPECT_EQ(name_of(info.kind), name_of(expected.kind)) << expected.name;
     EXPECT_EQ(info.multiplies, expected.multiplies) << expected.name;
   }
+}
+
+TEST(KernelTable, TellsUpdatesFromOtherForeachKernels) {
+  using Role = KernelRole;
+  const auto foreach = [](const std::string& functor) {
+    return "void at::native::multi_tensor_apply_kernel<TensorListScalarListMetadata<float, 3>, " + functor +
+           ">(A)";
+  };
+  const auto plain = [](const std::string& function) {
+    return "void at::native::vectorized_elementwise_kernel<4, at::native::" + function +
+           "(T&)::{lambda()#1}>(int)";
+  };
+  const std::pair<std::string, Role> cases[] = {
+      {foreach ("FusedSgdMathFunctor<float, 2>"), Role::kUpdate},
+      {foreach ("PointwiseOpScalarListFunctor<float, 3, 3, 0>, std::divides<float>"), Role::kUpdate},
+      {foreach ("PointwiseOpScalarFunctor<float, 3, 3, 0>, std::multiplies<float>"), Role::kForeach},
+      {foreach ("BinaryOpScalarListFunctor<float, 1, 1, 0>, std::divides<float>"), Role::kForeach},
+      {foreach ("LpNormFunctor<float>"), Role::kForeach},
+      {foreach ("UnaryOpFunctor<float>, _amp_foreach_non_finite_check_and_unscale_cuda_()::{lambda()#1}"),
+       Role::kGradientCheck},
+      {plain("addcdiv_cuda_kernel"), Role::kUpdate},
+      {plain("lerp_scalar_kernel"), Role::kForeach},
+      {plain("GeluCUDAKernelImpl"), Role::kNone},
+      {"void kOptimizerStatic8bit2StateBlockwise<float, 0, 256, 1>(float*)", Role::kUpdate},
+      {"at::native::amp_update_scale_cuda_kernel(float*, int*)", Role::kLossScaleUpdate},
+      {"void at::native::indexSelectLargeIndex<float, long>(A)", Role::kLookup},
+      {"triton_poi_fused_embedding_0", Role::kLookup},
+      {"triton_poi_fused_embedding_dense_backward_3", Role::kNone},
+      {"split_embedding_backward_codegen_rowwise_adagrad_unweighted_kernel_warp_per_row_1", Role::kNone},
+      {"void fast_hadamard_transform_kernel<Traits<128> >(HadamardParamsBase)", Role::kNone},
+  };
+  for (const auto& [name, role] : cases) EXPECT_EQ(describe_kernel(name).role, role) << name;
 }
 
 TEST(KernelTable, ShortensNames) {

@@ -90,7 +90,8 @@ template <> inline constexpr auto kRecord<StepFlops> = Record{"",
     Field{"masked", &StepFlops::masked_executed}, Field{"masked_model", &StepFlops::masked_model},
     Field{"upper_bound", &StepFlops::upper_bound}, Field{"shapeless", &StepFlops::shapeless_kernels},
     Field{"shapeless_ns", &StepFlops::shapeless_ns}, Field{"again", &StepFlops::recomputed},
-    Field{"optimizer", &StepFlops::optimizer}, Field{"again_unknown", &StepFlops::recomputation_unknown}};
+    Field{"optimizer", &StepFlops::optimizer}, Field{"again_unknown", &StepFlops::recomputation_unknown},
+    Field{"unknown", &StepFlops::unknown_kernels}};
 
 template <> inline constexpr auto kRecord<Timeline> = Record{"",
     Field{"compute", &Timeline::compute_ns}, Field{"exposed", &Timeline::exposed_communication_ns},
@@ -241,6 +242,6 @@ inline constexpr auto kNames<WeightRole> = names("other", "matrix", "filter", "e
                                                  "embedding_and_head");
 template <>
 inline constexpr auto kNames<KernelClass> = names("other", "matrix", "attention", "convolution",
-                                                  "communication", "optimizer", "copy");
+                                                  "communication", "optimizer", "copy", "unknown");
 
 }  // namespace fastmon::trace

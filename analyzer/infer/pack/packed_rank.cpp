@@ -64,7 +64,7 @@ std::vector<Lane> take_lanes(RankResult& result) {
 const KernelInfo* shared_kernel(const KernelInfo& kernel) {
   static std::mutex mutex;
   static std::unordered_map<std::string, KernelInfo> known;
-  std::string key = pack::bytes_of(kernel);
+  std::string key = kernel.name + static_cast<char>(kernel.kind);  // The rest follows from the name.
   const std::lock_guard lock(mutex);
   return &known.try_emplace(std::move(key), kernel).first->second;
 }

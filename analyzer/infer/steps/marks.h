@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/steps/update_watch.h"
 #include "fastmon/events.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "fastmon/events.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

@@ -4,10 +4,10 @@
 #include <functional>
 #include <memory>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/steps/segment.h"
 #include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/tensor_result.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

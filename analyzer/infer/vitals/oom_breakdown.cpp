@@ -97,7 +97,7 @@ void OomBreakdown::add(const Event& event) {
       blocks_[tensor->address] = {tensor->address, tensor->bytes, {},    born,      pass_,
                                   false,           false,         false, ++serials_};
   } else if (const auto* launch = event.as<Launch>()) {
-    filling_ = kernels_[launch->kernel].name.find("FillFunctor") != std::string::npos;
+    filling_ = kernels_[launch->kernel].has(KernelTrait::kFills);
     if (event.phase != Phase::kBackward) touch(launch->to, launch->kind == LaunchKind::kMemset);
   } else if (const auto* operands = event.as<Operands>()) {
     sees_operands_ = true;

@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/tensors/live_allocations.h"
 #include "analyzer/infer/tensors/memory/rank_memory.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

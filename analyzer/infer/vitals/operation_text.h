@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/vitals/vitals.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

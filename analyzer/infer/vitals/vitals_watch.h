@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/vitals/collective_log.h"
 #include "analyzer/infer/vitals/position.h"
 #include "analyzer/infer/vitals/ring.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

@@ -91,7 +91,8 @@ std::optional<CallFlops> flops_of(const Shape& shape) {
 
 void add_flops(StepFlops& total, const StepFlops& part) {
   for (const auto field : {&StepFlops::gemm, &StepFlops::conv, &StepFlops::attention, &StepFlops::recomputed,
-                           &StepFlops::optimizer, &StepFlops::shapeless_kernels, &StepFlops::shapeless_ns})
+                           &StepFlops::optimizer, &StepFlops::shapeless_kernels, &StepFlops::shapeless_ns,
+                           &StepFlops::unknown_kernels})
     grow(total.*field, part.*field);
   for (const auto field :
        {&StepFlops::executed, &StepFlops::model, &StepFlops::masked_executed, &StepFlops::masked_model}) {

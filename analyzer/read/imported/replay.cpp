@@ -3,10 +3,10 @@
 #include <set>
 #include <utility>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/read/imported/phases.h"
 #include "analyzer/read/imported/recording.h"
 #include "analyzer/read/imported/submissions.h"
+#include "fastmon/kernel_table.h"
 
 #include "fastmon/modelled_marker.h"
 
@@ -23,9 +23,9 @@ struct KernelHints {
     communicates = info.kind == KernelClass::kCommunication;
     collective = info.collective;
     input_type = info.input_type;
-    sparse = holds(name, "cusparse") || holds(name, "csrmm");
-    data_gradient = holds(name, "dgrad") || holds(name, "grad_input");
-    filter_gradient = holds(name, "wgrad") || holds(name, "grad_weight");
+    sparse = info.has(KernelTrait::kSparse);
+    data_gradient = info.has(KernelTrait::kDataGradient);
+    filter_gradient = info.has(KernelTrait::kFilterGradient);
   }
 
   bool multiplies, tensor_cores, matrix, communicates, sparse, data_gradient, filter_gradient;

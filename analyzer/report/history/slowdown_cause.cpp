@@ -32,7 +32,9 @@ constexpr auto kClassNames = std::to_array<WorkName>({{"other_kernels", "non-mat
                                                       {"convolution_kernels", "convolution kernels"},
                                                       {"", ""},
                                                       {"optimizer_kernels", "optimizer kernels"},
-                                                      {"copy_kernels", "kernels that copy"}});
+                                                      {"copy_kernels", "kernels that copy"},
+                                                      {"unknown_kernels", "unknown kernels"}});
+static_assert(kClassNames.size() == kKernelClasses);
 
 // A step's measures: the time of each SlowWork, then of each KernelClass, then these.
 constexpr size_t kFirstClass = kWorkNames.size(), kFlops = kFirstClass + kClassNames.size();

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "fastmon/events.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon::carved {
 

@@ -250,7 +250,8 @@ void Dataflow::add(const Operation& operation) {
     // A GEMM of no library's, as for quantised weights. Its smaller lasting operands are scales.
     const UseId id = use_as(WeightRole::kMatrix, origins[0].second, value);
     if (id != kNone)
-      evidence_.uses[id].four_bit = named(operation.kernel, {"4bit", "int4", "fp4", "marlin", "Marlin"});
+      evidence_.uses[id].four_bit =
+          operation.kernel != nullptr && operation.kernel->has(KernelTrait::kFourBitWeights);
     if (phase_ == Phase::kForward) exchanges_.weights_follow();
     origins.clear();
   }

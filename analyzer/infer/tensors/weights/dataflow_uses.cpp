@@ -24,8 +24,8 @@ void Dataflow::use_beside(const Origin& origin, const Value& activation, const K
     if (one.after == kNone && !activation.matrices.empty()) one.after = std::ranges::max(activation.matrices);
     if (activation.dispatched_over != 0) one.dispatched_over = activation.dispatched_over;
     Slice& slice = evidence_.slices[id];
-    slice.scales_or_shifts |= kernel == nullptr || named(kernel, {"norm", "Norm"});
-    slice.batch_norm |= named(kernel, {"batch_norm", "bn_fw", "batchnorm"});
+    slice.scales_or_shifts |= kernel == nullptr || kernel->has(KernelTrait::kNormalizes);
+    slice.batch_norm |= kernel != nullptr && kernel->has(KernelTrait::kBatchNorm);
   }
 }
 

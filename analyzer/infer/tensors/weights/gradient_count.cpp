@@ -48,7 +48,7 @@ void GradientCount::add(const Event& event) {
     if (kernel.name.empty()) return;
     if (launch->kernel >= kernels_seen_.size()) kernels_seen_.resize(launch->kernel + 1);
     if (!kernels_seen_[launch->kernel]) {
-      fused_tables_ = fused_tables_ || kernel.name.find("split_embedding") != std::string::npos;
+      fused_tables_ = fused_tables_ || kernel.has(KernelTrait::kFusedEmbedding);
     }
     kernels_seen_[launch->kernel] = true;
   }

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/steps/segment.h"
 #include "analyzer/infer/tensors/weights/rank_model.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 

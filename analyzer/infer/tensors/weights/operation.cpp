@@ -50,11 +50,6 @@ Operation of_elements(std::span<const Operand> tensors, bool dense, bool in_plac
 
 }  // namespace
 
-bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts) {
-  const auto holds = [&](const char* part) { return kernel->name.find(part) != std::string::npos; };
-  return kernel != nullptr && std::ranges::any_of(parts, holds);
-}
-
 bool is_tensor(std::initializer_list<int64_t> sizes) {
   int64_t room = int64_t{1} << 40;
   for (const int64_t size : sizes) room = size > 0 ? room / size : 0;
@@ -90,14 +85,14 @@ size_t operation_count(const Operands& operands) {
 Operation operation_of(const Operands& operands, size_t index, const KernelInfo& kernel,
                        LiveAllocations& live) {
   const std::span<const Operand> tensors = operands.tensors;
-  const bool copies = named(&kernel, {"copy", "Copy"});
+  const bool copies = kernel.has(KernelTrait::kCopies);
   Operation operation;
   if (operands.layout == OperandLayout::kForeach) {
-    const bool in_place = !copies && !named(&kernel, {"Zero"});
+    const bool in_place = !copies && !kernel.has(KernelTrait::kFills);
     operation = of_elements(tensors.subspan(index * operands.lists, operands.lists), true, in_place, live);
   } else if (operands.layout == OperandLayout::kElementwise) {
     // The strided kernel may broadcast its inputs; the other two run on dense tensors alone.
-    const bool dense = named(&kernel, {"vectorized_elementwise", "unrolled_elementwise"});
+    const bool dense = kernel.has(KernelTrait::kDenseOperands);
     operation = of_elements(tensors, dense, false, live);
   } else {
     operation = of_pointers(tensors, live);

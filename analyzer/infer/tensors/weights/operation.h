@@ -5,8 +5,8 @@
 #include <initializer_list>
 #include <vector>
 
-#include "analyzer/infer/kernels/kernel_table.h"
 #include "analyzer/infer/tensors/live_allocations.h"
+#include "fastmon/kernel_table.h"
 
 namespace fastmon {
 
@@ -29,9 +29,6 @@ struct Operation {
   bool from_host = false;
   const KernelInfo* kernel = nullptr;
 };
-
-// Whether the name of the kernel, if there is one, holds any of the parts.
-bool named(const KernelInfo* kernel, std::initializer_list<const char*> parts);
 
 // False for sizes that give no elements, or more than any card holds.
 bool is_tensor(std::initializer_list<int64_t> sizes);

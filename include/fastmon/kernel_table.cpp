@@ -1,9 +1,9 @@
-#include "analyzer/infer/kernels/kernel_table.h"
+#include "fastmon/kernel_table.h"
 
 #include <algorithm>
 #include <array>
 
-#include "analyzer/infer/kernels/kernel_name.h"
+#include "fastmon/kernel_name.h"
 
 namespace fastmon {
 namespace {
@@ -92,6 +92,52 @@ constexpr auto kRules = std::to_array<Rule>({
     {kCopy, kHelper, "copy memcpy memset _cat_"},
 });
 
+struct RoleRule {
+  KernelRole role;
+  std::string_view pattern;      // Looked for in the subject and its template arguments, as are the next two.
+  std::string_view also = {};    // Must be found too.
+  std::string_view unless = {};  // Must not be found.
+};
+
+constexpr std::string_view kForeachWords = "multi_tensor_apply _triton_for_";
+
+// The first rule that matches decides. A kernel of class kOptimizer that matches none is an update.
+constexpr auto kRoleRules = std::to_array<RoleRule>({
+    {KernelRole::kGradientCheck, "non_finite_check"},
+    {KernelRole::kLossScaleUpdate, "amp_update_scale update_scale_hysteresis"},
+    {KernelRole::kUpdate, "addcdiv"},
+    // _foreach_addcdiv_ is a PointwiseOp functor that divides.
+    {KernelRole::kUpdate, "pointwiseop", "divides"},
+    {KernelRole::kUpdate, kForeachWords,
+     "adam adagrad ademamix novograd sgd lambstage lambfunctor larsfunctor lionfunctor fusedoptimizer"},
+    {KernelRole::kForeach, kForeachWords},
+    {KernelRole::kForeach, "lerp addcmul"},
+    {KernelRole::kLookup, "indexselect vectorized_gather_kernel embeddingbag_updateoutput encoder_forward"},
+    {KernelRole::kLookup, "split_embedding", "_forward_"},
+    {KernelRole::kLookup, "_embedding_ _index_select_", "_triton_", "backward"},
+});
+
+struct TraitRule {
+  KernelTrait trait;
+  std::string_view pattern;  // Looked for in the whole name.
+};
+
+constexpr auto kTraitRules = std::to_array<TraitRule>({
+    {KernelTrait::kCopies, "copy"},
+    {KernelTrait::kFills, "fillfunctor zerofunctor"},
+    {KernelTrait::kDenseOperands, "vectorized_elementwise unrolled_elementwise"},
+    {KernelTrait::kNormalizes, "norm"},
+    {KernelTrait::kBatchNorm, "batch_norm batchnorm _bn_fw _bn_bw"},
+    {KernelTrait::kFourBitWeights, "4bit int4 fp4 marlin"},
+    {KernelTrait::kFusedEmbedding, "split_embedding"},
+    {KernelTrait::kEmbedding, "embedding"},
+    {KernelTrait::kSoftmax, "softmax"},
+    {KernelTrait::kCompiled, "_triton_"},
+    {KernelTrait::kSparse, "cusparse csrmm"},
+    {KernelTrait::kDataGradient, "dgrad grad_input"},
+    {KernelTrait::kFilterGradient, "wgrad grad_weight"},
+});
+
 constexpr std::string_view kTensorCoreWords = "tf32 tensorop s884 s1688 s16816 h884 h1688 h16816 wmma nvjet";
 
 template <typename Meaning>
@@ -118,6 +164,30 @@ constexpr auto kCollectives = std::to_array<Spelling<CollectiveKind>>({
     {CollectiveKind::kBroadcast, "broadcast"},
     {CollectiveKind::kReduce, "kernel_reduce_"},
     {CollectiveKind::kSend, "sendrecv"},
+});
+
+// The function's exact name. One that ends with "*" is a prefix.
+constexpr auto kOperandKernels = std::to_array<Spelling<OperandKernel>>({
+    {OperandKernel::kForeach, "multi_tensor_apply_kernel"},
+    {OperandKernel::kConcatenate, "CatArrayBatchedCopy*"},
+    {OperandKernel::kReduce, "reduce_kernel"},
+    {OperandKernel::kGather, "vectorized_gather_kernel"},
+    {OperandKernel::kIndexSelect, "indexSelect*"},
+    {OperandKernel::kVectorizedElementwise, "vectorized_elementwise_kernel"},
+    {OperandKernel::kUnrolledElementwise, "unrolled_elementwise_kernel"},
+    {OperandKernel::kMultiOutputElementwise, "unrolled_elementwise_kernel_for_multi_outputs"},
+    {OperandKernel::kStridedElementwise, "elementwise_kernel"},
+});
+
+// Looked for in the name as it is, with its capitals.
+constexpr auto kAttentionKernels = std::to_array<Spelling<AttentionKernel>>({
+    {AttentionKernel::kFlash2Forward, "flash_fwd_kernel"},
+    {AttentionKernel::kFlash2SplitKeys, "flash_fwd_splitkv_kernel"},
+    {AttentionKernel::kFlash2Backward, "flash_bwd_dq_dk_dv_loop"},
+    {AttentionKernel::kFlash3Forward, "FlashAttnFwdSm90"},
+    {AttentionKernel::kFlash3Backward, "FlashAttnBwdSm90"},
+    {AttentionKernel::kEfficientForward, "fmha_cutlassF_"},
+    {AttentionKernel::kEfficientBackward, "fmha_cutlassB_"},
 });
 
 std::string as_words(std::string_view text) {
@@ -151,11 +221,29 @@ Meaning first_meaning(std::string_view words, const std::array<Spelling<Meaning>
   return Meaning::kUnknown;
 }
 
+KernelRole role_of(std::string_view words, KernelClass kind) {
+  for (const RoleRule& rule : kRoleRules) {
+    if (matches(words, rule.pattern) && (rule.also.empty() || matches(words, rule.also)) &&
+        !matches(words, rule.unless))
+      return rule.role;
+  }
+  return kind == kOptimizer ? KernelRole::kUpdate : KernelRole::kNone;
+}
+
+uint32_t traits_of(std::string_view words) {
+  uint32_t traits = 0;
+  for (const auto& [trait, pattern] : kTraitRules) {
+    if (matches(words, pattern)) traits |= 1U << static_cast<unsigned>(trait);
+  }
+  return traits;
+}
+
 }  // namespace
 
 std::string_view name_of(KernelClass kind) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"other", "matrix", "attention", "convolution", "communication", "optimizer", "copy"});
+      {"other", "matrix", "attention", "convolution", "communication", "optimizer", "copy", "unknown"});
+  static_assert(kNames.size() == kKernelClasses);
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -170,15 +258,29 @@ KernelInfo describe_kernel(std::string_view name) {
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& candidate) {
     return matches(subject, candidate.subject) && (candidate.also.empty() || matches(whole, candidate.also));
   });
-  if (rule == kRules.end()) return info;
-
-  info.kind = rule->kind;
-  info.multiplies = rule->multiplies;
+  if (rule != kRules.end()) {
+    info.kind = rule->kind;
+    info.multiplies = rule->multiplies;
+  }
+  info.role = info.multiplies ? KernelRole::kNone : role_of(whole, info.kind);
+  info.traits = traits_of(as_words(info.name));
   info.tensor_cores = info.multiplies && matches(whole, kTensorCoreWords);
   if (info.multiplies) info.input_type = first_meaning(whole, kInputTypes);
   if (info.kind == kCommunication) info.collective = first_meaning(subject, kCollectives);
   return info;
 }
+
+OperandKernel operand_kernel(std::string_view function) {
+  for (const auto& [meaning, name] : kOperandKernels) {
+    if (name.ends_with('*') ? function.starts_with(name.substr(0, name.size() - 1)) : function == name)
+      return meaning;
+  }
+  return OperandKernel::kUnknown;
+}
+
+AttentionKernel attention_kernel(std::string_view name) { return first_meaning(name, kAttentionKernels); }
+
+bool is_nccl_kernel(std::string_view name) { return matches(name, "nccl") && matches(name, "Kernel"); }
 
 void KernelTable::add(const KernelName& kernel) {
   // Ids count up from 1, so a huge one is damage and must not size the table.

@@ -1,4 +1,4 @@
-#include "analyzer/infer/kernels/kernel_name.h"
+#include "fastmon/kernel_name.h"
 
 #include <cxxabi.h>
 
