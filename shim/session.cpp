@@ -97,6 +97,7 @@ void start_writer(Buffers& buffers) {
   auto* writer = new WriterStart{buffers, mailbox(), read_settings(),
                                  read_launch({loaded_in, first_directory != nullptr ? first_directory : "."}),
                                  unix_ns()};
+  recorder.wants_marks.store(read_settings().framework);
   signs.forked.store(loaded_in != getpid());
   if (!injected.load()) explain_missing_injection();
   mailbox().writer_is_alive();

@@ -35,6 +35,11 @@ std::optional<bool> parse_switch(std::string_view text) {
   return {};
 }
 
+std::optional<bool> parse_on_or_off(std::string_view text) {
+  if (text == "on" || text == "off") return text == "on";
+  return parse_switch(text);
+}
+
 std::optional<bool> parse_sampled(std::string_view text) {
   if (text == "all" || text == "sampled") return text == "sampled";
   return {};
@@ -109,6 +114,7 @@ Settings parse_settings() {
   read("FASTMON_STDERR_SUMMARIES", settings.stderr_summaries, parse_switch, "0 or 1");
   settings.step_kernel = environment("FASTMON_STEP_KERNEL").substr(0, 1000);
   read("FASTMON_KERNEL_ARGUMENTS", settings.kernel_arguments, parse_switch, "0 or 1");
+  read("FASTMON_FRAMEWORK", settings.framework, parse_on_or_off, "on or off");
   read("FASTMON_TIMING", settings.sampled_timing, parse_sampled, "all or sampled");
   read("FASTMON_TIMING_EVERY", settings.timing_every, parse_count<10>, "a whole number from 10");
   bool unused = false;  // These are acted on when the shim loads, and only checked here.

@@ -29,6 +29,7 @@ struct Settings {
   bool full_detail = false, stderr_summaries = false;
   std::string step_kernel;
   bool kernel_arguments = true;
+  bool framework = true;
   bool sampled_timing = false;
   int64_t timing_every = 100;  // Steps from one sample to the next.
 

@@ -306,6 +306,7 @@ void Inference::begin(const ProcessInfo& process) {
 }
 
 void Inference::add(Event&& event) {
+  if (event.as<Annotation>() != nullptr && state_->process.source == Source::kShim) return;
   if (const auto* kernel = event.as<KernelName>()) return state_->kernels.add(*kernel);
   if (event.device < 0) return state_->add_to_process(event);
   state_->rank_of(event.device).add(std::move(event));

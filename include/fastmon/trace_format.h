@@ -165,6 +165,10 @@ template <> inline constexpr auto kRecord<OutOfMemory> = Record{"out_of_memory",
 
 template <> inline constexpr auto kRecord<Synchronize> = Record{"sync", Duration{"ns", &Synchronize::end_ns}};
 
+// The shim's annotations: a start is open, and an end is at its line's time.
+template <> inline constexpr auto kRecord<Annotation> = Record{"annotation",
+    Field{"kind", &Annotation::kind}, Field{"name", &Annotation::name}, Field{"ends", &Annotation::ends}};
+
 template <> inline constexpr auto kRecord<Gap> = Record{"gap", Field{"ends", &Gap::ends}};
 
 template <> inline constexpr auto kRecord<Notice> = Record{"notice",
@@ -197,6 +201,8 @@ template <>
 inline constexpr auto kNames<ConvolutionPass> = names("forward", "backward_data", "backward_filter");
 template <>
 inline constexpr auto kNames<MaskAlignment> = names("top_left", "bottom_right");
+template <>
+inline constexpr auto kNames<AnnotationKind> = names("step", "optimizer", "data_loader", "backward");
 template <>
 inline constexpr auto kNames<CollectiveKind> = names("unknown", "all_reduce", "all_gather", "reduce_scatter",
                                                      "broadcast", "reduce", "all_to_all", "gather", "scatter",

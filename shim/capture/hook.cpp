@@ -10,6 +10,8 @@
 
 #include "shim/capture/handle_lookups.h"
 #include "shim/leak_check.h"
+#include "shim/loader/elf_object.h"
+#include "shim/loader/scope.h"
 #include "shim/session.h"
 
 namespace fastmon::shim {
@@ -36,14 +38,17 @@ Dl_info object_of(const void* address) {
   return object;
 }
 
-// The definition among an object and its dependencies, unless it is the shim's own.
+// The definition among an object and its dependencies. Never the shim's own wrapper, nor another tool's
+// wrapper ahead of it, which would lead back here.
 void* find_from(const std::string& path, const char* name) {
   void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return nullptr;
   void* found = dlsym(library, name);
   dlclose(library);
-  const void* shim = object_of(reinterpret_cast<void*>(&object_of)).dli_fbase;
-  return object_of(found).dli_fbase == shim ? nullptr : found;
+  const ElfObject shim = ElfObject::of_shim();
+  const auto address = reinterpret_cast<uintptr_t>(found);
+  const bool leads_back = shim.holds(address) || (shim.definition(name) && stands_ahead_of_shim(address));
+  return leads_back ? nullptr : found;
 }
 
 // "libcublas" and "13", for an address in /lib/libcublas.so.13.1.0.

@@ -39,6 +39,7 @@ enum class RecorderState : uint8_t { kIdle, kRecording, kOff };
 struct Recorder {
   std::atomic<RecorderState> state{RecorderState::kIdle};
   std::atomic<bool> wants_operands{true};
+  std::atomic<bool> wants_marks{false};
   std::atomic<bool> times_off{false};  // CUPTI has been told not to time what is launched.
   std::atomic<Buffers*> buffers{nullptr};
 };

@@ -49,13 +49,20 @@ struct GraphCall {
   bool unsampled = false;
 };
 
+// The start or end of a span that the framework marked. Its name follows.
+struct Mark {
+  AnnotationKind kind;
+  bool ends = false;
+  uint16_t name_bytes = 0;
+};
+
 // The process is about to use the device.
 struct DeviceUse {};
 
 // A record's kind is its index here.
 using AnyRecord =
     std::variant<KernelLaunch, TensorMemory, Launch, Gemm, Convolution, DecodedAttention, Collective,
-                 Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize, Gap, DeviceUse>;
+                 Communicator, MemoryCall, GraphCall, OutOfMemory, Synchronize, Gap, DeviceUse, Mark>;
 
 template <typename Payload>
 inline constexpr auto kRecordKind = static_cast<uint8_t>(AnyRecord(Payload{}).index());

@@ -60,7 +60,7 @@ void Thinner::add(const Event& event) {
       [&]<typename Kind>(const Kind& what) {
         if constexpr (kFrequent<Kind>) {
           recent_.add(event, what);
-        } else if constexpr (!std::is_same_v<Kind, Operands>) {
+        } else if constexpr (!std::is_same_v<Kind, Operands> && !std::is_same_v<Kind, Annotation>) {
           add_rare(event);
         }
       },

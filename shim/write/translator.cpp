@@ -121,6 +121,12 @@ void Translator::translate(const Synchronize& wait) {
 
 void Translator::translate(const Gap& edge) { sink_.add({.time_ns = time_ns_, .what = edge}); }
 
+void Translator::translate(const Mark& mark) {
+  std::string name(reinterpret_cast<const char*>(&mark + 1), mark.name_bytes);
+  sink_.add({time_ns_, record_->thread, -1, record_->phase,
+             Annotation{mark.kind, mark.ends ? time_ns_ : Annotation::kOpen, std::move(name), mark.ends}});
+}
+
 void Translator::translate(const MemoryCall& call) {
   for (const auto& [device, memory] : memory_.apply(call, record_->device)) {
     device_state(device);

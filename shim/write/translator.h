@@ -41,6 +41,7 @@ class Translator {
   void translate(const Collective& collective);
   void translate(const Synchronize& wait);
   void translate(const Gap& edge);
+  void translate(const Mark& mark);
   void translate(const DeviceUse&) { device_state(record_->device); }
   void translate(const MemoryCall& call);
   void translate(const GraphCall& call);

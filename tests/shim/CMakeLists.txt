@@ -30,6 +30,15 @@ target_link_options(probe PRIVATE LINKER:-z,relro,-z,now)
 add_library(probe_group MODULE programs/plugin.c)
 target_link_libraries(probe_group PRIVATE -Wl,--no-as-needed probe pretend_cublas12)
 
+# A pretend PyTorch behind a plugin; one whose handle has another type; and a tool that wraps the same functions.
+foreach(variant torch other_torch)
+  add_library(pretend_${variant} SHARED programs/pretend_torch.cpp)
+  add_library(${variant}_loop MODULE programs/torch_loop.cpp)
+  target_link_libraries(${variant}_loop PRIVATE pretend_${variant} nullgpu_cuda -Wl,--no-as-needed nullgpu_cupti nvidia_headers)
+endforeach()
+target_compile_definitions(pretend_other_torch PUBLIC OTHER_HANDLE)
+add_library(torch_tool MODULE programs/torch_tool.cpp)
+
 foreach(program sanitized sanitized_with_options)
   add_executable(${program} programs/sanitized.c)
   target_compile_options(${program} PRIVATE -fsanitize=address)
@@ -43,4 +52,4 @@ foreach(module bad_disk count_allocations pretend_device_calls)
 endforeach()
 
 add_custom_target(shim_programs DEPENDS scenario plugin12 plugin13 pretend_nccl bad_disk count_allocations
-  pretend_device_calls trainer_static trainer_dlsym)
+  pretend_device_calls torch_loop other_torch_loop trainer_static trainer_dlsym)

@@ -31,7 +31,8 @@ def test_needs_only_the_c_library_and_exports_only_wrappers():
         wrapped |= symbols(ROOT / f"build/lib/nullgpu/lib{name}", "--defined-only")
     others = re.compile(
         r"InitializeInjection|__gmon_start__|dlsym|dlclose|cuptiPmSamplingEnable|"
-        r"ncclProfiler_v\d|nccl\w+Config|_ZN3c1027report\w+ToProfiler\w+"
+        r"ncclProfiler_v\d|nccl\w+Config|_ZN3c1027report\w+ToProfiler\w+|"
+        r"_ZN2at14RecordFunction3endEv|_ZN5torch8autograd(6Engine7execute|8profiler25record_function_enter_new)\w+"
     )
     assert [name for name in symbols(SHIM, "--defined-only") - wrapped if not others.fullmatch(name)] == []
 

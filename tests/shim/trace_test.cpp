@@ -104,6 +104,21 @@ TEST(TraceFormat, PassesOverWhatALaterVersionAdds) {
   EXPECT_EQ(read.first<Gemm>().type, DataType::kUnknown);
 }
 
+TEST(TraceFormat, AnAnnotationIsOpenUntilItsEnd) {
+  const Read read(with_line(R"({"e":"annotation","t":3,"dev":-1,"kind":"of_a_later_version"})"
+                            "\n"
+                            R"({"e":"annotation","t":5,"dev":-1,"kind":"optimizer","name":"SGD"})"
+                            "\n"
+                            R"({"e":"annotation","t":9,"dev":-1,"kind":"optimizer","ends":true})"));
+  ASSERT_EQ(read.events.size(), kEvents + 2);
+  const auto fields = [&](size_t index) {
+    const auto& span = std::get<Annotation>(read.events[index].what);
+    return std::tuple(span.kind, span.end_ns, span.name, span.ends);
+  };
+  EXPECT_EQ(fields(0), std::tuple(AnnotationKind::kOptimizer, Annotation::kOpen, "SGD", false));
+  EXPECT_EQ(fields(1), std::tuple(AnnotationKind::kOptimizer, 9, "", true));
+}
+
 TEST(TraceFormat, RefusesWithTheCause) {
   std::string newer = fixture();
   newer.replace(newer.find("\"version\":1"), 11, "\"version\":9");

@@ -168,6 +168,11 @@ class RecordReader {
       return false;
     if constexpr (requires { record.start_ns; }) record.start_ns = envelope.time_ns;
     if constexpr (requires { record.end_ns; }) record.end_ns += envelope.time_ns;
+    if constexpr (std::is_same_v<Kind, Annotation>) {
+      // The shim writes no steps, so this is the default that a later version's kind left.
+      if (record.kind == AnnotationKind::kStep) return true;
+      if (!record.ends) record.end_ns = Annotation::kOpen;
+    }
     if (!trace::plausible(record)) return false;
     process_.ending.latest_ns = std::max(process_.ending.latest_ns, envelope.time_ns);
     sink_.add({envelope.time_ns, envelope.thread, envelope.device, envelope.phase, std::move(record)});
