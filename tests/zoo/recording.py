@@ -1,0 +1,43 @@
+"""Starts the process that runs the zoo's programs, under the shim and on the null GPU."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support.paths import JOBS, PYTHON, ROOT
+
+CARD = "NVIDIA H100 80GB HBM3"
+# Each run has a folder of this name in its program's folder, and these variables.
+RUNS = {
+    "witness": {"FASTMON_DISABLE": "1", "NULLGPU_INSTANT": "1"},
+    "full": {"FASTMON_DETAIL": "full"},
+    "default": {},
+    "default-no-marks": {"FASTMON_FRAMEWORK": "off"},
+}
+
+
+def record(patterns, folder, build, default_detail=False):
+    """Returns the programs' names. One that fails leaves its log and no recording."""
+    runs = ["default", "default-no-marks"] if default_detail else ["full"]
+    variables = {
+        "LD_PRELOAD": build / "lib/libfastmon.so",
+        "PYTHONPATH": f"{ROOT / 'tests'}:{JOBS}",
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "HF_HUB_OFFLINE": "1",
+        "USE_HUB_KERNELS": "0",
+        # Libraries ask for CUDA as they are imported, and a process that has started it cannot fork.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        "TORCHINDUCTOR_CACHE_DIR": folder / ".inductor",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TRITON_CACHE_DIR": folder / ".triton",
+    }
+    nullgpu = ["bash", ROOT / "scripts/lib/nullgpu.sh", build / "lib/nullgpu", CARD]
+    with tempfile.TemporaryDirectory() as temporary:
+        listed = Path(temporary, "names.json")
+        request = {"patterns": patterns, "folder": str(folder), "runs": runs, "names_to": str(listed)}
+        command = [*nullgpu, PYTHON, "-m", "zoo.runner", json.dumps(request)]
+        subprocess.run(command, env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)
+        return json.loads(listed.read_text())
