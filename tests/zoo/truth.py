@@ -8,7 +8,7 @@ from statistics import mode
 
 
 def optimizer_state(steps, segments):
-    """At the peak of memory, with and without counters and other scalars. None if the state was still being made."""
+    """At the peak of memory, with and without its scalars. None if the state was still being made."""
     peak = max(step["peak_bytes"] for step in steps)
     first_steps = {segment["first_step"] for segment in segments}
     at_peak = [
