@@ -27,6 +27,8 @@ add_executable(probing_program programs/opener.c programs/probe.c)
 target_link_libraries(probing_program PRIVATE ${CMAKE_DL_LIBS})
 add_library(probe SHARED programs/probe.c)
 target_link_options(probe PRIVATE LINKER:-z,relro,-z,now)
+add_library(lazy_probe MODULE programs/probe.c)
+target_link_options(lazy_probe PRIVATE LINKER:-z,lazy)
 add_library(probe_group MODULE programs/plugin.c)
 target_link_libraries(probe_group PRIVATE -Wl,--no-as-needed probe pretend_cublas12)
 

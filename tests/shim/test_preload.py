@@ -11,6 +11,7 @@ pytestmark = pytest.mark.unsanitized
 
 CUBLAS = PROGRAMS / "12/libcublas.so.12"
 PROBE, GROUP = PROGRAMS / "libprobe.so", PROGRAMS / "libprobe_group.so"
+LAZY_PROBE = PROGRAMS / "liblazy_probe.so"
 NULL_LIBRARIES = ROOT / "build/lib/nullgpu"
 # By a weak reference, one in a table, RTLD_DEFAULT, RTLD_NEXT and the program's handle.
 NOTHING, EVERY_WAY = "0 0 0 0 0", "12 12 12 12 12"
@@ -27,6 +28,9 @@ NOTHING, EVERY_WAY = "0 0 0 0 0", "12 12 12 12 12"
         pytest.param([f"+{CUBLAS}", PROBE], [], [NOTHING, "12 12 12 0 12"], id="opened for all"),
         pytest.param([GROUP], [], [NOTHING, "12 12 12 12 0"], id="a sibling in the plugin"),
         pytest.param([], [PROBE], [NOTHING, NOTHING], id="a library that starts before the shim"),
+        pytest.param([f"^{PROBE}"], [], [NOTHING, NOTHING], id="deep-bound without it"),
+        pytest.param([f"^{LAZY_PROBE}"], [], [NOTHING, NOTHING], id="deep-bound lazily without it"),
+        pytest.param([f"^{PROBE}"], [CUBLAS], [EVERY_WAY, "12 12 12 0 12"], id="deep-bound with it"),
     ],
 )
 def test_a_probe_finds_cublas_only_where_it_is(tmp_path, opened, preloaded, expected, disabled):
@@ -34,6 +38,11 @@ def test_a_probe_finds_cublas_only_where_it_is(tmp_path, opened, preloaded, expe
     result = run_both_ways(tmp_path, [PROGRAMS / "probing_program", *opened], **variables)
     assert result.output.splitlines() == expected
     assert bool(result.traces) == ("12" in result.output and not disabled)
+
+
+def test_a_deep_bound_plugin_finds_the_cublas_that_it_brings(tmp_path):
+    result = run_both_ways(tmp_path, [PROGRAMS / "probing_program", f"^{GROUP}"])
+    assert result.output.splitlines() == [NOTHING, "12 12 12 12 0"]
 
 
 def test_no_export_answers_a_probe(tmp_path):
