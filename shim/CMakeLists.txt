@@ -19,11 +19,17 @@ get_target_property(core_sources fastmon_shim_core SOURCES)
 list(TRANSFORM core_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
 list(REMOVE_ITEM shim_sources ${core_sources} ${loader_sources})
 
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.map.in capture/hook_table.h)
+execute_process(COMMAND ${CMAKE_C_COMPILER} -E -P -x c ${CMAKE_CURRENT_SOURCE_DIR}/exports.map.in
+  OUTPUT_VARIABLE exports_text COMMAND_ERROR_IS_FATAL ANY)
+file(CONFIGURE OUTPUT ${exports} CONTENT "${exports_text}")
+
 # It is loaded into every process of a job, so it needs nothing but the C library and shows only its wrappers.
 add_library(fastmon_shim SHARED ${shim_sources})
-set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${exports})
 target_link_libraries(fastmon_shim PRIVATE
   fastmon_shim_loader fastmon_shim_core fastmon_format ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--wrap=__cxa_atexit,--gc-sections
+  LINKER:--version-script=${exports},--no-undefined-version,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)

@@ -162,14 +162,11 @@ class LtReader {
 using namespace fastmon::shim;
 
 // clang-format off
-#define FASTMON_UNPACK(...) __VA_ARGS__
-
 // Defines one wrapper, in which `describe` runs with `call`, `device` and `tf32` in scope.
 #define FASTMON_WRAPPER(name, parameters, arguments, input, describe)                                   \
   extern "C" FASTMON_EXPORT cublasStatus_t name(cublasHandle_t handle, FASTMON_UNPACK parameters) {     \
-    static constinit Hook hook(#name);                                                                  \
     using Function = cublasStatus_t (*)(cublasHandle_t, FASTMON_UNPACK parameters);                     \
-    const auto real = reinterpret_cast<Function>(hook.target(FASTMON_CALLER));                          \
+    const auto real = reinterpret_cast<Function>(FASTMON_TARGET(name, FASTMON_CALLER));                 \
     if (real == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;                                          \
     const auto forward = [&] { return real(handle, FASTMON_UNPACK arguments); };                        \
     if (!LibraryCall::wanted()) return forward();                                                       \
@@ -243,30 +240,11 @@ using namespace fastmon::shim;
                  (alpha, a, at, lda, b, bt, ldb, beta, c, ct, ldc, groups, sizes, compute), at, ct, compute)
 
 // Each function has a twin with 64-bit sizes.
-#define FASTMON_BOTH(FAMILY, name, ...) \
-  FAMILY(name, int __VA_OPT__(,) __VA_ARGS__) FAMILY(name##_64, int64_t __VA_OPT__(,) __VA_ARGS__)
+#define FASTMON_DEFINE_GEMM(name, parameters, ...)                    \
+  FASTMON_##parameters(name, int __VA_OPT__(,) __VA_ARGS__)           \
+  FASTMON_##parameters(name##_64, int64_t __VA_OPT__(,) __VA_ARGS__)
 
-#define FASTMON_ALL_SHAPES(single, stem, T, type)         \
-  FASTMON_BOTH(FASTMON_SINGLE, single, T, type)           \
-  FASTMON_BOTH(FASTMON_BATCHED, stem##Batched, T, type)   \
-  FASTMON_BOTH(FASTMON_STRIDED, stem##StridedBatched, T, type)
-
-FASTMON_ALL_SHAPES(cublasHgemm, cublasHgemm, __half, CUDA_R_16F)
-FASTMON_ALL_SHAPES(cublasSgemm_v2, cublasSgemm, float, CUDA_R_32F)
-FASTMON_ALL_SHAPES(cublasDgemm_v2, cublasDgemm, double, CUDA_R_64F)
-FASTMON_ALL_SHAPES(cublasCgemm_v2, cublasCgemm, cuComplex, CUDA_C_32F)
-FASTMON_ALL_SHAPES(cublasCgemm3m, cublasCgemm3m, cuComplex, CUDA_C_32F)
-FASTMON_ALL_SHAPES(cublasZgemm_v2, cublasZgemm, cuDoubleComplex, CUDA_C_64F)
-FASTMON_BOTH(FASTMON_SINGLE, cublasZgemm3m, cuDoubleComplex, CUDA_C_64F)
-FASTMON_BOTH(FASTMON_TYPED, cublasSgemmEx, float)
-FASTMON_BOTH(FASTMON_TYPED, cublasCgemmEx, cuComplex)
-FASTMON_BOTH(FASTMON_TYPED, cublasCgemm3mEx, cuComplex)
-FASTMON_BOTH(FASTMON_GROUPED, cublasSgemmGroupedBatched, float, CUDA_R_32F)
-FASTMON_BOTH(FASTMON_GROUPED, cublasDgemmGroupedBatched, double, CUDA_R_64F)
-FASTMON_BOTH(FASTMON_SINGLE_EX, cublasGemmEx)
-FASTMON_BOTH(FASTMON_STRIDED_EX, cublasGemmStridedBatchedEx)
-FASTMON_BOTH(FASTMON_BATCHED_EX, cublasGemmBatchedEx)
-FASTMON_BOTH(FASTMON_GROUPED_EX, cublasGemmGroupedBatchedEx)
+FASTMON_GEMM_HOOKS(FASTMON_DEFINE_GEMM)
 // clang-format on
 
 extern "C" FASTMON_EXPORT cublasStatus_t cublasLtMatmul(

@@ -19,6 +19,7 @@
 #include <utility>
 
 #include "shim/capture/cupti.h"
+#include "shim/capture/hook.h"
 #include "shim/loader/elf_object.h"
 #include "shim/loader/scope.h"
 #include "shim/session.h"
@@ -49,14 +50,9 @@ namespace twins {
 template <typename... Arguments>
 auto configurable(ncclResult_t (*)(Arguments...)) -> ncclResult_t (*)(Arguments..., const void*);
 
-// clang-format off
-#define FASTMON_COLLECTIVES(X) \
-  X(ncclAllReduce) X(ncclReduceScatter) X(ncclReduce) X(ncclBroadcast) X(ncclGather) X(ncclScatter) \
-  X(ncclAllGather) X(ncclAlltoAll)
-// clang-format on
-#define FASTMON_DECLARE(name) \
+#define FASTMON_DECLARE(name, ...) \
   std::remove_pointer_t<decltype(configurable(&name))> name##Config __asm__(#name "Config");
-FASTMON_COLLECTIVES(FASTMON_DECLARE)
+FASTMON_COLLECTIVE_HOOKS(FASTMON_DECLARE)
 
 }  // namespace twins
 
@@ -65,26 +61,24 @@ namespace {
 // A process may hold two major versions of a library. A third copy goes unwrapped.
 constexpr size_t kCopies = 2;
 
-template <auto kWrapper, typename = decltype(kWrapper)>
+template <size_t kHook, auto kWrapper, typename = decltype(kWrapper)>
 struct StandIns;
 
 // Each copy of a function has its own stand-in, by whose return address the wrapper's Hook tells them apart.
-template <auto kWrapper, typename Result, typename... Arguments>
-struct StandIns<kWrapper, Result (*)(Arguments...)> {
+template <size_t kHook, auto kWrapper, typename Result, typename... Arguments>
+struct StandIns<kHook, kWrapper, Result (*)(Arguments...)> {
   static inline constinit std::array<std::atomic<void*>, kCopies> functions{};
-  static inline constinit std::atomic<const char*> name{nullptr};
 
   template <size_t kCopy>
   static Result call(Arguments... arguments) {
-    const LookedUp looked_up{name.load(), functions[kCopy].load()};
+    const LookedUp looked_up{&hooks[kHook], functions[kCopy].load()};
     const LookedUp* outer = std::exchange(current_call, &looked_up);
     const Result result = kWrapper(arguments...);
     current_call = outer;
     return result;
   }
 
-  static void* for_function(const char* its_name, void* function) {
-    name.store(its_name);
+  static void* for_function(void* function) {
     constexpr std::array<Result (*)(Arguments...), kCopies> kStandIns{call<0>, call<1>};
     for (size_t copy = 0; copy < kCopies; ++copy) {
       void* held = nullptr;
@@ -96,52 +90,31 @@ struct StandIns<kWrapper, Result (*)(Arguments...)> {
 };
 
 struct Wrapped {
-  std::string_view name;
-  void* (*stand_in_for)(const char* name, void* function);
+  const char* name;
+  void* (*stand_in_for)(void* function);
 };
+
+template <typename Type>
+using Narrowed =
+    std::conditional_t<std::is_same_v<Type, int64_t>, int,
+                       std::conditional_t<std::is_same_v<Type, const int64_t*>, const int*, Type>>;
 
 // cuBLAS overloads some names for C++. The real one is its 64-bit twin with narrower sizes.
 template <typename... Arguments>
-auto narrowed(cublasStatus_t (*)(Arguments...))
-    -> cublasStatus_t (*)(std::conditional_t<std::is_same_v<Arguments, int64_t>, int, Arguments>...);
+auto narrowed(cublasStatus_t (*)(Arguments...)) -> cublasStatus_t (*)(Narrowed<Arguments>...);
 
 // clang-format off
-#define FASTMON_ONLY(name) {#name, StandIns<&name>::for_function},
-#define FASTMON_TWINS(name) FASTMON_ONLY(name) FASTMON_ONLY(name##_64)
-#define FASTMON_OVERLOADED(name) \
-  {#name, StandIns<static_cast<decltype(narrowed(&name##_64))>(&name)>::for_function}, FASTMON_ONLY(name##_64)
-#define FASTMON_CONFIGURED(name) FASTMON_ONLY(name) {#name "Config", StandIns<&twins::name##Config>::for_function},
-#define FASTMON_SHAPES(single, stem) \
-  FASTMON_TWINS(single) FASTMON_TWINS(stem##Batched) FASTMON_TWINS(stem##StridedBatched)
+#define FASTMON_STAND_IN(name, wrapper) {#name, StandIns<hook_index::name, wrapper>::for_function},
+#define FASTMON_OTHER_STAND_IN(name) FASTMON_STAND_IN(name, &name)
+#define FASTMON_GEMM_STAND_INS(name, ...) \
+  FASTMON_STAND_IN(name, static_cast<decltype(narrowed(&name##_64))>(&name)) FASTMON_OTHER_STAND_IN(name##_64)
+#define FASTMON_COLLECTIVE_STAND_INS(name, ...) \
+  FASTMON_OTHER_STAND_IN(name) FASTMON_STAND_IN(name##Config, &twins::name##Config)
 
 constexpr Wrapped kWrapped[] = {
-    FASTMON_SHAPES(cublasHgemm, cublasHgemm) FASTMON_SHAPES(cublasSgemm_v2, cublasSgemm)
-    FASTMON_SHAPES(cublasDgemm_v2, cublasDgemm) FASTMON_SHAPES(cublasCgemm_v2, cublasCgemm)
-    FASTMON_SHAPES(cublasCgemm3m, cublasCgemm3m) FASTMON_SHAPES(cublasZgemm_v2, cublasZgemm)
-    FASTMON_TWINS(cublasZgemm3m) FASTMON_TWINS(cublasSgemmEx) FASTMON_TWINS(cublasCgemmEx)
-    FASTMON_TWINS(cublasCgemm3mEx) FASTMON_TWINS(cublasSgemmGroupedBatched)
-    FASTMON_TWINS(cublasDgemmGroupedBatched) FASTMON_TWINS(cublasGemmGroupedBatchedEx)
-    FASTMON_OVERLOADED(cublasGemmEx) FASTMON_OVERLOADED(cublasGemmBatchedEx)
-    FASTMON_OVERLOADED(cublasGemmStridedBatchedEx) FASTMON_ONLY(cublasLtMatmul)
-
-    FASTMON_ONLY(cudnnBackendSetAttribute) FASTMON_ONLY(cudnnBackendGetAttribute)
-    FASTMON_ONLY(cudnnBackendDestroyDescriptor) FASTMON_ONLY(cudnnBackendExecute)
-
-    FASTMON_ONLY(cuptiSubscribe) FASTMON_ONLY(cuptiSubscribe_v2) FASTMON_ONLY(cuptiUnsubscribe)
-    FASTMON_ONLY(cuptiEnableCallback) FASTMON_ONLY(cuptiEnableDomain) FASTMON_ONLY(cuptiEnableAllDomains)
-    FASTMON_ONLY(cuptiFinalize) FASTMON_ONLY(cuptiGetTimestamp) FASTMON_ONLY(cuptiPmSamplingEnable)
-    FASTMON_ONLY(cuptiActivityRegisterCallbacks) FASTMON_ONLY(cuptiActivityRegisterTimestampCallback)
-    FASTMON_ONLY(cuptiActivitySetAttribute) FASTMON_ONLY(cuptiActivityEnable) FASTMON_ONLY(cuptiActivityDisable)
-    FASTMON_ONLY(cuptiActivityEnableAndDump) FASTMON_ONLY(cuptiActivityEnableContext)
-    FASTMON_ONLY(cuptiActivityEnableDriverApi) FASTMON_ONLY(cuptiActivityEnableRuntimeApi)
-    FASTMON_ONLY(cuptiActivityFlushAll)
-
-    FASTMON_COLLECTIVES(FASTMON_CONFIGURED)
-    FASTMON_ONLY(ncclBcast) FASTMON_ONLY(ncclSend) FASTMON_ONLY(ncclRecv) FASTMON_ONLY(ncclGroupStart)
-    FASTMON_ONLY(ncclGroupEnd) FASTMON_ONLY(ncclGroupSimulateEnd) FASTMON_ONLY(ncclCommInitRank)
-    FASTMON_ONLY(ncclCommInitRankConfig) FASTMON_ONLY(ncclCommInitRankScalable) FASTMON_ONLY(ncclCommInitAll)
-    FASTMON_ONLY(ncclCommSplit) FASTMON_ONLY(ncclCommShrink) FASTMON_ONLY(ncclCommDestroy)
-    FASTMON_ONLY(ncclCommAbort) FASTMON_ONLY(ncclCommGetAsyncError)
+    FASTMON_GEMM_HOOKS(FASTMON_GEMM_STAND_INS)
+    FASTMON_COLLECTIVE_HOOKS(FASTMON_COLLECTIVE_STAND_INS)
+    FASTMON_OTHER_HOOKS(FASTMON_OTHER_STAND_IN)
 };
 // clang-format on
 
@@ -166,7 +139,7 @@ Dlsym next_dlsym() {
 const Wrapped* find_wrapped(const char* name) {
   if (name[0] != 'c' && name[0] != 'n') return nullptr;
   for (const Wrapped& wrapped : kWrapped) {
-    if (same_name(name, wrapped.name.data())) return &wrapped;
+    if (same_name(name, wrapped.name)) return &wrapped;
   }
   return nullptr;
 }
@@ -191,8 +164,7 @@ bool would_be_misled(void* handle, const char* name, uintptr_t caller) {
 void* look_up_wrapped(void* handle, const char* name) {
   void* function = next_dlsym()(handle, name);
   if (function == nullptr || is_in_shim(function)) return function;
-  const Wrapped& wrapped = *find_wrapped(name);
-  return wrapped.stand_in_for(wrapped.name.data(), function);
+  return find_wrapped(name)->stand_in_for(function);
 }
 
 // cuDNN passes each call on to a part of itself that it finds under the same name.

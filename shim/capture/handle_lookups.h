@@ -3,8 +3,10 @@
 
 namespace fastmon::shim {
 
+class Hook;
+
 struct LookedUp {
-  const char* name;
+  const Hook* hook;
   void* function;  // What the handle gave.
 };
 

@@ -15,10 +15,14 @@
 #include "shim/session.h"
 
 namespace fastmon::shim {
+
+#define FASTMON_HOOK(wrapper, symbol) Hook(#symbol),
+constinit std::array<Hook, hook_index::kCount> hooks{FASTMON_EACH_WRAPPER FASTMON_QUERIES(FASTMON_C_HOOK)};
+#undef FASTMON_HOOK
+
 namespace {
 
-// Those that have ever had a binding.
-constinit std::atomic<Hook*> listed_hooks{nullptr};
+constinit std::atomic<bool> any_hook_bound{false};
 
 uint64_t count_unloads() {
   uint64_t unloads = 0;
@@ -113,8 +117,7 @@ void* Hook::bind(uintptr_t caller) noexcept {
     const bool from_shim = is_in_shim(reinterpret_cast<const void*>(caller));
     if (from_shim) from = {from.path, caller, caller + 1};
     if (const LookedUp* call = from_shim ? looked_up_call() : nullptr) {
-      const bool same = std::string_view(call->name) == name_;
-      target = same ? call->function : find_from(object_of(call->function).dli_fname, name_);
+      target = call->hook == this ? call->function : find_from(object_of(call->function).dli_fname, name_);
     }
     if (target == nullptr) target = find_for(from.path, name_);
     // After a tail call, the return address names an object that knows nothing of the library.
@@ -127,10 +130,7 @@ void* Hook::bind(uintptr_t caller) noexcept {
       auto* binding = new Binding{from.begin, from.end - from.begin, target, bindings_.load()};
       while (!bindings_.compare_exchange_weak(binding->next, binding)) {
       }
-      if (!listed_.exchange(true)) {
-        while (!listed_hooks.compare_exchange_weak(next_listed_, this)) {
-        }
-      }
+      any_hook_bound = true;
     }
   } catch (const std::exception&) {
     if (target == nullptr) target = dlsym(RTLD_NEXT, name_);
@@ -142,14 +142,14 @@ void* Hook::bind(uintptr_t caller) noexcept {
 // Bindings are never freed, since other threads may be reading them.
 void Hook::forget_unloaded_callers() noexcept {
   static constinit std::atomic<uint64_t> unloads_seen{0};
-  if (listed_hooks.load() == nullptr || is_forked_after_cuda()) return;
+  if (!any_hook_bound || is_forked_after_cuda()) return;
   if (const uint64_t unloads = count_unloads(); unloads_seen.exchange(unloads) == unloads) return;
   contained([] {
     const std::vector<LoadedObject> objects = loaded_objects();
-    for (Hook* hook = listed_hooks; hook != nullptr; hook = hook->next_listed_) {
-      for (const Binding* known = hook->bindings_; known != nullptr; known = known->next) {
+    for (Hook& hook : hooks) {
+      for (const Binding* known = hook.bindings_; known != nullptr; known = known->next) {
         const auto holds_caller = [&](const LoadedObject& object) { return object.holds(known->begin); };
-        if (std::ranges::none_of(objects, holds_caller)) hook->bindings_ = nullptr;
+        if (std::ranges::none_of(objects, holds_caller)) hook.bindings_ = nullptr;
       }
     }
   });

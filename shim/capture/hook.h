@@ -1,19 +1,22 @@
 // Finds the function that a wrapper's caller would have reached without the shim.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "shim/capture/hook_table.h"
+
 #define FASTMON_CALLER __builtin_return_address(0)
 
-// The real `name`, for the code at `caller`. Null if no library has it.
-#define FASTMON_REAL(name, caller)                       \
-  reinterpret_cast<decltype(&name)>([](const void* at) { \
-    static constinit ::fastmon::shim::Hook hook(#name);  \
-    return hook.target(at);                              \
-  }(caller))
+// The real function of a row in hook_table.h, for the code at `caller`. Null if no library has it.
+#define FASTMON_TARGET(name, caller) ::fastmon::shim::hooks[::fastmon::shim::hook_index::name].target(caller)
+#define FASTMON_REAL(name, caller) reinterpret_cast<decltype(&name)>(FASTMON_TARGET(name, caller))
+
+// For a list that passes through a macro in parentheses.
+#define FASTMON_UNPACK(...) __VA_ARGS__
 
 namespace fastmon::shim {
 
@@ -22,6 +25,8 @@ namespace fastmon::shim {
 class Hook {
  public:
   constexpr explicit Hook(const char* name) : name_(name) {}
+
+  const char* name() const { return name_; }
 
   void* target(const void* caller) {
     const auto address = reinterpret_cast<uintptr_t>(caller);
@@ -46,9 +51,15 @@ class Hook {
 
   const char* name_;
   std::atomic<const Binding*> bindings_{nullptr};
-  std::atomic<bool> listed_{false};
-  Hook* next_listed_ = nullptr;
 };
+
+namespace hook_index {
+#define FASTMON_HOOK(wrapper, symbol) wrapper,
+enum : uint8_t { FASTMON_EACH_WRAPPER FASTMON_QUERIES(FASTMON_C_HOOK) kCount };
+#undef FASTMON_HOOK
+}  // namespace hook_index
+
+[[gnu::visibility("hidden")]] extern constinit std::array<Hook, hook_index::kCount> hooks;
 
 struct LoadedObject {
   std::string path;  // Empty for the program.

@@ -160,56 +160,59 @@ using fastmon::CollectiveKind;
 
 #define FASTMON_NCCL(name) FASTMON_REAL(name, FASTMON_CALLER)
 #define FASTMON_MEET(name, ...) meet(#name, FASTMON_NCCL(name), __VA_ARGS__)
-#define FASTMON_COLLECTIVE(name, kind, send, receive, peer, ...)                                           \
-  run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                                       \
-                 {#name, CollectiveKind::kind, send, receive, count, type, peer, comm}, __VA_ARGS__, comm, \
-                 stream)
+// clang-format off
+#define FASTMON_COLLECTIVE(name, kind, send, receive, peer, ...)                    \
+  run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                \
+                 {#name, CollectiveKind::kind, send, receive, count, type, peer, comm}, __VA_ARGS__)
 
-// The collectives that differ only in their name and in the argument after the type.
-#define FASTMON_REDUCING(name, kind)                                                                   \
-  FASTMON_EXPORT ncclResult_t name(const void* send, void* receive, size_t count, ncclDataType_t type, \
-                                   ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {             \
-    return FASTMON_COLLECTIVE(name, kind, send, receive, -1, send, receive, count, type, op);          \
+// The table's collectives differ only in the parameters after the type.
+#define FASTMON_PLAIN(name, kind) FASTMON_TWINS(name, kind, -1, (), ())
+#define FASTMON_WITH_OP(name, kind) FASTMON_TWINS(name, kind, -1, (ncclRedOp_t op,), (op,))
+#define FASTMON_WITH_ROOT(name, kind) FASTMON_TWINS(name, kind, root, (int root,), (root,))
+#define FASTMON_WITH_OP_AND_ROOT(name, kind) \
+  FASTMON_TWINS(name, kind, root, (ncclRedOp_t op, int root,), (op, root,))
+
+#define FASTMON_PARAMETERS(own)                                                                              \
+  const void* send, void* receive, size_t count, ncclDataType_t type, FASTMON_UNPACK own ncclComm_t comm,    \
+  cudaStream_t stream
+#define FASTMON_ARGUMENTS(own) send, receive, count, type, FASTMON_UNPACK own comm, stream
+
+// The twin with a configuration is newer than the build's nccl.h may be. Its namespace keeps it clear of
+// NVIDIA's declaration where the header does have one.
+#define FASTMON_TWINS(name, kind, peer, parameters, arguments)                                               \
+  extern "C" FASTMON_EXPORT ncclResult_t name(FASTMON_PARAMETERS(parameters)) {                              \
+    return FASTMON_COLLECTIVE(name, kind, send, receive, peer, FASTMON_ARGUMENTS(arguments));                \
+  }                                                                                                          \
+  namespace configurable {                                                                                   \
+  FASTMON_EXPORT ncclResult_t name##Config(FASTMON_PARAMETERS(parameters), const void* config)               \
+      __asm__(#name "Config");                                                                               \
+  ncclResult_t name##Config(FASTMON_PARAMETERS(parameters), const void* config) {                            \
+    return FASTMON_COLLECTIVE(name##Config, kind, send, receive, peer, FASTMON_ARGUMENTS(arguments),         \
+                              config);                                                                       \
+  }                                                                                                          \
   }
-#define FASTMON_ROOTED(name, kind)                                                                     \
-  FASTMON_EXPORT ncclResult_t name(const void* send, void* receive, size_t count, ncclDataType_t type, \
-                                   int root, ncclComm_t comm, cudaStream_t stream) {                   \
-    return FASTMON_COLLECTIVE(name, kind, send, receive, root, send, receive, count, type, root);      \
-  }
-#define FASTMON_EXCHANGING(name, kind)                                                                 \
-  FASTMON_EXPORT ncclResult_t name(const void* send, void* receive, size_t count, ncclDataType_t type, \
-                                   ncclComm_t comm, cudaStream_t stream) {                             \
-    return FASTMON_COLLECTIVE(name, kind, send, receive, -1, send, receive, count, type);              \
-  }
+#define FASTMON_DEFINE_COLLECTIVE(name, parameters, kind) FASTMON_##parameters(name, kind)
+
+FASTMON_COLLECTIVE_HOOKS(FASTMON_DEFINE_COLLECTIVE)
+// clang-format on
 
 extern "C" {
 
-FASTMON_REDUCING(ncclAllReduce, kAllReduce)
-FASTMON_REDUCING(ncclReduceScatter, kReduceScatter)
-FASTMON_ROOTED(ncclBroadcast, kBroadcast)
-FASTMON_ROOTED(ncclGather, kGather)
-FASTMON_ROOTED(ncclScatter, kScatter)
-FASTMON_EXCHANGING(ncclAllGather, kAllGather)
-FASTMON_EXCHANGING(ncclAlltoAll, kAllToAll)
-
-FASTMON_EXPORT ncclResult_t ncclReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
-                                       ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  return FASTMON_COLLECTIVE(ncclReduce, kReduce, send, receive, root, send, receive, count, type, op, root);
-}
-
 FASTMON_EXPORT ncclResult_t ncclBcast(void* buffer, size_t count, ncclDataType_t type, int root,
                                       ncclComm_t comm, cudaStream_t stream) {
-  return FASTMON_COLLECTIVE(ncclBcast, kBroadcast, buffer, buffer, root, buffer, count, type, root);
+  return FASTMON_COLLECTIVE(ncclBcast, kBroadcast, buffer, buffer, root, buffer, count, type, root, comm,
+                            stream);
 }
 
 FASTMON_EXPORT ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer,
                                      ncclComm_t comm, cudaStream_t stream) {
-  return FASTMON_COLLECTIVE(ncclSend, kSend, send, nullptr, peer, send, count, type, peer);
+  return FASTMON_COLLECTIVE(ncclSend, kSend, send, nullptr, peer, send, count, type, peer, comm, stream);
 }
 
 FASTMON_EXPORT ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer,
                                      ncclComm_t comm, cudaStream_t stream) {
-  return FASTMON_COLLECTIVE(ncclRecv, kReceive, nullptr, receive, peer, receive, count, type, peer);
+  return FASTMON_COLLECTIVE(ncclRecv, kReceive, nullptr, receive, peer, receive, count, type, peer, comm,
+                            stream);
 }
 
 FASTMON_EXPORT ncclResult_t ncclGroupStart() {
@@ -290,29 +293,3 @@ FASTMON_EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t*
 }
 
 }  // extern "C"
-
-// Later releases of NCCL than the build's have a twin of each collective, with a configuration as its last
-// argument. The namespace keeps these clear of NVIDIA's declarations where the headers do have them.
-namespace configurable {
-
-#define FASTMON_CONFIGURABLE(name, kind, peer, parameters, ...)                                        \
-  FASTMON_EXPORT ncclResult_t name parameters __asm__(#name);                                          \
-  ncclResult_t name parameters {                                                                       \
-    return run_collective(FASTMON_NCCL(name), FASTMON_CALLER,                                          \
-                          {#name, CollectiveKind::kind, send, receive, count, type, peer, comm}, send, \
-                          receive, count, type, __VA_ARGS__ __VA_OPT__(, ) comm, stream, config);      \
-  }
-#define FASTMON_WITH(...)                                              \
-  (const void* send, void* receive, size_t count, ncclDataType_t type, \
-   __VA_ARGS__ __VA_OPT__(, ) ncclComm_t comm, cudaStream_t stream, const void* config)
-
-FASTMON_CONFIGURABLE(ncclAllReduceConfig, kAllReduce, -1, FASTMON_WITH(ncclRedOp_t op), op)
-FASTMON_CONFIGURABLE(ncclReduceScatterConfig, kReduceScatter, -1, FASTMON_WITH(ncclRedOp_t op), op)
-FASTMON_CONFIGURABLE(ncclReduceConfig, kReduce, root, FASTMON_WITH(ncclRedOp_t op, int root), op, root)
-FASTMON_CONFIGURABLE(ncclBroadcastConfig, kBroadcast, root, FASTMON_WITH(int root), root)
-FASTMON_CONFIGURABLE(ncclGatherConfig, kGather, root, FASTMON_WITH(int root), root)
-FASTMON_CONFIGURABLE(ncclScatterConfig, kScatter, root, FASTMON_WITH(int root), root)
-FASTMON_CONFIGURABLE(ncclAllGatherConfig, kAllGather, -1, FASTMON_WITH())
-FASTMON_CONFIGURABLE(ncclAlltoAllConfig, kAllToAll, -1, FASTMON_WITH())
-
-}  // namespace configurable

@@ -23,8 +23,8 @@ FASTMON_EXPORT void reportMemoryUsageToProfiler(void* block, int64_t bytes, size
            fastmon::TensorMemory{reinterpret_cast<fastmon::Address>(block), bytes,
                                  static_cast<int64_t>(allocated), static_cast<int64_t>(reserved)});
   }
-  static constinit fastmon::shim::Hook hook("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
-  const auto real = reinterpret_cast<decltype(&reportMemoryUsageToProfiler)>(hook.target(FASTMON_CALLER));
+  const auto real = reinterpret_cast<decltype(&reportMemoryUsageToProfiler)>(
+      FASTMON_TARGET(torch_report_memory, FASTMON_CALLER));
   if (real != nullptr) real(block, bytes, allocated, reserved, device);
 }
 
@@ -34,8 +34,8 @@ FASTMON_EXPORT void reportOutOfMemoryToProfiler(int64_t bytes, size_t allocated,
     record(device.index,
            fastmon::OutOfMemory{bytes, static_cast<int64_t>(allocated), static_cast<int64_t>(reserved)});
   }
-  static constinit fastmon::shim::Hook hook("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");
-  const auto real = reinterpret_cast<decltype(&reportOutOfMemoryToProfiler)>(hook.target(FASTMON_CALLER));
+  const auto real = reinterpret_cast<decltype(&reportOutOfMemoryToProfiler)>(
+      FASTMON_TARGET(torch_report_out_of_memory, FASTMON_CALLER));
   if (real != nullptr) real(bytes, allocated, reserved, device);
 }
 

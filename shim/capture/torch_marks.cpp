@@ -17,16 +17,6 @@
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 
-// torch::autograd::profiler::record_function_enter_new(const std::string&, const std::optional<std::string>&)
-#define FASTMON_TORCH_ENTER                                                                                 \
-  "_ZN5torch8autograd8profiler25record_function_enter_newERKNSt7__cxx1112basic_stringIcSt11char_traitsIcES" \
-  "aIcEEERKSt8optionalIS7_E"
-// at::RecordFunction::end()
-#define FASTMON_TORCH_END "_ZN2at14RecordFunction3endEv"
-// torch::autograd::Engine::execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs)
-#define FASTMON_TORCH_BACKWARD \
-  "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
-
 namespace fastmon::shim {
 
 // Stands for any class that is returned in memory, as smart pointers and vectors are. PyTorch builds it in
@@ -36,12 +26,13 @@ struct TorchResult {
   uintptr_t first_word;
 };
 
-FASTMON_EXPORT TorchResult torch_enter(const std::string& name,
-                                       const void* arguments) __asm__(FASTMON_TORCH_ENTER);
-FASTMON_EXPORT void torch_end(void* scope) __asm__(FASTMON_TORCH_END);
-FASTMON_EXPORT TorchResult torch_backward(void* engine, const void* roots, const void* inputs,
-                                          bool keep_graph, bool create_graph, bool accumulate,
-                                          const void* outputs) __asm__(FASTMON_TORCH_BACKWARD);
+using torch_enter_type = TorchResult(const std::string& name, const void* arguments);
+using torch_end_type = void(void* scope);
+using torch_backward_type = TorchResult(void* engine, const void* roots, const void* inputs, bool keep_graph,
+                                        bool create_graph, bool accumulate, const void* outputs);
+
+#define FASTMON_DECLARE_MANGLED(wrapper, symbol) FASTMON_EXPORT wrapper##_type wrapper __asm__(#symbol);
+FASTMON_TORCH_MARK_HOOKS(FASTMON_DECLARE_MANGLED)
 
 namespace {
 
@@ -71,9 +62,9 @@ bool wants_marks() { return recorder.wants_marks.load(std::memory_order_relaxed)
 
 // Whether each start can be matched with its end. A tool ahead of the shim may call PyTorch's end() directly.
 bool can_pair_marks() {
-  static const bool can = !is_defined_ahead_of_shim(FASTMON_TORCH_END) && any_loaded([](const auto& info) {
-    return ElfObject(info).definition(kHandleTypeWitness) != nullptr;
-  });
+  static const bool can =
+      !is_defined_ahead_of_shim(hooks[hook_index::torch_end].name()) &&
+      any_loaded([](const auto& info) { return ElfObject(info).definition(kHandleTypeWitness) != nullptr; });
   return can;
 }
 
@@ -112,9 +103,9 @@ void record_mark(Mark mark, std::string_view name = {}) {
 
 // Without PyTorch's function there is no result to give, and the loader would have ended the job as well.
 template <typename Function>
-Function* required(void* function) {
+Function* required(Function* function) {
   if (function == nullptr) std::abort();
-  return reinterpret_cast<Function*>(function);
+  return function;
 }
 
 // The unwinder calls this, as a personality routine, when an exception leaves run_marked_backward(). A
@@ -139,23 +130,20 @@ template <typename... Arguments>
 }  // namespace
 
 TorchResult torch_enter(const std::string& name, const void* arguments) {
-  static constinit Hook hook(FASTMON_TORCH_ENTER);
-  TorchResult handle = required<decltype(torch_enter)>(hook.target(FASTMON_CALLER))(name, arguments);
+  TorchResult handle = required(FASTMON_REAL(torch_enter, FASTMON_CALLER))(name, arguments);
   if (wants_marks()) open_mark(handle.first_word, name);
   return handle;
 }
 
 // Under a profiler this runs for every operator.
 void torch_end(void* scope) {
-  static constinit Hook hook(FASTMON_TORCH_END);
   if (open_marks.count != 0) close_mark(reinterpret_cast<uintptr_t>(scope));
-  required<decltype(torch_end)>(hook.target(FASTMON_CALLER))(scope);
+  required(FASTMON_REAL(torch_end, FASTMON_CALLER))(scope);
 }
 
 TorchResult torch_backward(void* engine, const void* roots, const void* inputs, bool keep_graph,
                            bool create_graph, bool accumulate, const void* outputs) {
-  static constinit Hook hook(FASTMON_TORCH_BACKWARD);
-  const auto real = required<decltype(torch_backward)>(hook.target(FASTMON_CALLER));
+  const auto real = required(FASTMON_REAL(torch_backward, FASTMON_CALLER));
   if (!wants_marks()) return real(engine, roots, inputs, keep_graph, create_graph, accumulate, outputs);
   return run_marked_backward(real, engine, roots, inputs, keep_graph, create_graph, accumulate, outputs);
 }
