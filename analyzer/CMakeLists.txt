@@ -1,10 +1,10 @@
 # The shim links this one, so it uses the standard library and header-only libraries alone.
-find_package(nlohmann_json REQUIRED)
-
 file(GLOB_RECURSE infer_sources CONFIGURE_DEPENDS infer/*.cpp)
 list(FILTER infer_sources EXCLUDE REGEX "/infer/(format|pack)/")
 add_library(fastmon_infer STATIC ${infer_sources})
-target_link_libraries(fastmon_infer PUBLIC fastmon_common PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(fastmon_infer PUBLIC fastmon_common)
+find_path(PROTOZERO_DIR protozero/varint.hpp REQUIRED)
+target_include_directories(fastmon_infer SYSTEM INTERFACE ${PROTOZERO_DIR})
 
 add_subdirectory(infer/format)
 add_subdirectory(infer/pack)

@@ -10,16 +10,15 @@
 #include <csignal>
 #include <deque>
 #include <filesystem>
-#include <fstream>
 #include <optional>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include "analyzer/cli/signal_witness.h"
-#include "analyzer/infer/vitals/process_table.h"
 #include "estimate/command/processes.h"
 #include "estimate/guard/job_guard.h"
+#include "fastmon/process_stat.h"
 
 namespace fastmon {
 namespace {
@@ -35,12 +34,7 @@ void release_inherited_descriptors() {
   }
 }
 
-bool is_stopped(pid_t process) {
-  std::string line;
-  std::getline(std::ifstream(stat_path(process)), line);
-  const char state = parse_process_stat(line).value_or(ProcessEntry{}).state;
-  return state == 'T' || state == 't';
-}
+bool is_stopped(pid_t process) { return read_process_stat(process).value_or(ProcessStat{}).stopped(); }
 
 // Again and again, since the parent may not have stopped yet.
 [[noreturn]] void wake_parent_once_running(pid_t job) {

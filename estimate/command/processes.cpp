@@ -11,11 +11,11 @@
 #include <fstream>
 #include <functional>
 #include <iterator>
-#include <sstream>
 #include <system_error>
 #include <utility>
 
 #include "estimate/guard/offline.h"
+#include "fastmon/process_stat.h"
 
 namespace fastmon {
 namespace {
@@ -34,13 +34,9 @@ std::string first_line_of(pid_t pid, const char* file) {
 }
 
 std::optional<ProcessRow> read_row(pid_t pid) {
-  enum Field : uint8_t { kState, kParent, kSession = 3, kUser = 11, kSystem, kThreads = 17 };
-  const std::string line = first_line_of(pid, "stat");
-  std::istringstream stream(line.substr(line.rfind(')') + 1));
-  const std::vector<std::string> fields(std::istream_iterator<std::string>(stream), {});
-  if (fields.size() <= kThreads || (fields[kState] == "Z" && fields[kThreads] == "1")) return std::nullopt;
-  return ProcessRow{pid, std::stoi(fields[kParent]), std::stoi(fields[kSession]),
-                    std::stoll(fields[kUser]) + std::stoll(fields[kSystem])};
+  const std::optional<ProcessStat> process = read_process_stat(pid);
+  if (!process || (process->ended() && process->threads <= 1)) return std::nullopt;
+  return ProcessRow{pid, process->parent, process->session, process->user_ticks + process->system_ticks};
 }
 
 // The living processes that `is_root` picks, and all below them.

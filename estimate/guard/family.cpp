@@ -5,12 +5,11 @@
 #include <sys/wait.h>
 
 #include <filesystem>
-#include <fstream>
 #include <map>
-#include <sstream>
 
 #include "estimate/guard/job_thread.h"
 #include "estimate/guard/system.h"
+#include "fastmon/process_stat.h"
 
 namespace fastmon::guard {
 namespace {
@@ -21,13 +20,8 @@ struct Kinship {
 };
 
 Kinship kinship_of(pid_t pid) {
-  std::string line;
-  std::getline(std::ifstream(JobThread(pid).entry("stat")), line);
-  char state = 'X';
-  Kinship kinship;
-  std::istringstream(line.substr(line.rfind(')') + 1)) >> state >> kinship.parent;
-  kinship.ended = state == 'Z' || state == 'X';
-  return kinship;
+  const std::optional<ProcessStat> process = read_process_stat(pid);
+  return process ? Kinship{process->parent, process->ended()} : Kinship{.ended = true};
 }
 
 std::vector<pid_t> numbers_in(const std::string& folder) {

@@ -1,13 +1,11 @@
 #include "fastmon/kernel_name.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <map>
-#include <memory>
+
+#include "fastmon/demangle.h"
 
 namespace fastmon {
 namespace {
@@ -92,19 +90,6 @@ std::string outline_mangled(std::string_view name) {
   return outline;
 }
 
-std::string without_anonymous_namespaces(std::string_view name) {
-  std::string result;
-  for (size_t i = 0; i < name.size();) {
-    const std::string_view rest = name.substr(i);
-    if (rest.starts_with("(anonymous namespace)::") || rest.starts_with("<unnamed>::")) {
-      i += rest.find("::") + 2;
-    } else {
-      result += name[i++];
-    }
-  }
-  return result;
-}
-
 // The index past the bracket that closes the one at `open`. Angle brackets in parentheses are comparisons.
 size_t past_template(std::string_view text, size_t open) {
   int angles = 0, parentheses = 0;
@@ -152,12 +137,8 @@ ParsedKernelName parse_kernel_name(std::string_view name) {
   ParsedKernelName parsed{std::string(name)};
   std::string outline;
   if (name.starts_with("_Z")) {
-    const std::unique_ptr<char, decltype(&std::free)> text(
-        may_explode(name) ? nullptr
-                          : abi::__cxa_demangle(parsed.demangled.c_str(), nullptr, nullptr, nullptr),
-        &std::free);
-    if (text) {
-      parsed.demangled = text.get();
+    if (std::optional<std::string> text = may_explode(name) ? std::nullopt : try_demangle(parsed.demangled)) {
+      parsed.demangled = std::move(*text);
     } else {
       outline = outline_mangled(name);
     }

@@ -16,6 +16,10 @@ inline constexpr std::string_view kTailExtension = ".tail";
 inline constexpr size_t kTailBeatBytes = 4096, kTailSlotBytes = 32768;
 inline constexpr size_t kTailBytes = kTailBeatBytes + 2 * kTailSlotBytes;
 
+// The shim cuts the file to this size when the disk refuses a write. That takes no room, and it tells a
+// reader that the missing heartbeat is no sign of a death.
+inline constexpr size_t kAbandonedTailBytes = 1;
+
 // Each is followed by the slot's number and a closing brace.
 inline constexpr std::string_view kSlotBegins = R"({"e":"slot","n":)", kSlotEnds = R"({"e":"slot_end","n":)";
 

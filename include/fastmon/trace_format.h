@@ -17,6 +17,9 @@ inline constexpr int kVersion = 2;
 inline constexpr std::string_view kExtension = ".jsonl";
 inline constexpr int64_t kSecondNs = 1'000'000'000;
 
+// Readers refuse a number of this size or more, which leaves inference room to add.
+inline constexpr int64_t kLargestNumber = int64_t{1} << 56;
+
 inline constexpr std::string_view kRecordKey = "e";
 inline constexpr std::string_view kTrailer = "end";
 
@@ -66,6 +69,17 @@ inline constexpr std::nullptr_t kRecord = nullptr;
 template <typename Kind>
 concept Recorded = requires {
   kRecord<Kind>.name;
+};
+
+// For items whose lists would be too long as arrays of objects. A specialization names the type `Stored` that
+// stands for a whole list, and converts with `encode` and `decode`; the latter gives nothing if it is
+// damaged.
+template <typename Item>
+struct CompactList {};
+
+template <typename Item>
+concept HasCompactList = requires {
+  typename CompactList<Item>::Stored;
 };
 
 template <typename Kind, typename Visit>

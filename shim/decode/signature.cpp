@@ -1,10 +1,6 @@
 #include "shim/decode/signature.h"
 
-#include <cxxabi.h>
-
 #include <charconv>
-#include <cstdlib>
-#include <memory>
 
 namespace fastmon::shim {
 namespace {
@@ -16,18 +12,6 @@ std::string_view trim(std::string_view text) {
 }
 
 }  // namespace
-
-std::string demangle(const std::string& name) {
-  const std::unique_ptr<char, decltype(&std::free)> readable(
-      name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr) : nullptr,
-      std::free);
-  std::string text = readable ? readable.get() : name;
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  for (size_t at = text.find(kAnonymous); at != std::string::npos; at = text.find(kAnonymous, at)) {
-    text.erase(at, kAnonymous.size());
-  }
-  return text;
-}
 
 Template::Template(std::string_view text) {
   const size_t open = text.find_first_of("<(");

@@ -6,11 +6,9 @@
 #include <vector>
 
 #include "fastmon/data_type.h"
+#include "fastmon/demangle.h"
 
 namespace fastmon::shim {
-
-// Without the "(anonymous namespace)::" parts. A name that is not mangled comes back as it is.
-std::string demangle(const std::string& name);
 
 // "a::b<c, d<e>>(f)" has the name "b" and the arguments "c" and "d<e>".
 struct Template {

@@ -5,7 +5,7 @@
 #include <ctime>
 #include <memory>
 
-#include "analyzer/infer/job/share_file.h"
+#include "analyzer/infer/format/share_file.h"
 #include "fastmon/trace_format.h"
 #include "shim/settings.h"
 #include "shim/write/files.h"

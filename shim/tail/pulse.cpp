@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "analyzer/infer/vitals/process_table.h"
-#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/infer/format/vitals_format.h"
+#include "fastmon/process_stat.h"
 #include "shim/record/recorder.h"
 #include "shim/session.h"
 #include "shim/tail/siblings.h"
@@ -45,7 +45,7 @@ class Pace {
 }  // namespace
 
 std::shared_ptr<Pulse> Pulse::start(const std::string& path, const ProcessInfo& process, bool forked) {
-  const std::optional<ProcessEntry> self = parse_process_stat(read_file(stat_path(getpid())));
+  const std::optional<ProcessStat> self = parse_process_stat(read_file(stat_path(getpid())));
   auto pulse = std::make_shared<Pulse>();
   pulse->base_ns_ = process.base_ns;
   pulse->heartbeat_ = {

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "analyzer/infer/vitals/process_table.h"
+#include "fastmon/process_stat.h"
 #include "fastmon/trace_format.h"
 #include "shim/write/files.h"
 
@@ -49,7 +49,7 @@ std::vector<WitnessedEnd> Siblings::wait(int64_t longest_ns) {
     if (handles_[i].revents == 0) continue;
     handles_[i].fd = -1;
     // Its status can be read until the launcher collects it.
-    const std::optional<ProcessEntry> entry = parse_process_stat(read_file(stat_path(pids_[i])));
+    const std::optional<ProcessStat> entry = parse_process_stat(read_file(stat_path(pids_[i])));
     if (!entry || entry->ended()) ended.push_back({pids_[i], 0, entry ? entry->wait_status : -1});
   }
   return ended;

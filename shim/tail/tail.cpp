@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "analyzer/infer/format/vitals_format.h"
 #include "analyzer/infer/vitals/collective_log.h"
-#include "analyzer/infer/vitals/vitals_json.h"
 #include "shim/capture/cupti.h"
 #include "shim/capture/cupti_health.h"
 #include "shim/capture/driver.h"

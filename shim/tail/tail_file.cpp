@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "shim/write/writer_progress.h"
 
@@ -15,7 +16,7 @@ void TailFile::create(const std::string& path) {
   blank[trace::kTailBeatBytes - 1] = blank[trace::kTailBytes - trace::kTailSlotBytes - 1] = blank.back() =
       '\n';
   write(blank, 0);
-  if (!file_.is_open()) unlink(path.c_str());
+  if (!file_.is_open() && !abandoned_) unlink(path.c_str());
 }
 
 void TailFile::open(const std::string& path) { file_.open(path, O_WRONLY); }
@@ -41,9 +42,12 @@ void TailFile::write_slot(std::string_view vitals, std::string_view events) {
 void TailFile::write(std::string_view text, size_t offset) {
   if (!file_.is_open()) return;
   const int descriptor = file_.descriptor();
-  if (descriptor < 0 ||
-      pwrite(descriptor, text.data(), text.size(), static_cast<off_t>(offset)) != std::ssize(text))
-    file_.close();
+  if (descriptor < 0) return file_.close();
+  const ssize_t written = pwrite(descriptor, text.data(), text.size(), static_cast<off_t>(offset));
+  if (written == std::ssize(text)) return;
+  const bool no_room = written >= 0 || errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+  abandoned_ = no_room && ftruncate(descriptor, trace::kAbandonedTailBytes) == 0;
+  file_.close();
 }
 
 }  // namespace fastmon::shim

@@ -31,6 +31,7 @@ class TailFile {
   std::string slot_;
   size_t longest_beat_ = 0;
   int64_t slots_written_ = 0;
+  bool abandoned_ = false;
 };
 
 }  // namespace fastmon::shim

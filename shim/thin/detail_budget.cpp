@@ -6,9 +6,8 @@
 namespace fastmon::shim {
 namespace {
 
-// The rest of the 2 KB is for snapshots. A short summary does not earn all that it leaves, which keeps the
-// growth within bounds over a few hundred steps too.
-constexpr int64_t kStepBytes = 1800, kMostEarnedBytes = 600;
+// With the snapshots, a step costs under 1 KB. One whose summary is longer than that still earns a little.
+constexpr int64_t kStepBytes = 900, kLeastEarnedBytes = 100;
 constexpr int64_t kMostSavedBytes = 16 << 20;
 // An unusual step cannot wait until it has been saved for.
 constexpr int64_t kOverdraftBytes = 64 << 10;
@@ -53,8 +52,7 @@ double DetailBudget::oddness(const FinishedStep& finished) {
 
 std::optional<std::string_view> DetailBudget::choose(const FinishedStep& finished, size_t summary_bytes) {
   const Step& step = finished.step;
-  const int64_t earned =
-      std::clamp<int64_t>(kStepBytes - static_cast<int64_t>(summary_bytes), 0, kMostEarnedBytes);
+  const int64_t earned = std::max(kStepBytes - static_cast<int64_t>(summary_bytes), kLeastEarnedBytes);
   saved_bytes_ = std::min(saved_bytes_ + earned, kMostSavedBytes);
   if (saved_bytes_ >= 0) oddest_in_debt_ = 0;
   ++steps_since_detail_;

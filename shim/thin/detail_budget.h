@@ -1,4 +1,4 @@
-// Chooses the steps of one rank that keep their detail. Each step's summary leaves some of the 2 KB that a
+// Chooses the steps of one rank that keep their detail. Each step's summary leaves some of the 1 KB that a
 // step may cost, and detail is paid from what has been saved.
 #pragma once
 

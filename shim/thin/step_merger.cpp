@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "shim/write/trace_line.h"
-
 namespace fastmon::shim {
 
 void StepMerger::Run::add(const StepSum& sum) {

@@ -1,19 +1,9 @@
 #include "shim/thin/summary_encoder.h"
 
 #include "analyzer/infer/format/packed_text.h"
-#include "analyzer/infer/vitals/vitals_json.h"
-#include "shim/write/trace_line.h"
+#include "analyzer/infer/format/vitals_format.h"
 
 namespace fastmon::shim {
-namespace {
-
-std::string line_of(const auto& record) {
-  TraceEncoder encoder;
-  encoder.add_record(record);
-  return std::string(encoder.text());
-}
-
-}  // namespace
 
 void SummaryEncoder::add_step(int device, const FinishedStep& finished) {
   add_record(trace::StepLine{device, finished.number}, finished.step, finished.tensors);
@@ -51,8 +41,8 @@ SnapshotText take_snapshot(Inference& inference, const trace::Dropped& dropped) 
   return {std::string(ranks.text()).append(vitals), std::string(totals.text())};
 }
 
-std::string spell(const trace::SummariesLine& line) { return line_of(line); }
-std::string spell(const trace::DetailLine& line) { return line_of(line); }
-std::string spell(const trace::SnapshotLine& line) { return line_of(line); }
+std::string spell(const trace::SummariesLine& line) { return trace::line_of(line); }
+std::string spell(const trace::DetailLine& line) { return trace::line_of(line); }
+std::string spell(const trace::SnapshotLine& line) { return trace::line_of(line); }
 
 }  // namespace fastmon::shim

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "fastmon/process_stat.h"
 #include "fastmon/trace_list.h"
 #include "shim/capture/communicators.h"
 #include "shim/settings.h"
@@ -64,16 +65,9 @@ std::string read_proc(pid_t pid, const char* file) {
   return read_file("/proc/" + std::to_string(pid) + "/" + file);
 }
 
-// Fields are numbered as in proc(5). The second is the program's name, which may hold spaces.
-int64_t stat_field(pid_t pid, int number) {
-  const std::string stat = read_proc(pid, "stat");
-  size_t at = stat.rfind(')');
-  for (int field = 2; field < number && at != std::string::npos; ++field) at = stat.find(' ', at + 1);
-  if (at == std::string::npos) return 0;
-  return parse_integer(std::string_view(stat).substr(at + 1, stat.find(' ', at + 1) - at - 1)).value_or(0);
-}
+ProcessStat stat_of(pid_t pid) { return parse_process_stat(read_proc(pid, "stat")).value_or(ProcessStat{}); }
 
-pid_t parent_of(pid_t pid) { return static_cast<pid_t>(stat_field(pid, 4)); }
+pid_t parent_of(pid_t pid) { return stat_of(pid).parent; }
 
 bool started_with(pid_t pid, std::string_view variable) {
   return ('\0' + read_proc(pid, "environ")).find('\0' + std::string(variable) + "=") != std::string::npos;
@@ -99,7 +93,7 @@ pid_t find_launcher(pid_t loaded_in, bool launcher_set_rank) {
 
 // The same for each process that asks, and for no later process that gets the same id.
 std::string name_process(const std::string& host, pid_t pid) {
-  return host + "-" + std::to_string(pid) + "-" + std::to_string(stat_field(pid, 22));
+  return host + "-" + std::to_string(pid) + "-" + std::to_string(stat_of(pid).start_ticks);
 }
 
 // As a file's name, with no two names made into one.

@@ -1,31 +1,18 @@
 #include "shim/write/trace_encoder.h"
 
-#include <nlohmann/json.hpp>
-
-#include "shim/write/trace_line.h"
+#include "analyzer/infer/format/summary_format.h"
 
 namespace fastmon::shim {
 
-void TraceEncoder::Line::spell(const std::string& text) {
-  // Packed text is long, and has nothing to escape.
-  const bool plain =
-      std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
-  const std::string quoted =
-      plain ? '"' + text + '"'
-            : nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  make_room(quoted.size());
-  put(quoted);
-}
-
 void TraceEncoder::add_header(const ProcessInfo& process, const std::string& step_kernel) {
-  Line line(*this, trace::kRecord<ProcessInfo>.name);
-  line.add("format", std::string(trace::kFormat));
-  line.add("version", trace::kVersion);
-  line.add("fastmon", std::string(FASTMON_VERSION));
-  line.add("base_unix_s", process.base_ns / trace::kSecondNs);
-  line.add_fields(process);
-  if (!step_kernel.empty()) line.add(trace::kStepKernelKey, step_kernel);
-  line.end();
+  begin_line(trace::kRecord<ProcessInfo>.name);
+  add_field("format", std::string(trace::kFormat));
+  add_field("version", trace::kVersion);
+  add_field("fastmon", std::string(FASTMON_VERSION));
+  add_field("base_unix_s", process.base_ns / trace::kSecondNs);
+  add_fields(process);
+  if (!step_kernel.empty()) add_field(trace::kStepKernelKey, step_kernel);
+  end_line();
 }
 
 void TraceEncoder::add(const Event& event) {
@@ -34,25 +21,21 @@ void TraceEncoder::add(const Event& event) {
         if constexpr (trace::Recorded<Kind>) {
           trace::Envelope envelope{event.time_ns, event.thread, event.device, event.phase};
           if constexpr (requires { record.start_ns; }) envelope.time_ns = record.start_ns;
-          Line line(*this, trace::kRecord<Kind>.name);
-          line.add_fields(envelope);
-          line.add_fields(record, envelope.time_ns);
-          line.end();
+          begin_line(trace::kRecord<Kind>.name);
+          add_fields(envelope);
+          add_fields(record, envelope.time_ns);
+          end_line();
         }
       },
       event.what);
 }
 
-void TraceEncoder::add(const trace::Dropped& dropped) {
-  Line line(*this, trace::kRecord<trace::Dropped>.name);
-  line.add_fields(dropped);
-  line.end();
-}
+void TraceEncoder::add(const trace::Dropped& dropped) { add_record(dropped); }
 
 void TraceEncoder::add_trailer(int64_t time_ns) {
-  Line line(*this, trace::kTrailer);
-  line.add_fields(trace::Envelope{.time_ns = time_ns});
-  line.end();
+  begin_line(trace::kTrailer);
+  add_fields(trace::Envelope{.time_ns = time_ns});
+  end_line();
 }
 
 }  // namespace fastmon::shim

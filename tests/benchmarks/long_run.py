@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from thinning.steady_runs import gemm_flops, report_of, steady_job
 
-MOST_MB, MOST_BYTES_PER_STEP, PARTS = 64, 2000, 10
+MOST_MB, MOST_BYTES_PER_STEP, PARTS = 64, 1000, 10
 
 
 def main(steps=100_000, budget_mb=256):

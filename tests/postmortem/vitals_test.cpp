@@ -3,8 +3,9 @@
 
 #include <random>
 
-#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/infer/format/vitals_format.h"
 #include "analyzer/infer/vitals/vitals_watch.h"
+#include "analyzer/read/fastmon/vitals_lines.h"
 
 namespace fastmon {
 namespace {

@@ -13,7 +13,7 @@ from read.inputs import SHIM, save
 from support.paths import FASTMON
 
 MEGABYTE = 1 << 20
-HEADER = json.loads(SHIM.split(b"\n", 1)[0]) | {"version": 2}
+HEADER = json.loads(SHIM.split(b"\n", 1)[0])
 
 
 def lines(*records):

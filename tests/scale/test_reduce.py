@@ -128,6 +128,8 @@ def test_nothing_to_report_names_the_cause(outputs, tmp_path):
 
     assert "stdin: it is empty" in refusal("")
     assert "a is cut off" in refusal(outputs[0][:2000])
+    folded = subprocess.check_output(["fold"], input=outputs[0], text=True)
+    assert "`fastmon reduce`, but its lines are wrapped" in refusal(folded)
     absent, empty = fastmon("reduce", tmp_path / "absent"), fastmon("reduce", tmp_path)
     assert (absent.returncode, empty.returncode) == (2, 2)
     assert "absent: no such file" in refusal(absent.stdout)

@@ -30,12 +30,18 @@ def test_a_deleted_folder(tmp_path):
     assert "No such file" in warning
 
 
+def assert_no_death_is_reported(result):
+    assert result.report["diagnoses"] == []
+    assert any("no room to write" in warning["message"] for warning in result.report["warnings"])
+
+
 def test_a_disk_that_fills(tmp_path):
     pause = once_recorded(tmp_path, "launch", 1, (tmp_path / "full").touch)
     result = run_unharmed(tmp_path, "pauses", pauses=[pause], also_preload=BAD_DISK)
     (warning,) = result.warnings
     assert re.search("No space left.* the trace ends here", warning)
     assert len(result.trace.all("launch")) == 1
+    assert_no_death_is_reported(result)
 
 
 def test_a_disk_that_is_full_from_the_start(tmp_path):
@@ -45,8 +51,10 @@ def test_a_disk_that_is_full_from_the_start(tmp_path):
 
 
 def test_a_limit_on_file_sizes_raises_no_signal(tmp_path):
-    (warning,) = run_unharmed(tmp_path, "fills_disk").warnings
+    result = run_unharmed(tmp_path, "fills_disk")
+    (warning,) = result.warnings
     assert "the trace ends here" in warning
+    assert_no_death_is_reported(result)
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])

@@ -43,10 +43,10 @@ struct Read final : EventSink {
   std::vector<Event> events;
 };
 
-// It has every record and field of format 1, and must never change.
+// It has every raw record and field of release 0.1.0, and must never change.
 std::string fixture() {
   std::ostringstream text;
-  text << std::ifstream(FASTMON_SOURCE_DIR "/tests/shim/format-1.jsonl").rdbuf();
+  text << std::ifstream(FASTMON_SOURCE_DIR "/tests/shim/raw-records.jsonl").rdbuf();
   return text.str();
 }
 
@@ -66,7 +66,7 @@ std::string refusal_of(const std::string& text) {
   return {};
 }
 
-TEST(TraceFormat, Format1MeansWhatItDid) {
+TEST(TraceFormat, RawRecordsMeanWhatTheyDid) {
   const Read read(fixture());
   ASSERT_EQ(read.events.size(), kEvents);
   EXPECT_EQ(read.processes.at(0).base_ns, 1'790'000'000'000'000'000);
@@ -120,9 +120,12 @@ TEST(TraceFormat, AnAnnotationIsOpenUntilItsEnd) {
 }
 
 TEST(TraceFormat, RefusesWithTheCause) {
-  std::string newer = fixture();
-  newer.replace(newer.find("\"version\":1"), 11, "\"version\":9");
-  EXPECT_NE(refusal_of(newer).find("format 9 and this fastmon reads up to 2"), std::string::npos);
+  const auto of_version = [](const std::string& version) {
+    std::string text = fixture();
+    return text.replace(text.find("\"version\":2"), 11, "\"version\":" + version);
+  };
+  EXPECT_NE(refusal_of(of_version("9")).find("format 9 and this fastmon reads up to 2"), std::string::npos);
+  EXPECT_NE(refusal_of(of_version("1")).find("format 1, which only builds from before"), std::string::npos);
   EXPECT_EQ(refusal_of(""), "it is empty");
   EXPECT_NE(refusal_of("{\"step\":1}\n").find("header"), std::string::npos);
 }
@@ -135,6 +138,11 @@ TEST(TraceFormat, ACutAnywhereKeepsTheWholeLines) {
     ASSERT_EQ(read.notices(), "cut_off ");
     ASSERT_EQ(read.events.size() - 1, whole_lines - 1);
   }
+}
+
+TEST(TraceFormat, ASpoiledTrailerIsDamageAndNoCut) {
+  std::string text = fixture();
+  EXPECT_EQ(Read(text.insert(text.rfind('}'), ",")).notices(), "damaged_lines ");
 }
 
 TEST(TraceFormat, TakesOtherLineEndsAndJoinedFiles) {

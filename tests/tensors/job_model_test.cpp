@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "analyzer/infer/job/share_file.h"
+#include "analyzer/infer/format/share_file.h"
 #include "analyzer/infer/tensors/weights/structure.h"
 
 namespace fastmon {

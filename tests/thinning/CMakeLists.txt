@@ -1,4 +1,4 @@
-fastmon_test(thinning_test SOURCES thinning_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
+fastmon_test(thinning_test SOURCES format_test.cpp thinning_test.cpp LIBRARIES fastmon_shim_core fastmon_read)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/thinning)
 add_compile_options(-O0)

@@ -16,7 +16,7 @@ def steps_in(path):
     return report_of(path)["ranks"][0]["steps"]
 
 
-def test_a_killed_job_has_every_step_and_the_one_in_progress_at_two_kilobytes_each(tmp_path):
+def test_a_killed_job_has_every_step_and_the_one_in_progress_at_a_kilobyte_each(tmp_path):
     with steady_job(tmp_path) as job:
         job.order("steps", 20)
         wait_until(lambda: flops_in(tmp_path) == total_flops(20))
@@ -24,7 +24,7 @@ def test_a_killed_job_has_every_step_and_the_one_in_progress_at_two_kilobytes_ea
         job.order("steps", 500)
         job.order("begin", 1)
         wait_until(lambda: flops_in(tmp_path) == total_flops(520) + gemm_flops(520) // 3)
-    assert job.trace.stat().st_size - before <= 500 * 2000
+    assert job.trace.stat().st_size - before <= 500 * 1000
     report = report_of(tmp_path)
     assert [step["flops"]["gemm"] for step in report["ranks"][0]["steps"]] == list(
         map(gemm_flops, range(520))

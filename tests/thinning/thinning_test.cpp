@@ -4,8 +4,8 @@
 #include <random>
 
 #include "analyzer/infer/format/packed_collectives.h"
+#include "analyzer/infer/format/vitals_format.h"
 #include "analyzer/infer/pack/codec.h"
-#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/reader.h"
 #include "analyzer/read/input_error.h"
 #include "tests/steps/recorder.h"
@@ -15,6 +15,8 @@ namespace fastmon::test {
 namespace {
 
 constexpr int64_t kMs = 1'000'000;
+
+using CollectiveList = trace::CompactList<CollectiveRun>;
 
 std::vector<RankResult> ranks_of(const std::string& text, const std::string& step_kernel = {}) {
   const auto open = [&] { return std::make_unique<MemoryStream>(text); };
@@ -384,7 +386,8 @@ TEST(Collectives, ManyThatEndTogetherOnTwoRanksStillDo) {
       runs.push_back({.sequence = i, .start_ns = end_ns - 1000 - wait_ns * (i % 3), .end_ns = end_ns});
     }
     std::vector<int64_t> ends;
-    for (const CollectiveRun& run : unpack_collectives(pack_collectives(runs)).value_or(decltype(runs){}))
+    for (const CollectiveRun& run :
+         CollectiveList::decode(CollectiveList::encode(runs)).value_or(decltype(runs){}))
       ends.push_back(run.end_ns);
     return ends;
   };
@@ -397,9 +400,9 @@ TEST(Collectives, PackedOnesComeBackWithEveryField) {
       {CollectiveKind::kSend, DataType::kF32, 4'000'000'000, 3, 77, 1024, 500, 900},
       {.kind = CollectiveKind::kAllReduce, .sequence = -1},
       {CollectiveKind::kSend, DataType::kF32, 4'000'000'000, 3, 79, INT64_MAX, 400, 400}};
-  const std::string packed = pack_collectives(runs);
-  EXPECT_TRUE(same(unpack_collectives(packed).value_or(std::vector<CollectiveRun>{}), runs));
-  EXPECT_FALSE(unpack_collectives(packed.substr(0, packed.size() - 4)));
+  const std::string packed = CollectiveList::encode(runs);
+  EXPECT_TRUE(same(CollectiveList::decode(packed).value_or(std::vector<CollectiveRun>{}), runs));
+  EXPECT_FALSE(CollectiveList::decode(packed.substr(0, packed.size() - 4)));
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ def write_run(
         first = {
             "e": "header",
             "format": "fastmon-trace",
-            "version": 1,
+            "version": 2,
             "base_unix_s": BASE_S,
             "run": "made-up",
         }

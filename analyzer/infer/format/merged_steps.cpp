@@ -5,12 +5,12 @@
 namespace fastmon {
 namespace {
 
-// Visits each mark and each count that the format's table lists, in its order.
+// Visits each mark (a flag or an enum) and each count that the format's table lists, in its order.
 template <typename Value, typename VisitMark, typename VisitCount>
 void for_each_part(Value& value, VisitMark mark, VisitCount count) {
-  if constexpr (std::is_same_v<Value, bool>) {
+  if constexpr (std::is_same_v<Value, bool> || std::is_enum_v<Value>) {
     mark(value);
-  } else if constexpr (std::is_same_v<Value, int64_t>) {
+  } else if constexpr (std::is_integral_v<Value>) {
     count(value);
   } else if constexpr (trace::Recorded<Value>) {
     trace::for_each_field<Value>([&](const auto& field) { for_each_part(value.*field.member, mark, count); });
@@ -22,7 +22,7 @@ void for_each_part(Value& value, VisitMark mark, VisitCount count) {
 template <typename Visit>
 void for_each_count(trace::StepCounts& counts, Visit visit) {
   for_each_part(
-      counts, [](bool) {}, visit);
+      counts, [](auto) {}, visit);
 }
 
 }  // namespace
@@ -35,9 +35,11 @@ StepSum::StepSum(const Step& step, const StepTensors& tensors)
   counts.step.gpu_start_ns -= step.start_ns;
   constexpr size_t kRoom = 96;
   sums_.reserve(kRoom);
+  marks_.reserve(kRoom);
   for_each_part(
-      counts, [&](bool mark) { marks_.push_back(mark); }, [&](int64_t count) { sums_.push_back(count); });
-  marks_.push_back(tensors.tokens < 0);
+      counts, [&](auto mark) { marks_.push_back(static_cast<uint8_t>(mark)); },
+      [&](int64_t count) { sums_.push_back(count); });
+  marks_.push_back(tensors.tokens < 0 ? 1 : 0);
 }
 
 void StepSum::add(const StepSum& other) {
@@ -58,13 +60,13 @@ trace::MergedLine StepSum::line() const {
   auto mark = marks_.begin();
   auto sum = sums_.begin();
   for_each_part(
-      line.mean, [&](bool& value) { value = *mark++; },
-      [&](int64_t& mean) {
+      line.mean, [&]<typename Mark>(Mark& value) { value = static_cast<Mark>(*mark++); },
+      [&](auto& mean) {
         mean = static_cast<int64_t>((*sum - remainder(*sum)) / steps_);
         ++sum;
       });
   sum = sums_.begin();
-  for_each_count(line.remainder, [&](int64_t& value) { value = remainder(*sum++); });
+  for_each_count(line.remainder, [&](auto& value) { value = remainder(*sum++); });
   return line;
 }
 
@@ -78,7 +80,7 @@ void spread_steps(const trace::MergedLine& line, int64_t from, std::vector<Step>
   for (int64_t at = from; at < line.steps; ++at) {
     counts = line.mean;
     auto remainder = remainders.begin();
-    for_each_count(counts, [&](int64_t& value) { value += at < *remainder++ && value < INT64_MAX ? 1 : 0; });
+    for_each_count(counts, [&](auto& value) { value += at < *remainder++ && value < INT64_MAX ? 1 : 0; });
     Step& step = steps.emplace_back(std::move(counts.step));
     step.merged = true;
     step.start_ns = start_ns;

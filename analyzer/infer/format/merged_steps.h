@@ -14,7 +14,7 @@ class StepSum {
   // Steps that differ in any mark, such as warm-up, count differently in a report and must stay apart.
   bool is_like(const StepSum& other) const { return marks_ == other.marks_; }
   void add(const StepSum& other);
-  void mark_as_warmup() { marks_.front() = true; }
+  void mark_as_warmup() { marks_.front() = 1; }
 
   int64_t steps() const { return steps_; }
   int64_t duration_ns() const { return duration_ns_; }
@@ -25,7 +25,7 @@ class StepSum {
  private:
   int64_t steps_ = 1, duration_ns_;
   std::vector<__int128> sums_;  // A few hours of FLOPs fill 64 bits.
-  std::vector<bool> marks_;     // The first is the warm-up.
+  std::vector<uint8_t> marks_;  // The first is the warm-up.
   StepTensors memory_;
 };
 

@@ -1,44 +1,35 @@
 #include "analyzer/infer/format/packed_collectives.h"
 
 #include <algorithm>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
+#include <stdexcept>
 #include <unordered_map>
 #include <utility>
 
 #include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/hash.h"
-#include "fastmon/trace_format.h"
 
 namespace fastmon {
 namespace {
 
-// As Protocol Buffers spell a signed number: zigzag, then seven bits to a byte.
 void put(int64_t number, std::string& bytes) {
-  uint64_t rest = static_cast<uint64_t>(number) << 1 ^ static_cast<uint64_t>(number >> 63);
-  for (; rest >= 0x80; rest >>= 7) bytes += static_cast<char>(rest | 0x80);
-  bytes += static_cast<char>(rest);
+  protozero::add_varint_to_buffer(&bytes, protozero::encode_zigzag64(number));
 }
 
+int64_t checked(int64_t number, int64_t least = -trace::kLargestNumber,
+                int64_t most = trace::kLargestNumber) {
+  if (number < least || number > most) throw std::range_error("a packed number is out of its range");
+  return number;
+}
+
+// Throws protozero::exception where a number is missing, and std::range_error.
 class NumberReader {
  public:
-  explicit NumberReader(std::string_view bytes) : rest_(bytes) {}
+  explicit NumberReader(std::string_view bytes) : next_(bytes.data()), end_(next_ + bytes.size()) {}
 
-  // Zero once any has been missing or out of its range.
-  int64_t take(int64_t least = -kLargest, int64_t most = kLargest) {
-    uint64_t zigzag = 0;
-    bool more = true;
-    for (int shift = 0; more && shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(rest_.front());
-      rest_.remove_prefix(1);
-      zigzag |= uint64_t{byte & 0x7fU} << shift;
-      more = byte >= 0x80;
-    }
-    return checked(static_cast<int64_t>(zigzag >> 1) ^ -static_cast<int64_t>(zigzag & 1),
-                   more ? INT64_MAX : least, most);
-  }
-
-  int64_t checked(int64_t number, int64_t least = -kLargest, int64_t most = kLargest) {
-    good_ = good_ && number >= least && number <= most;
-    return good_ ? number : 0;
+  int64_t take(int64_t least = -trace::kLargestNumber, int64_t most = trace::kLargestNumber) {
+    return checked(protozero::decode_zigzag64(protozero::decode_varint(&next_, end_)), least, most);
   }
 
   template <typename Enum>
@@ -46,13 +37,8 @@ class NumberReader {
     return static_cast<Enum>(take(0, std::ssize(trace::kNames<Enum>) - 1));
   }
 
-  bool good() const { return good_; }
-
  private:
-  static constexpr int64_t kLargest = int64_t{1} << 56;
-
-  std::string_view rest_;
-  bool good_ = true;
+  const char *next_, *end_;
 };
 
 int64_t duration_of(const CollectiveRun& run) { return run.end_ns - run.start_ns; }
@@ -97,7 +83,7 @@ void take_rows(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
     run.peer = static_cast<int32_t>(numbers.take(INT32_MIN, INT32_MAX));
     run.bytes = numbers.take(-1, INT64_MAX);
     int64_t& sequence = sequences[lane_of(run)];
-    run.sequence = sequence = numbers.checked(sequence + numbers.take(), -1);
+    run.sequence = sequence = checked(sequence + numbers.take(), -1);
     run.end_ns = numbers.take(0);
   }
   for (CollectiveRun& run : runs) run.end_ns += numbers.take(0);
@@ -131,14 +117,14 @@ void put_starts(std::span<const CollectiveRun> runs, std::string& bytes) {
 void take_starts(NumberReader& numbers, std::vector<CollectiveRun>& runs) {
   int64_t previous_ns = 0;
   for (CollectiveRun& run : runs) {
-    run.start_ns = previous_ns = numbers.checked(previous_ns + numbers.take());
+    run.start_ns = previous_ns = checked(previous_ns + numbers.take());
     run.end_ns += run.start_ns;
   }
 }
 
 }  // namespace
 
-std::string pack_collectives(std::span<const CollectiveRun> runs) {
+std::string trace::CompactList<CollectiveRun>::encode(std::span<const CollectiveRun> runs) {
   std::string bytes;
   put(std::ssize(runs), bytes);
   put_rows(runs, bytes);
@@ -146,7 +132,8 @@ std::string pack_collectives(std::span<const CollectiveRun> runs) {
   return pack_text(bytes);
 }
 
-std::optional<std::vector<CollectiveRun>> unpack_collectives(std::string_view packed) {
+std::optional<std::vector<CollectiveRun>> trace::CompactList<CollectiveRun>::decode(
+    std::string_view packed) try {
   constexpr int64_t kLeastBytesEach = 8;
   const std::optional<std::string> bytes = unpack_text(packed);
   if (!bytes) return std::nullopt;
@@ -154,8 +141,11 @@ std::optional<std::vector<CollectiveRun>> unpack_collectives(std::string_view pa
   std::vector<CollectiveRun> runs(static_cast<size_t>(numbers.take(0, std::ssize(*bytes) / kLeastBytesEach)));
   take_rows(numbers, runs);
   runs.size() <= kMostWithStarts ? take_starts(numbers, runs) : take_ends(numbers, runs);
-  if (!numbers.good()) return std::nullopt;
   return runs;
+} catch (const protozero::exception&) {
+  return std::nullopt;
+} catch (const std::range_error&) {
+  return std::nullopt;
 }
 
 }  // namespace fastmon

@@ -8,15 +8,18 @@
 #include <vector>
 
 #include "analyzer/infer/rank_result.h"
+#include "fastmon/trace_format.h"
 
 namespace fastmon {
 
 inline constexpr size_t kMostWithStarts = 64;
 
 // All is exact but the starts in a long list: reports compare durations, and starts would double its size.
-std::string pack_collectives(std::span<const CollectiveRun> runs);
-
-// Nothing if it is damaged.
-std::optional<std::vector<CollectiveRun>> unpack_collectives(std::string_view packed);
+template <>
+struct trace::CompactList<CollectiveRun> {
+  using Stored = std::string;
+  static Stored encode(std::span<const CollectiveRun> runs);
+  static std::optional<std::vector<CollectiveRun>> decode(std::string_view packed);
+};
 
 }  // namespace fastmon

@@ -3,6 +3,7 @@
 // Whatever inference adds to a RankResult needs a row here, or a thinned trace loses it.
 #pragma once
 
+#include "analyzer/infer/format/packed_collectives.h"
 #include "analyzer/infer/rank_result.h"
 #include "fastmon/trace_format.h"
 

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -55,7 +57,7 @@ class Packer {
   template <Scalar Value>
   void put(const Value& value, const Value& base) {
     const uint64_t change = word_of(value) - word_of(base);
-    if (flag(change != 0)) put_number(change << 1 ^ (0 - (change >> 63)));
+    if (flag(change != 0)) put_number(protozero::encode_zigzag64(static_cast<int64_t>(change)));
   }
 
   void put(const std::string& text, const std::string& base) {
@@ -135,10 +137,7 @@ class Packer {
     return set;
   }
 
-  void put_number(uint64_t number) {
-    for (; number >= 0x80; number >>= 7) bytes_ += static_cast<char>(number | 0x80);
-    bytes_ += static_cast<char>(number);
-  }
+  void put_number(uint64_t number) { protozero::add_varint_to_buffer(&bytes_, number); }
 
   std::string bytes_;
   size_t flags_at_ = 0;
@@ -161,8 +160,8 @@ class Unpacker {
   template <Scalar Value>
   void get(Value& value) {
     if (!flag()) return;
-    const uint64_t number = get_number();
-    value = from_word<Value>(word_of(value) + (number >> 1 ^ (0 - (number & 1))));
+    const auto change = static_cast<uint64_t>(protozero::decode_zigzag64(get_number()));
+    value = from_word<Value>(word_of(value) + change);
   }
 
   void get(std::string& text) {
@@ -238,13 +237,12 @@ class Unpacker {
     return (flags_ >> --flags_left_ & 1) != 0;
   }
 
-  uint64_t get_number() {
-    uint64_t number = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const uint64_t byte = get_byte();
-      number |= (byte & 0x7f) << shift;
-      if (byte < 0x80) return number;
-    }
+  [[gnu::noinline, gnu::flatten]] uint64_t get_number() try {
+    const char *next = rest_.data(), *const end = next + rest_.size();
+    const uint64_t number = protozero::decode_varint(&next, end);
+    rest_ = {next, end};
+    return number;
+  } catch (const protozero::exception&) {
     fail();
   }
 

@@ -31,7 +31,7 @@ consteval size_t count_fields() {
 template <typename Struct>
 auto fields_of(Struct& value) {
   constexpr size_t kCount = count_fields<std::remove_const_t<Struct>>();
-  static_assert(kCount <= 24, "Add a line below for a struct with more fields");
+  static_assert(kCount <= 32, "Add a line below for a struct with more fields");
   if constexpr (kCount == 0) return std::tuple();
   FASTMON_TIE(1, a)
   FASTMON_TIE(2, a, b)
@@ -57,6 +57,17 @@ auto fields_of(Struct& value) {
   FASTMON_TIE(22, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v)
   FASTMON_TIE(23, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w)
   FASTMON_TIE(24, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x)
+  FASTMON_TIE(25, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y)
+  FASTMON_TIE(26, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z)
+  FASTMON_TIE(27, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa)
+  FASTMON_TIE(28, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa, ab)
+  FASTMON_TIE(29, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa, ab, ac)
+  FASTMON_TIE(30, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa, ab, ac,
+              ad)
+  FASTMON_TIE(31, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa, ab, ac,
+              ad, ae)
+  FASTMON_TIE(32, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, y, z, aa, ab, ac,
+              ad, ae, af)
 }
 
 #undef FASTMON_TIE

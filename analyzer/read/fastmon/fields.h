@@ -7,8 +7,8 @@
 #include <charconv>
 #include <utility>
 
-#include "analyzer/infer/format/packed_collectives.h"
 #include "analyzer/infer/format/summary_format.h"
+#include "analyzer/infer/format/vitals_format.h"
 
 namespace fastmon {
 
@@ -19,16 +19,15 @@ struct ParsedLine {
 
 namespace trace {
 
-inline constexpr int64_t kLargestNumber = int64_t{1} << 56;  // Leaves inference room to add.
 inline constexpr KernelId kMostKernels = KernelId{1} << 20;
 
-// Whether the factors are sizes whose matmul a FLOP count can hold.
+// Whether the factors are sizes whose product a FLOP count can hold.
 inline bool countable(std::initializer_list<int64_t> factors) {
-  int64_t matmul = 1;
+  int64_t product = 1;
   for (const int64_t factor : factors) {
-    if (factor < 0 || __builtin_mul_overflow(matmul, std::max<int64_t>(factor, 1), &matmul)) return false;
+    if (factor < 0 || __builtin_mul_overflow(product, std::max<int64_t>(factor, 1), &product)) return false;
   }
-  return matmul < kLargestNumber;
+  return product < kLargestNumber;
 }
 
 bool plausible(const auto&) { return true; }
@@ -60,6 +59,12 @@ inline bool plausible(const Step& step) { return step.end_ns >= step.start_ns; }
 inline bool plausible(const Group& group) { return group.size > 0; }
 inline bool plausible(const WeightShape& weight) {
   return countable({weight.rows, weight.columns, weight.parts});
+}
+
+inline bool plausible(const CollectiveQueue& queue) {
+  return queue.rank < queue.size && queue.peer < queue.size && std::ssize(queue.latest) <= queue.enqueued &&
+         std::ranges::all_of(queue.latest,
+                             [&](const EnqueuedCall& entry) { return entry.call < queue.calls.size(); });
 }
 
 // Each function is false for a value of the wrong type or range.
@@ -176,12 +181,13 @@ class FieldParser {
             ...);
   }
 
-  static bool parse(element json, std::vector<CollectiveRun>& runs) {
-    std::string_view packed;
-    if (json.get(packed) != simdjson::SUCCESS) return false;
-    std::optional<std::vector<CollectiveRun>> unpacked = unpack_collectives(packed);
-    if (unpacked) runs = std::move(*unpacked);
-    return unpacked.has_value();
+  template <HasCompactList Item>
+  bool parse(element json, std::vector<Item>& list) const {
+    typename CompactList<Item>::Stored stored;
+    if (!parse(json, stored)) return false;
+    std::optional<std::vector<Item>> items = CompactList<Item>::decode(stored);
+    if (items) list = std::move(*items);
+    return items.has_value();
   }
 
   bool saturates_;

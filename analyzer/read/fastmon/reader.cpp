@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/infer/format/vitals_format.h"
 #include "analyzer/infer/inference.h"
-#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/records.h"
 #include "analyzer/read/fastmon/summaries.h"
 #include "analyzer/read/input_error.h"

@@ -21,6 +21,13 @@ bool is_header(object line) {
   return line["format"].get(format) == simdjson::SUCCESS && format == trace::kFormat;
 }
 
+// A trailer that an edit has spoiled, as with a trailing comma, still shows that nothing was cut off.
+bool looks_like_trailer(std::string_view line) {
+  const size_t name = line.find('"' + std::string(trace::kTrailer) + '"');
+  const size_t colon = line.find(':');
+  return name != line.npos && line.find_first_not_of(' ', colon + 1) == name && line.find('}') != line.npos;
+}
+
 std::optional<TraceHeader> parse_header(object line) {
   TraceHeader header;
   ProcessInfo& process = header.process;
@@ -74,6 +81,9 @@ class RecordReader {
       begin(line.fields);
     } else if (!begun_) {
       throw InputError("it does not start with the whole header of a fastmon trace");
+    } else if (looks_like_trailer(text)) {
+      process_.ending.has_trailer = true;
+      skip_line();
     } else if (!lines_.at_last_line()) {
       skip_line();
     }
@@ -89,6 +99,12 @@ class RecordReader {
     if (line["version"].get(version) == simdjson::SUCCESS && version > trace::kVersion) {
       throw InputError("it has trace format " + std::to_string(version) + " and this fastmon reads up to " +
                        std::to_string(trace::kVersion) + "; use a newer fastmon");
+    }
+    if (version == 1) {
+      throw InputError(
+          "it has trace format 1, which only builds from before fastmon's first release wrote; record the "
+          "job "
+          "again");
     }
     std::optional<TraceHeader> header = parse_header(line);
     if (!header) throw InputError("its header is damaged");

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "analyzer/infer/format/base64.h"
 #include "analyzer/infer/format/log_frame.h"
 #include "analyzer/infer/format/packed_text.h"
 #include "analyzer/read/fastmon/line_source.h"
@@ -78,6 +79,12 @@ bool take_marked(std::string_view line, std::string_view marker, Take take) {
   return found;
 }
 
+// Unlike prose that merely has the marker in it.
+bool begins_coded_line(std::string_view text) {
+  constexpr size_t kLetters = 24;
+  return kUrlSafeBase64.decode(text.substr(0, kLetters)).size() == kLetters / 4 * 3;
+}
+
 bool may_be_log(std::string_view head) {
   // A log that was rotated in place begins with zeros.
   return head.find('\0', head.find_first_not_of('\0')) == head.npos ||
@@ -127,7 +134,7 @@ bool SavedLogs::scan(InputFile& input, const std::string& path, int64_t modified
   // Checked between lines, so that none is left half added.
   const HeapLimit heap(INT64_MAX / 2);
   LineSource lines(input);
-  bool found = false;
+  bool found = false, only_broken = false;
   int64_t searched = 0;
   for (std::string_view line; lines.next(line);) {
     if (!found && searched >= limits::kLogSearchBytes) {
@@ -140,6 +147,12 @@ bool SavedLogs::scan(InputFile& input, const std::string& path, int64_t modified
     found |=
         take_marked(line, trace::kFrameMarker, [&](auto text) { return add_frame(text, path, modified_ns); });
     found |= take_marked(line, kCodedLineMarker, [&](auto text) { return reduced_.add_line(text); });
+    only_broken = !found && (only_broken || take_marked(line, kCodedLineMarker, begins_coded_line));
+  }
+  if (only_broken) {
+    throw InputError(
+        "it is the output of `fastmon reduce`, but its lines are wrapped, cut short or changed. Pass them on "
+        "whole, 255 characters each");
   }
   return found;
 }

@@ -4,7 +4,6 @@
 
 #include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/inference.h"
-#include "analyzer/infer/vitals/vitals_json.h"
 #include "analyzer/read/fastmon/fields.h"
 #include "analyzer/read/limits.h"
 
@@ -106,9 +105,9 @@ bool ProcessSummaries::add_facts(std::string_view name, const ParsedLine& line) 
 }
 
 bool ProcessSummaries::add_vitals(const ParsedLine& line) {
-  std::optional<Vitals> vitals = parse_vitals(line.text);
-  Rank* rank = vitals ? rank_on(vitals->device) : nullptr;
-  if (rank != nullptr) rank->result.vitals = std::move(*vitals);
+  Vitals vitals;
+  Rank* rank = parse_fields(line.fields, vitals) ? rank_on(vitals.device) : nullptr;
+  if (rank != nullptr) rank->result.vitals = std::move(vitals);
   return rank != nullptr;
 }
 

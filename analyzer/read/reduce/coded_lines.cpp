@@ -11,6 +11,8 @@
 #include <system_error>
 #include <vector>
 
+#include "analyzer/infer/format/base64.h"
+
 namespace fastmon {
 namespace {
 
@@ -22,7 +24,7 @@ struct [[gnu::packed]] LineContent {
   uint32_t checksum;
 };
 
-using LineBytes = std::array<unsigned char, sizeof(LineContent)>;
+using LineBytes = std::array<char, sizeof(LineContent)>;
 
 constexpr size_t kShardBytes = sizeof(LineShard), kLetters = sizeof(LineContent) / 3 * 4;
 constexpr size_t kLineBytes = kCodedLineMarker.size() + kLetters + 1;
@@ -33,39 +35,21 @@ static_assert(kLineBytes == 256);
 constexpr size_t kMostDataLines = 32, kMostParityLines = 16, kBlockLines = kMostDataLines + kMostParityLines;
 constexpr size_t kBlockBytesOfData = kMostDataLines * kShardBytes;
 
-// The variant of base64 that no JSON log collector escapes.
-constexpr std::string_view kLineAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-
-constexpr auto kLetterValues = [] {
-  std::array<uint8_t, 256> values{};
-  for (size_t value = 0; value < kLineAlphabet.size(); ++value)
-    values[static_cast<uint8_t>(kLineAlphabet[value])] = static_cast<uint8_t>(value);
-  return values;
-}();
-
 uint32_t checksum_of(const LineContent& content) {
-  return crc32_gzip_refl(0, std::bit_cast<LineBytes>(content).data(), offsetof(LineContent, checksum));
+  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(&content),
+                         offsetof(LineContent, checksum));
 }
 
 void append_line(LineContent content, std::string& text) {
   content.checksum = checksum_of(content);
   const auto bytes = std::bit_cast<LineBytes>(content);
-  std::array<char, kLetters> letters{};
-  for (size_t i = 0; i < bytes.size() / 3; ++i) {
-    const uint32_t bits = bytes[3 * i] << 16 | bytes[3 * i + 1] << 8 | bytes[3 * i + 2];
-    for (size_t j = 0; j < 4; ++j) letters[4 * i + j] = kLineAlphabet[bits >> (18 - 6 * j) & 63];
-  }
-  text.append(kCodedLineMarker).append(letters.data(), letters.size()) += '\n';
+  text.append(kCodedLineMarker).append(kUrlSafeBase64.encode({bytes.data(), bytes.size()})) += '\n';
 }
 
 std::optional<LineContent> parse_line(std::string_view text) {
-  if (text.size() < kLetters) return std::nullopt;
   LineBytes bytes{};
-  for (size_t i = 0; i < bytes.size() / 3; ++i) {
-    uint32_t bits = 0;
-    for (size_t j = 0; j < 4; ++j) bits = bits << 6 | kLetterValues[static_cast<uint8_t>(text[4 * i + j])];
-    for (size_t j = 0; j < 3; ++j) bytes[3 * i + j] = static_cast<unsigned char>(bits >> (16 - 8 * j));
-  }
+  if (kUrlSafeBase64.decode(text.substr(0, kLetters)).copy(bytes.data(), bytes.size()) != bytes.size())
+    return std::nullopt;
   const auto content = std::bit_cast<LineContent>(bytes);
   return content.checksum == checksum_of(content) ? std::optional(content) : std::nullopt;
 }

@@ -1,9 +1,8 @@
 #include "analyzer/read/reduce/message.h"
 
-#include <zstd.h>
-
 #include <random>
 
+#include "analyzer/infer/format/packed_text.h"
 #include "analyzer/infer/pack/codec.h"
 #include "analyzer/read/heap_limit.h"
 #include "analyzer/read/limits.h"
@@ -52,21 +51,15 @@ void MessageWriter::flush(const std::optional<SearchOutcome>& search) {
   out.put(sender_).put(search).put(traces_.size());
   for (const std::string& trace : std::exchange(traces_, {})) out.put(trace);
   held_bytes_ = 0;
-  const std::string plain = out.take();
-  std::string compressed(ZSTD_compressBound(plain.size()), '\0');
-  const size_t size = ZSTD_compress(compressed.data(), compressed.size(), plain.data(), plain.size(), 1);
-  // With that much room it fails only for want of memory.
-  if (ZSTD_isError(size) != 0) throw std::bad_alloc();
-  write_coded_lines({id_, messages_++}, {compressed.data(), size}, out_);
+  write_coded_lines({id_, messages_++}, zstd_compress(out.take()), out_);
 }
 
 std::optional<ReducerMessage> parse_message(std::string_view compressed) try {
-  const HeapLimit limit(limits::allowance(std::ssize(compressed)));
-  const unsigned long long size = ZSTD_getFrameContentSize(compressed.data(), compressed.size());
-  limit.require(size);
-  std::string plain(size, '\0');
-  if (ZSTD_decompress(plain.data(), size, compressed.data(), compressed.size()) != size) return std::nullopt;
-  pack::Unpacker in(plain);
+  const int64_t allowance = limits::allowance(std::ssize(compressed));
+  const HeapLimit limit(allowance);
+  const std::optional<std::string> plain = zstd_decompress(compressed, static_cast<size_t>(allowance));
+  if (!plain) return std::nullopt;
+  pack::Unpacker in(*plain);
   ReducerMessage message{.other_release = in.next<std::string>() != release_mark()};
   message.sender.node = in.next<std::string>();
   if (message.other_release) return message;

@@ -8,9 +8,9 @@
 #include <climits>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "fastmon/environment.h"
+#include "fastmon/process_stat.h"
 
 namespace fastmon {
 namespace {
@@ -53,15 +53,7 @@ std::optional<TaskPlace> from_launcher(const VariableSource& variable) {
 
 std::string proc_path(pid_t pid, const char* file) { return "/proc/" + std::to_string(pid) + "/" + file; }
 
-pid_t parent_of(pid_t pid) {
-  std::string stat;
-  std::getline(std::ifstream(proc_path(pid, "stat")), stat, '\0');
-  std::istringstream fields(stat.substr(stat.rfind(')') + 1));
-  char state = 0;
-  pid_t parent = 0;
-  fields >> state >> parent;
-  return parent;
-}
+pid_t parent_of(pid_t pid) { return read_process_stat(pid).value_or(ProcessStat{}).parent; }
 
 bool started_with(pid_t pid, const std::string& name) {
   std::ifstream variables(proc_path(pid, "environ"));

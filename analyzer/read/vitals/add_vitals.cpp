@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/read/fastmon/vitals_lines.h"
 #include "analyzer/read/vitals/liveness.h"
 #include "analyzer/read/vitals/tail_reader.h"
 #include "fastmon/trace_format.h"
@@ -29,11 +29,11 @@ Reported read_lines(std::span<const std::string> lines, size_t ranks) {
   // The newest of each device is enough, and a process's devices come together.
   size_t wanted = ranks + 1;
   for (auto line = lines.rbegin(); line != lines.rend() && wanted > 0; ++line) {
-    if (line->starts_with(R"({"e":"beat")")) {
-      if (const std::optional<Heartbeat> beat = parse_beat(*line)) reported.add(*beat);
-    } else if (std::optional<Vitals> vitals = parse_vitals(*line)) {
+    if (std::optional<Vitals> vitals = parse_vitals(*line)) {
       reported.add(std::move(*vitals));
       --wanted;
+    } else if (const std::optional<Heartbeat> beat = parse_beat(*line)) {
+      reported.add(*beat);
     }
   }
   return reported;
@@ -44,11 +44,10 @@ bool has_notice(const RankResult& rank, std::initializer_list<std::string_view> 
       rank.notices, [&](const Notice& notice) { return std::ranges::count(codes, notice.code) > 0; });
 }
 
-// Where the shim left no word of it, as in format 1.
+// Where the shim left no word of it. A shim that fails or gives way ends the trace, and the process goes on.
 Heartbeat heartbeat_from_trace(std::span<const RankResult> ranks, bool ended) {
   Heartbeat heartbeat{.pid = ranks[0].process.pid, .life = ended ? Life::kExited : Life::kAlive};
-  if (ended && has_notice(ranks[0], {"disk_budget", "gave_way", "shim_failed"}))
-    heartbeat.life = Life::kUnknown;
+  if (ended && has_notice(ranks[0], {"gave_way", "shim_failed"})) heartbeat.life = Life::kUnknown;
   return heartbeat;
 }
 
@@ -71,15 +70,31 @@ void take_later(Vitals& own, Vitals&& reported) {
   if (own.error) own.error->survived |= own.last.time_ns > own.error->at.time_ns + kSurvivedNs;
 }
 
+// The records stop where the disk filled, not where the process did. An error before then still counts.
+void note_lack_of_room(RankResult& rank) {
+  std::erase_if(rank.notices, [](const Notice& notice) { return notice.code == "cut_off"; });
+  rank.notices.push_back(
+      {"cut_off",
+       rank.process.path +
+           " is cut off (fastmon had no room to write: a full disk, a quota or a limit on file sizes), "
+           "so how the job ended is not known; set FASTMON_DIR to a folder with room"});
+  Vitals& vitals = rank.vitals;
+  const bool failed = (vitals.error && !vitals.error->survived) || (vitals.oom && !vitals.oom->survived);
+  if (!failed) vitals.heartbeat.life = Life::kUnknown;
+}
+
 }  // namespace
 
 void add_vitals(const ProcessInfo& process, std::span<const std::string> lines, bool ended,
                 std::span<RankResult> ranks, const Spool* spool) {
   if (ranks.empty()) return;
   Reported reported = read_lines(lines, ranks.size());
+  bool abandoned = false;
   if (reported.heartbeat ? reported.heartbeat->life != Life::kExited : !ended) {
     if (reported.heartbeat) check_life(process, *reported.heartbeat);
-    for (Vitals& vitals : read_tail(process, spool)) reported.add(std::move(vitals));
+    TailContents tail = read_tail(process, spool);
+    abandoned = tail.abandoned && !ended;
+    for (Vitals& vitals : tail.devices) reported.add(std::move(vitals));
   }
   Heartbeat heartbeat = reported.heartbeat.value_or(heartbeat_from_trace(ranks, ended));
   if (const int64_t last_ns = last_event_ns(ranks); last_ns > heartbeat.time_ns + 2 * heartbeat.period_ns) {
@@ -93,6 +108,7 @@ void add_vitals(const ProcessInfo& process, std::span<const std::string> lines, 
     if (const auto found = reported.devices.find(rank.device_index); found != reported.devices.end())
       take_later(rank.vitals, std::move(found->second));
     rank.vitals.heartbeat = heartbeat;
+    if (abandoned) note_lack_of_room(rank);
   }
 }
 

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <thread>
 
-#include "analyzer/infer/vitals/process_table.h"
+#include "fastmon/process_stat.h"
 #include "fastmon/trace_format.h"
 
 namespace fastmon {
@@ -41,7 +41,7 @@ bool is_this_host(const std::string& host) {
 }
 
 // A trace alone names its process by an id, which a later process may have been given.
-bool started_before_trace(const ProcessEntry& entry, const ProcessInfo& process) {
+bool started_before_trace(const ProcessStat& entry, const ProcessInfo& process) {
   return entry.started_unix_ns() < process.base_ns + 2 * kSecondNs;
 }
 
@@ -65,11 +65,11 @@ void check_life(const ProcessInfo& process, Heartbeat& heartbeat) {
     if (std::abs(silence_ns) > kLongestSilenceNs) heartbeat.life = Life::kDead;
     return;
   }
-  const auto entry = parse_process_stat(first_line(stat_path(named ? heartbeat.pid : process.pid)));
+  const auto entry = read_process_stat(named ? heartbeat.pid : process.pid);
   if (!entry || entry->ended() ||
       !(named ? entry->start_ticks == heartbeat.start_ticks : started_before_trace(*entry, process))) {
     heartbeat.life = Life::kDead;
-  } else if (entry->state == 'T' || entry->state == 't') {
+  } else if (entry->stopped()) {
     heartbeat.life = Life::kFrozen;
   }
 }

@@ -7,7 +7,7 @@
 #include <charconv>
 #include <string_view>
 
-#include "analyzer/infer/vitals/vitals_json.h"
+#include "analyzer/read/fastmon/vitals_lines.h"
 #include "analyzer/read/files/input_file.h"
 #include "analyzer/read/files/spool.h"
 #include "analyzer/read/input_error.h"
@@ -85,10 +85,11 @@ std::optional<Heartbeat> beat_in(std::string_view text) {
 
 }  // namespace
 
-std::vector<Vitals> read_tail(const ProcessInfo& process, const Spool* spool) {
+TailContents read_tail(const ProcessInfo& process, const Spool* spool) {
   const std::string path = find_tail(process, spool);
   if (path.empty()) return {};
   const std::string text = read_text(path, spool);
+  if (text.size() == trace::kAbandonedTailBytes) return {.abandoned = true};
   std::string_view slot = newest_whole_slot(text);
   take_line(slot);
   std::vector<Vitals> devices;
@@ -106,7 +107,7 @@ std::vector<Vitals> read_tail(const ProcessInfo& process, const Spool* spool) {
     if (again && again->time_ns > heartbeat.time_ns) heartbeat.life = Life::kAlive;
   }
   for (Vitals& vitals : devices) vitals.heartbeat = heartbeat;
-  return devices;
+  return {std::move(devices)};
 }
 
 bool is_tail_file(const std::string& path) {

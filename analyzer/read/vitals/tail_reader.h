@@ -10,9 +10,15 @@ namespace fastmon {
 
 class Spool;
 
-// One for each of the process's devices, with the latest heartbeat and whether the process still lives. Empty
-// if there is no tail, or it cannot be read. `spool` is that of a trace from an archive, or null.
-std::vector<Vitals> read_tail(const ProcessInfo& process, const Spool* spool);
+struct TailContents {
+  // One for each of the process's devices, with the latest heartbeat and whether the process still lives.
+  // Empty if there is no tail, or it cannot be read.
+  std::vector<Vitals> devices;
+  bool abandoned = false;  // The shim could no longer write it.
+};
+
+// `spool` is that of a trace from an archive, or null.
+TailContents read_tail(const ProcessInfo& process, const Spool* spool);
 
 // Such a file is no trace, and no stranger either.
 bool is_tail_file(const std::string& path);

@@ -1,46 +1,48 @@
 #include "analyzer/render/json/steps.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
+#include "analyzer/infer/format/json_writer.h"
 #include "analyzer/render/json/values.h"
 #include "analyzer/report/performance.h"
 
 namespace fastmon {
 namespace {
 
-// Keys and words are the program's own, and need no escapes.
+// An object that is closed at the end of its scope.
 class ObjectText {
  public:
-  explicit ObjectText(std::string& text) : text_(text) { text_ += '{'; }
-  ~ObjectText() { text_ += '}'; }
+  explicit ObjectText(JsonWriter& json) : json_(json) { json_.begin_object(); }
+  ~ObjectText() { json_.end_object(); }
   ObjectText(const ObjectText&) = delete;
   ObjectText& operator=(const ObjectText&) = delete;
 
-  std::string& key(std::string_view name) {
-    if (text_.back() != '{') text_ += ',';
-    return text_.append(1, '"').append(name).append("\":");
-  }
+  JsonWriter& key(std::string_view name) { return json_.key(name); }
+  void null(std::string_view name) { key(name).null(); }
+  void flag(std::string_view name, bool value) { key(name).boolean(value); }
+  void word(std::string_view name, std::string_view value) { key(name).word(value); }
 
-  template <typename Number>
-  void number(std::string_view name, Number value, bool known = true) {
-    char digits[32];
-    if (known && std::isfinite(static_cast<double>(value))) {
-      key(name).append(
-          digits, static_cast<size_t>(std::to_chars(digits, digits + sizeof digits, value).ptr - digits));
-    } else {
-      null(name);
-    }
+  void number(std::string_view name, std::integral auto value, bool known = true) {
+    known ? key(name).integer(value) : null(name);
   }
-
-  void null(std::string_view name) { key(name) += "null"; }
-  void flag(std::string_view name, bool value) { key(name) += value ? "true" : "false"; }
-  void word(std::string_view name, std::string_view value) { key(name).append(1, '"').append(value) += '"'; }
+  void number(std::string_view name, double value, bool known = true) {
+    known ? key(name).real(value) : null(name);
+  }
 
  private:
-  std::string& text_;
+  JsonWriter& json_;
 };
+
+// Appends one object, whose members `fill` adds. `json` lends its buffer.
+void append_object(JsonWriter& json, std::string& text, const auto& fill) {
+  json.truncate(0);
+  {
+    ObjectText object(json);
+    fill(object);
+  }
+  json.finish();
+  text += json.text();
+}
 
 // Each may stand at the largest int64_t, so the sum stops there too.
 int64_t sum_of(const FlopsByType& by_type, int64_t flops = 0) {
@@ -125,26 +127,30 @@ void add_speed(ObjectText& object, const Performance& speed) {
 void append_steps(const Report& report, const RankReport& rank, std::string& text) {
   const PackedRank& result = rank.result;
   const bool doubtful = count_is_doubtful(result);
+  JsonWriter json;
   for (auto step = result.steps.begin(); step != result.steps.end(); ++step) {
     text += step.index() == 0 ? "\n        " : ",\n        ";
-    ObjectText object(text);
-    object.number("number", result.first_step + static_cast<int64_t>(step.index()));
-    object.flag("warmup", step->warmup);
-    object.flag("partial", step->partial);
-    object.flag("unsampled", step->unsampled);
-    object.flag("profiled", step->profiled);
-    object.flag("merged", step->merged);
-    add_span(object, *step, doubtful, report.options);
-    add_tensors(object, result, step.index());
-    Work work;
-    work.add(*step, report.options.full_attention);
-    add_speed(object, measure_steps({&*step, 1}, work, rank, report));
+    append_object(json, text, [&](ObjectText& object) {
+      object.number("number", result.first_step + static_cast<int64_t>(step.index()));
+      object.flag("warmup", step->warmup);
+      object.flag("partial", step->partial);
+      object.flag("unsampled", step->unsampled);
+      object.flag("profiled", step->profiled);
+      object.flag("merged", step->merged);
+      add_span(object, *step, doubtful, report.options);
+      add_tensors(object, result, step.index());
+      Work work;
+      work.add(*step, report.options.full_attention);
+      add_speed(object, measure_steps({&*step, 1}, work, rank, report));
+    });
   }
 }
 
 void append_whole_trace(const Report& report, const RankReport& rank, std::string& text) {
-  ObjectText object(text);
-  add_span(object, rank.result.whole, count_is_doubtful(rank.result), report.options);
+  JsonWriter json;
+  append_object(json, text, [&](ObjectText& object) {
+    add_span(object, rank.result.whole, count_is_doubtful(rank.result), report.options);
+  });
 }
 
 }  // namespace fastmon

@@ -18,12 +18,12 @@ bool outran_trace(const RankFacts& rank) {
   return rank.vitals.last.time_ns - rank.whole.end_ns > std::max(kUsualLagNs, rank.whole.end_ns / 100);
 }
 
-// A trace of format 1 ends at its budget, and a later one goes on to the job's last heartbeat.
+// Whether the job went on after its trace had ended.
 bool ends_early(const RankFacts& rank) {
   const bool stopped = rank.vitals.heartbeat.life == Life::kUnknown;
   return outran_trace(rank) || std::ranges::any_of(rank.notices, [&](const Notice& notice) {
            return notice.code == "shim_failed" ||
-                  (stopped && (notice.code == "disk_budget" || notice.code == "gave_way"));
+                  (stopped && (notice.code == "gave_way" || notice.code == "cut_off"));
          });
 }
 

@@ -10,7 +10,7 @@
 namespace fastmon {
 
 // Leaves out the structure, which the live lines do not show.
-std::string encode_share(const RankModel& model);
+std::string encode_share(RankModel model);
 
 // Nothing, if the text is damaged or comes from another release.
 std::optional<RankModel> decode_share(std::string_view text);
