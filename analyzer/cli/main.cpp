@@ -1,5 +1,8 @@
 // The `fastmon` command line. This is the only file that includes CLI11.
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <system_error>
 
 #include "analyzer/cli/doctor_command.h"
@@ -230,6 +233,20 @@ std::vector<std::string> job_in(const std::vector<std::string>& words) {
   return {words.begin() + (words[2] == "--" ? 3 : 2), words.end()};
 }
 
+volatile std::sig_atomic_t hit_file_size_limit = 0;
+
+// A write past the limit then fails, where it would have killed this process. A job would inherit SIG_IGN,
+// but does not inherit a handler.
+void survive_file_size_limit() {
+  if (std::signal(SIGXFSZ, [](int) { hit_file_size_limit = 1; }) == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
+}
+
+std::string file_size_advice() {
+  rlimit limit{};
+  if (hit_file_size_limit == 0 || getrlimit(RLIMIT_FSIZE, &limit) != 0) return "";
+  return "\nThe file size limit is " + std::to_string(limit.rlim_cur) + " bytes; `ulimit -f` raises it.";
+}
+
 int run_cli(int argc, char** argv) {
   if (const std::vector<std::string> job = job_in({argv, argv + argc}); !job.empty())
     run_command(job, [](const RunOutcome& outcome) { print_report({outcome.traces}, stderr); });
@@ -291,13 +308,14 @@ int run_cli(int argc, char** argv) {
 }  // namespace fastmon
 
 int main(int argc, char** argv) {
+  fastmon::survive_file_size_limit();
   try {
     const int code = fastmon::run_cli(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       throw std::system_error(errno, std::generic_category(), "cannot write the output");
     return code;
   } catch (const std::exception& error) {
-    fastmon::print_error(error.what());
+    fastmon::print_error(error.what() + fastmon::file_size_advice());
     return fastmon::kExitError;
   }
 }

@@ -26,7 +26,7 @@ namespace fs = std::filesystem;
 
 using Stream = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-constexpr std::array kFatalSignals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+constexpr std::array kFatalSignals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 constexpr mode_t kReadableByAll = 0666;  // Less the umask: a node exporter runs as another user.
 
 std::atomic<const char*> draft_in_progress = nullptr;

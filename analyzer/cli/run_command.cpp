@@ -107,14 +107,14 @@ std::string why_no_trace(const std::set<std::string>& listed) {
            "LD_PRELOAD=$LD_PRELOAD:LIBRARY.";
   }
   if (!listed.empty()) return "it could not be written. Set FASTMON_DIR to a writable folder.";
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-  if (driver == nullptr) {
-    return "no process used CUDA, and this machine has no NVIDIA driver (libcuda.so.1). Run the job on a "
-           "machine with a GPU, or under scripts/nullgpu.";
-  }
-  return "no process used CUDA with the shim loaded. Check that the job runs on the GPU, that it does not "
-         "set "
-         "FASTMON_DISABLE, and that it keeps LD_PRELOAD, which containers, ssh and sudo drop.";
+  // A shim that is disabled or not loaded leaves no sign, so whether the job used CUDA is not known.
+  const std::string causes =
+      "the shim saw no CUDA call. The job may have made none, set FASTMON_DISABLE, or lost LD_PRELOAD, which "
+      "containers, ssh and sudo drop.";
+  if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) != nullptr) return causes;
+  return causes +
+         " No NVIDIA driver (libcuda.so.1) was found here; without a GPU, try `fastmon nullgpu` or `fastmon "
+         "estimate`.";
 }
 
 }  // namespace

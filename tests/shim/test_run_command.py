@@ -46,10 +46,12 @@ def test_a_missing_command(tmp_path):
 def test_explains_why_there_is_no_trace(tmp_path):
     result = fastmon_run(tmp_path, "true")
     assert result.code == 0
-    assert "no process used CUDA" in result.errors
+    assert "the shim saw no CUDA call" in result.errors
+    opted_out = fastmon_run(tmp_path, "env", "FASTMON_DISABLE=1", SCENARIO, "launches").errors
+    assert "may have made none, set FASTMON_DISABLE" in opted_out and "used CUDA" not in opted_out
     assert list(tmp_path.iterdir()) == []
     probe = run(tmp_path, [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"], shim=False)
-    assert ("no NVIDIA driver" in result.errors) == (probe.code != 0)
+    assert ("No NVIDIA driver" in result.errors) == (probe.code != 0)
     assert (
         "could not be written"
         in fastmon_run(tmp_path, SCENARIO, "launches", FASTMON_DIR="/dev/null/x").errors

@@ -5,10 +5,12 @@ import json
 import resource
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pandas
 import pytest
+from support.paths import FASTMON
 from views import made_up_run as made
 from views.made_up_run import fastmon
 from views.viewers import read_perfetto
@@ -102,6 +104,13 @@ def test_a_trace_without_steps_still_exports(shared_traces, tmp_path):
     assert pandas.read_csv(tmp_path / "steps.csv").empty
 
 
+def test_a_report_past_the_file_size_limit_names_it(tmp_path):
+    script = 'ulimit -f 1; "$0" report --json "$1" > "$2"'
+    words = ["bash", "-c", script, FASTMON, made.write_run(tmp_path / "run"), tmp_path / "report.json"]
+    result = subprocess.run(words, capture_output=True, text=True)
+    assert result.returncode == 2 and "file size limit is 1024 bytes" in result.stderr
+
+
 @pytest.mark.parametrize("writer", WRITERS, ids=lambda words: words[-2])
 def test_a_file_is_replaced_only_by_force_and_only_whole(tmp_path, writer):
     run, folder = made.write_run(tmp_path / "run"), tmp_path / "out"
@@ -129,7 +138,8 @@ def test_a_file_is_replaced_only_by_force_and_only_whole(tmp_path, writer):
     refused = write(run)
     assert (refused.returncode, "--force" in refused.stderr) == (2, True)
     assert with_little_room(signal.SIG_IGN).returncode == 2
-    assert with_little_room(signal.SIG_DFL).returncode == -signal.SIGXFSZ
+    limited = with_little_room(signal.SIG_DFL)
+    assert limited.returncode == 2 and "file size limit is 500 bytes" in limited.stderr
     assert contents() == {"file": b"mine"}
 
     assert write(run, "--force", umask=0o022).returncode == 0
