@@ -19,6 +19,7 @@ struct RankEstimate {
 
   int64_t capacity_bytes = 0, taken_bytes = 0;  // Taken: the most that it held from the driver.
   int64_t cached_bytes = 0;  // Of those, what no tensor needed. The allocator frees it only when it must.
+  int64_t skew_bytes = 0;    // What it takes beyond them where its routing is uneven.
   int64_t context_bytes = 0, nccl_bytes = 0, communicators = 0;
   IdleWeights idle;
 
@@ -29,7 +30,7 @@ struct RankEstimate {
   std::optional<double> device_reads_per_step;
 
   int64_t allowance_bytes() const { return context_bytes + nccl_bytes; }
-  int64_t needed_bytes() const { return taken_bytes + allowance_bytes(); }
+  int64_t needed_bytes() const { return taken_bytes + skew_bytes + allowance_bytes(); }
   int64_t spare_bytes() const { return capacity_bytes - needed_bytes(); }
 };
 

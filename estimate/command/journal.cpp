@@ -12,6 +12,7 @@ void add_value_note(ValueUse& use, const std::string& word, std::string text) {
   if (word == "read-flag") use.flags.insert(text);
   if (word == "read-count") use.counts.insert(text);
   if (word == "read-number") use.numbers.insert(text);
+  if (word == "spread") use.spreads.insert(text);
   if (word == "overrode") use.overrode_masks = true;
   if (word == "doubt" && use.doubt.empty()) use.doubt = std::move(text);
 }
@@ -28,6 +29,8 @@ void add_note(Journal& journal, std::istringstream line) {
   if (word == "trains") line >> journal.models[pid].trained;
   if (IdleWeights idle; word == "idle" && line >> idle.parameters >> idle.unused >> idle.bytes)
     journal.models[pid].idle = idle;
+  if (int64_t mark = 0, bytes = 0; word == "output-bytes" && line >> mark >> bytes)
+    journal.models[pid].output_bytes[mark] = bytes;
   if (word == "launched") line >> journal.launched_world;
   if (word == "joined" || word == "spawned") line >> journal.joined_world;
   if (word == "spawned") journal.spawns_ranks = true;

@@ -30,6 +30,8 @@ struct ModelFacts {
   int64_t trained = 0;  // The parameters that its optimizers hold.
   IdleWeights idle;
   ValueUse values;
+  std::map<int64_t, int64_t>
+      output_bytes;  // That its operators had written, by marks in the script's course.
 };
 
 struct Journal {

@@ -5,7 +5,8 @@
 namespace fastmon {
 
 void ValueUse::add(const ValueUse& other) {
-  for (const auto kind : {&ValueUse::worst_cases, &ValueUse::flags, &ValueUse::counts, &ValueUse::numbers})
+  for (const auto kind :
+       {&ValueUse::worst_cases, &ValueUse::flags, &ValueUse::counts, &ValueUse::numbers, &ValueUse::spreads})
     (this->*kind).insert((other.*kind).begin(), (other.*kind).end());
   overrode_masks |= other.overrode_masks;
   if (doubt.empty()) doubt = other.doubt;

@@ -11,6 +11,7 @@ using Places = std::set<std::string>;  // Each as FILE:LINE, or empty within aut
 struct ValueUse {
   Places worst_cases;             // Where shapes were taken at their worst.
   Places flags, counts, numbers;  // Where it read made-up values.
+  Places spreads;                 // Where the outcome of a choice by score set a shape or was read.
   bool overrode_masks = false;    // Some selected all, although their true contents were known.
   std::string doubt;              // Why its memory cannot be known.
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
+#include <utility>
 
 #include "estimate/command/figures.h"
 #include "estimate/command/rank_run.h"
@@ -54,20 +56,34 @@ void compare(const ObservedRank& first, const ObservedRank& other, Change& chang
   change.more_memory |= peak > peak_of(a) + kFewScalarsBytes;
 }
 
-Change run_with_other_values(const Simulator& simulator, const EstimateOptions& options,
-                             const SimulatedJob& first) {
-  fmt::print(stderr,
-             "fastmon: running it again with other values, to see whether its memory depends on them\n");
-  Change change;
-  try {
-    const SimulatedJob other = simulator.run(options);
-    for (size_t i = 0; i < std::min(first.ranks.size(), other.ranks.size()); ++i)
-      compare(first.ranks[i], other.ranks[i], change);
-  } catch (const JobFailure&) {
-    change.failed = true;
-  }
+Change change_between(const SimulatedJob& first, const std::optional<SimulatedJob>& other) {
+  Change change{.failed = !other};
+  for (size_t i = 0; other && i < std::min(first.ranks.size(), other->ranks.size()); ++i)
+    compare(first.ranks[i], other->ranks[i], change);
   return change;
 }
+
+bool same_work(const ObservedRank& a, const ObservedRank& b) {
+  int64_t last_mark = 0;
+  for (const auto& [mark, bytes] : a.model.output_bytes) {
+    const auto other = b.model.output_bytes.find(mark);
+    if (other == b.model.output_bytes.end()) continue;
+    if (other->second != bytes) return false;
+    last_mark = mark;
+  }
+  // A loop that neither chooses nor updates passes no marks, so its FLOPs are compared.
+  const size_t steps = std::min(whole_steps(a.result), whole_steps(b.result));
+  return steps < 2 || std::cmp_greater_equal(last_mark, steps) ||
+         a.result.step_method != b.result.step_method ||
+         flops_of(a.result.steps[steps - 1]) == flops_of(b.result.steps[steps - 1]);
+}
+
+bool same_work(const SimulatedJob& a, const SimulatedJob& b) {
+  return std::ranges::equal(a.ranks, b.ranks, [](const auto& x, const auto& y) { return same_work(x, y); });
+}
+
+// Takes the words of estimate/fastmon_estimate/variant.py. Gives nothing if the job fails.
+using RunVariant = std::function<std::optional<SimulatedJob>(const std::string& words)>;
 
 // Some scripts need a mask to select a certain number, as of a picture's tokens. Their data then decide it.
 SimulatedJob first_run(const Simulator& simulator, EstimateOptions& options) {
@@ -105,6 +121,42 @@ void try_numbers(const Change& change, ValueUse& use) {
                           format_places(use.numbers));
 }
 
+void allow_for_skew(const Estimate& uneven, Estimate& estimate) {
+  for (size_t i = 0; i < std::min(estimate.ranks.size(), uneven.ranks.size()); ++i) {
+    RankEstimate& rank = estimate.ranks[i];
+    rank.skew_bytes = std::max(rank.skew_bytes, uneven.ranks[i].taken_bytes - rank.taken_bytes);
+    if (rank.needed_bytes() > estimate.ranks[estimate.worst].needed_bytes()) estimate.worst = i;
+    ValueUse& use = estimate.values;
+    if (rank.skew_bytes > 0) use.worst_cases.insert(use.spreads.begin(), use.spreads.end());
+  }
+}
+
+// If a script treats all candidates of a choice alike, it does not matter which are favoured, and its worst
+// case is the even spread or the most skewed one. Otherwise only a run for each candidate would find it.
+// They are alike if skew leaves the work the same. Where it does not, as with padding or a capacity, they are
+// alike if the work stays the same when unequal shares change hands.
+void try_spreads(const RunVariant& run, const SimulatedJob& even, const Allowance& allowance,
+                 Estimate& estimate) {
+  ValueUse& use = estimate.values;
+  std::vector<SimulatedJob> uneven;
+  for (const char* words : {"skewed", "ramp", "ramp rotated"}) {
+    std::optional<SimulatedJob> job = run(words);
+    if (change_between(even, job).failed) {
+      use.doubt =
+          fmt::format("it fails with uneven shares of the choice used at {}", format_places(use.spreads));
+      return;
+    }
+    uneven.push_back(std::move(*job));
+    if (same_work(even, uneven.front())) break;
+  }
+  if (uneven.size() > 1 && !same_work(uneven[1], uneven[2])) {
+    use.doubt = fmt::format("its work depends on which candidates win the choice used at {}",
+                            format_places(use.spreads));
+    return;
+  }
+  for (SimulatedJob& job : uneven) allow_for_skew(make_estimate(std::move(job), allowance), estimate);
+}
+
 }  // namespace
 
 Estimate estimate_job(const Simulator& simulator, EstimateOptions options) {
@@ -115,14 +167,22 @@ Estimate estimate_job(const Simulator& simulator, EstimateOptions options) {
   // With other values it may skip every update, and never settle.
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   options.timeout_s = std::min(options.timeout_s, 2 * taken.count() + 20);
-  const auto vary = [&](const std::string& words) {
+  const RunVariant run = [&](const std::string& words) -> std::optional<SimulatedJob> {
+    fmt::print(stderr,
+               "fastmon: running it again with other values, to see whether its memory depends on them\n");
     EstimateOptions other = options;
     other.variant += " " + words;
-    return run_with_other_values(simulator, other, job);
+    try {
+      return simulator.run(other);
+    } catch (const JobFailure&) {
+      return std::nullopt;
+    }
   };
+  const auto vary = [&](const std::string& words) { return change_between(job, run(words)); };
   ValueUse& use = estimate.values;
   const auto would_fit = [&] { return fit_of(estimate) == Fit::kFits; };
   if (would_fit() && !use.numbers.empty()) try_numbers(vary("numbers"), use);
+  if (would_fit() && !use.spreads.empty()) try_spreads(run, job, options.allowance, estimate);
   // A script may swallow the error that a mask's worst case causes, so true masks are tried as well.
   const bool may_need_more = would_fit() && (!use.flags.empty() || !use.counts.empty() || use.overrode_masks);
   const bool may_need_less =

@@ -99,7 +99,7 @@ std::optional<Warning> worst_cases_of(const ValueUse& values) {
   return Warning{
       "worst_case",
       fmt::format("Shapes depend on values at {}. In the worst case, taken here, a mask selects all "
-                  "and tokens spread over all experts.",
+                  "and a router favours the same few experts or none, whichever needs more.",
                   format_places(values.worst_cases))};
 }
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import imports, journal, optimizers, propagation, reads, values
+from . import imports, journal, optimizers, output_bytes, propagation, reads, values
 from .calls import Call, Operator
 
 _Key = torch._C.DispatchKey
@@ -24,6 +24,7 @@ _libraries: list[Any] = []  # A library's kernels last as long as it does.
 
 class _Thread(threading.local):
     paused = False
+    depth = 0  # Of operators whose kernels are running.
 
 
 _thread = _Thread()
@@ -101,6 +102,7 @@ def _watch(qualified: str) -> None:
         with torch._C.DisableTorchFunction():
             if _thread.paused or not keys.has(_Key.CUDA):
                 return operator.run(below(keys), args, kwargs)
+            _thread.depth += 1
             try:
                 result = operator.run(below(keys), args, kwargs)
             except NotImplementedError:
@@ -112,6 +114,8 @@ def _watch(qualified: str) -> None:
                     f"the script went on after {packet} failed ({journal.place() or 'backward'}: {cause})",
                 )
                 raise
+            finally:
+                _thread.depth -= 1
             if below(keys).highestPriorityTypeId() != _Key.CUDA:  # Sparse and nested tensors have no storage.
                 return result
             _thread.paused = True
@@ -136,4 +140,6 @@ def _observe(call: Call) -> Any:
     if reads.is_read(call):
         return reads.answer(call)
     propagation.follow(call)
+    if _thread.depth == 0:  # Which operators a kernel calls depends on its sizes.
+        output_bytes.add(call)
     return call.result

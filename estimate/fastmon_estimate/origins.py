@@ -13,13 +13,9 @@ import torch
 
 from . import values
 from .calls import Call
-from .values import FIXED, LOOSE, SPREAD, STAND_IN, TALLY
+from .values import FIXED, LOOSE, SPREAD, STAND_IN
 
 _GATHERS = {"index", "index_select", "gather", "masked_select"}
-_TALLIES = {
-    *("sum", "count_nonzero", "cumsum", "mean"),
-    *("bincount", "histc", "scatter_add", "index_add", "searchsorted"),
-}
 _SCALINGS = {"mul", "div", "floor_divide"}
 # Their results never fall as any operand rises, or as the first does.
 _RISE_WITH_ALL = {
@@ -33,13 +29,11 @@ _RISE_WITH_FIRST = {"sub", "gt", "ge", "flip", "roll", *_SCALINGS, *_GATHERS}
 def of_result(call: Call, origins: dict[int, int]) -> int:
     """`origins` are those of the call's inputs, by their ids."""
     origin = functools.reduce(operator.or_, origins.values(), FIXED)
-    if origin & SPREAD and call.name in _TALLIES:
-        origin |= TALLY
     if not origin & STAND_IN:
         return origin
     first = call.given.get("self")
     if call.name in _GATHERS and origins.get(id(first), FIXED) & SPREAD:
-        return origins[id(first)]  # Whichever tokens are taken, they spread as evenly.
+        return origins[id(first)]  # Whichever tokens are taken, they are spread alike.
     only_first = all(key == id(first) for key, own in origins.items() if own & STAND_IN)
     rises = call.name in _RISE_WITH_ALL or (call.name in _RISE_WITH_FIRST and only_first)
     factors = call.given.values() if call.name in _SCALINGS else [call.given.get("alpha")]

@@ -1,7 +1,7 @@
 """Repeats operators on the host, where their operands are known and small: ids, masks, counts and offsets.
 
 What derives from weights is never known. Where such values would set a shape, the worst case stands in:
-a mask selects all, a choice by score spreads evenly, and all elements are distinct.
+a mask selects all, and all elements are distinct. spreads.py decides a choice by score.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import journal, origins, shares, values, variant
+from . import journal, origins, spreads, values, variant
 from .calls import Call, tensors_in
 from .values import ASSUMED, DATA, FINITE, FIXED, LOOSE, SPREAD, STAND_IN, UNKNOWN
 
@@ -191,7 +191,6 @@ def _assume_finite(call: Call) -> bool:
 
 
 def _spread(call: Call) -> None:
-    """Each row takes the next candidates in turn, so that all are chosen equally often."""
     scores, chosen = call.given["self"], call.outputs[-1]
     gives_indices = len(call.outputs) == 2 or call.name in ("argmax", "argmin", "multinomial")
     if not gives_indices or scores.dim() == 0 or chosen.numel() == 0 or not _is_affordable([chosen], FIXED):
@@ -199,19 +198,18 @@ def _spread(call: Call) -> None:
     dim = call.given.get("dim", None if call.name.startswith("arg") else -1)
     candidates = scores.numel() if dim is None else scores.size(dim)
     target = values.on_host(chosen)
-    target = (
-        target.movedim(dim, -1) if dim is not None and chosen.dim() == scores.dim() else target[..., None]
-    )
+    is_ranked = dim is not None and chosen.dim() == scores.dim() and not call.given.get("replacement")
+    target = target.movedim(dim, -1) if is_ranked else target[..., None]
     each = target.size(-1)
-    stride = each if each < candidates else 1  # The script may keep any first few of a whole ranking.
-    starts = torch.arange(target.numel() // each, device="cpu")[:, None] * stride
-    target.copy_(((starts + torch.arange(each, device="cpu")) % candidates).view(target.shape))
-    values.written(chosen, shares.begin(scores, chosen, rows=len(starts)))
+    target.copy_(spreads.choose(target.numel() // each, each, candidates).view(target.shape))
+    values.written(chosen, SPREAD)
 
 
 def _note_shape(origin: int, is_worst: bool) -> None:
     if is_worst:
         _note_override(origin)
+    elif origin & SPREAD:
+        spreads.note_use()
     if is_worst or (origin & ASSUMED and not origin & DATA):
         journal.note("worst-case", journal.place())
 
@@ -232,8 +230,6 @@ def _select(call: Call) -> None:
     found = None
     if not selects_all:
         found = values.on_host(mask).nonzero() if _any(mask) else torch.empty(0, mask.dim(), device="cpu")
-        if origin & SPREAD and mask.numel() > 0:
-            shares.note_mask(origin, values.on_host(mask))
     elif mask.numel() <= _MOST_INTEGERS:
         found, origin = _all_true(mask).nonzero(), STAND_IN
     count = mask.numel() if found is None else len(found)

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from . import journal, shares, values, variant
+from . import journal, spreads, values, variant
 from .calls import Call
-from .values import ASSUMED, LOOSE, SPREAD, STAND_IN, TALLY, UNKNOWN
+from .values import ASSUMED, LOOSE, UNKNOWN
 
 _MOST_ELEMENTS = 1 << 22  # More is a tensor on its way to a file or to the host's memory.
 _OTHER_INTEGER = 256
@@ -57,20 +57,21 @@ def _value_of(tensor: Any) -> Any:
         return None
     origin = values.origin_of(tensor)
     known = None if origin & UNKNOWN else values.on_host(tensor)
-    if not origin & (UNKNOWN | ASSUMED):
-        return known
-    if _thread.in_item and tensor.is_floating_point():
+    is_made_up = origin & (UNKNOWN | ASSUMED)
+    if is_made_up and _thread.in_item and tensor.is_floating_point():
         _thread.item_origin = origin
+        return known
+    is_flag = tensor.dtype == torch.bool and tensor.numel() == 1
+    if known is not None and not is_flag:
+        spreads.note_use()  # Whatever its origin, since counts lose theirs in a collective.
+    if not is_made_up:
         return known
     if known is None and tensor.dtype != torch.bool:
         return _unknown_numbers(tensor)
-    is_flag = tensor.dtype == torch.bool and tensor.numel() == 1
     _note("flag" if is_flag else "count")
     if known is None:
         known = torch.full(tensor.shape, not is_flag, device="cpu")
-    elif tensor.dtype != torch.bool and origin & SPREAD and not origin & LOOSE:
-        shares.note_count(origin, known.sum().item())
-    elif not is_flag and tensor.numel() == 1 and origin & LOOSE and origin & (STAND_IN | TALLY):
+    elif not is_flag and tensor.numel() == 1 and origin & LOOSE:
         _note("number")  # It may be higher as well as lower.
         known = known + _OTHER_INTEGER * variant.OTHER_NUMBERS
     return (known == 0).to(tensor.dtype) if variant.OTHER_CHOICES else known
@@ -138,7 +139,7 @@ def _integer(number: MadeUpFloat, convert: Callable[[float], int]) -> int:
         value += _OTHER_INTEGER * variant.OTHER_NUMBERS
     if number.origin & UNKNOWN:
         return value
-    shares.note_count(number.origin, value)
+    spreads.note_use()
     _note("count")
     return int(value == 0) if variant.OTHER_CHOICES else value
 

@@ -15,13 +15,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 # What a tensor's contents derive from. An operator's result has the union of its operands' origins.
 FIXED = 0  # Shapes and constants alone.
 DATA = 1  # Copies from the host: true for this batch, and perhaps for no other.
-SPREAD = 2  # An even spread, in place of a choice by score.
+SPREAD = 2  # Indices from spreads.py, in place of a choice by score.
 FINITE = 4  # The assumption that no computed number is infinite or NaN.
 UNKNOWN = 8
 STAND_IN = 16  # A mask that was taken as all true, so the contents are the most that they can be.
-LOOSE = 32  # With SPREAD or STAND_IN: the contents are merely possible, and no worst case.
-TALLY = 64  # A spread that has been counted up, as opposed to its indices.
-FIRST_CHOICE = 128  # From this bit up, which choices were spread: see shares.py.
+LOOSE = 32  # With STAND_IN: the contents are merely possible, and no worst case.
 ASSUMED = SPREAD | STAND_IN
 
 _SMALL_BYTES = 4096  # fresh_tensors.c zeroes a new storage of this size.

@@ -98,7 +98,8 @@ int64_t SimulatedFabric::run_collective(const Operation& operation, int64_t arri
   return arrival_ns + duration_ns(operation);
 }
 
-// A peer that has left no message sends back what it is sent in the same group, as in an all-to-all.
+// In an all-to-all, a peer that has left no message sends what this rank sends to itself, since it holds the
+// same. In any other exchange it sends back what it is sent in the same group.
 int64_t SimulatedFabric::run_transfers(const std::vector<Operation>& operations, int64_t arrival_ns) {
   std::map<std::pair<int, size_t>, const void*> sent;
   int64_t longest_ns = 0;
@@ -111,7 +112,8 @@ int64_t SimulatedFabric::run_transfers(const std::vector<Operation>& operations,
   for (const Operation& operation : operations) {
     if (operation.function != Function::kRecv || (operation.peer != rank && replay(operation, rank)))
       continue;
-    const auto echo = sent.find({operation.peer, operation.bytes()});
+    auto echo = sent.find({rank, operation.bytes()});
+    if (echo == sent.end()) echo = sent.find({operation.peer, operation.bytes()});
     deliver(operation.receive,
             echo != sent.end() ? payload(echo->second, operation.bytes()) : std::vector<char>(),
             operation.bytes());

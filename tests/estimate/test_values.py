@@ -41,8 +41,8 @@ def test_a_head_behind_a_mask_gets_all_rows_and_the_verdict_says_so(way):
     ("way", "reason"),
     [
         ("number", r"depends on a number .* steered\.py:\d+"),
-        ("share", r"depends on a number .* steered\.py:\d+"),
-        slow("share-count", r"depends on a number .* steered\.py:\d+"),
+        slow("share", r"which candidates win .* steered\.py:\d+"),
+        slow("share-count", r"which candidates win .* steered\.py:\d+"),
         slow("rest", r"depends on a number .* steered\.py:\d+"),
         slow("skipped", r"65\.8K parameters that never ran"),
         slow("branch", r"needs more with other values at steered\.py:\d+"),

@@ -39,6 +39,7 @@ Json rank_json(const RankEstimate& rank, const RankReport& report) {
       .set("needed_bytes", rank.needed_bytes())
       .set("spare_bytes", rank.spare_bytes())
       .set("capacity_bytes", rank.capacity_bytes)
+      .set("skew_bytes", rank.skew_bytes)
       .set("allowance_bytes", rank.allowance_bytes())
       .set("allowance", {{"context_bytes", rank.context_bytes},
                          {"nccl_bytes", rank.nccl_bytes},

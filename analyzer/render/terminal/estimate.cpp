@@ -158,6 +158,7 @@ void show_sum(const Estimate& estimate, Screen& screen) {
   };
   add("  reserved by the allocator", reserved);
   add(reserved > 0 ? "  taken outside it" : "  taken from the driver", rank.taken_bytes - reserved);
+  add("  more with uneven routing", rank.skew_bytes);
   add(rank.communicators > 0 && rank.nccl_bytes == 0 ? "  allowance for the CUDA context and NCCL"
                                                      : "  allowance for the CUDA context",
       rank.context_bytes);
