@@ -39,7 +39,8 @@ def main():
         found = sorted(path.parent.name for path in folder.glob("*/truth.json"))
         names = [name for name in found if any(fnmatch.fnmatch(name, pattern) for pattern in patterns)]
     else:
-        names = recording.record(patterns, folder, build, args.default_detail)
+        runs = recording.DEFAULT_DETAIL if args.default_detail else recording.FULL_DETAIL
+        names = recording.record(patterns, folder, build, runs)
     if not names:
         sys.exit(f"zoo: no program matches {' '.join(patterns)}")
     scores = [

@@ -54,6 +54,8 @@ def flops_of(op, args, kwargs, output):
         return (flop_registry[packet](*args, **kwargs, out_val=output),) * 2
     if packet is aten._grouped_mm:
         return (grouped_matmul_flops(*args[:2]),) * 2
+    if op.name() == "bitsandbytes::gemm_4bit":
+        return (2 * output.numel() * args[0].shape[-1],) * 2
     if packet not in flop_registry:
         return 0, 0
     named = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs

@@ -16,11 +16,11 @@ RUNS = {
     "default": {},
     "default-no-marks": {"FASTMON_FRAMEWORK": "off"},
 }
+FULL_DETAIL, DEFAULT_DETAIL = ["full"], ["default", "default-no-marks"]
 
 
-def record(patterns, folder, build, default_detail=False):
+def record(patterns, folder, build, runs):
     """Returns the programs' names. One that fails leaves its log and no recording."""
-    runs = ["default", "default-no-marks"] if default_detail else ["full"]
     variables = {
         "LD_PRELOAD": build / "lib/libfastmon.so",
         "PYTHONPATH": f"{ROOT / 'tests'}:{JOBS}",
