@@ -49,13 +49,23 @@ bool same(const Value& a, const Value& b) {
   return pack::Packer().put(a).take() == pack::Packer().put(b).take();
 }
 
+// A trace does not store what the kernel table says of a name beyond its class.
+std::vector<KernelTotal> stored_kernels(const RankResult& rank) {
+  std::vector<KernelTotal> kernels = rank.kernels;
+  for (KernelTotal& total : kernels) {
+    total.kernel.role = KernelRole::kNone;
+    total.kernel.traits = 0;
+  }
+  return kernels;
+}
+
 void expect_same(std::vector<RankResult> thinned, const std::vector<RankResult>& full) {
   ASSERT_EQ(thinned.size(), full.size());
   for (size_t at = 0; at < full.size(); ++at) {
     std::erase_if(thinned[at].notices, [](const Notice& notice) { return notice.code == "cut_off"; });
     ASSERT_EQ(launches_of(thinned[at]), launches_of(full[at]));
     EXPECT_TRUE(same(thinned[at].steps, full[at].steps));
-    EXPECT_TRUE(same(thinned[at].kernels, full[at].kernels));
+    EXPECT_TRUE(same(stored_kernels(thinned[at]), stored_kernels(full[at])));
     EXPECT_TRUE(same(thinned[at].shapes, full[at].shapes));
     EXPECT_TRUE(same(thinned[at].tensors, full[at].tensors));
     EXPECT_EQ(vitals_line(thinned[at].vitals), vitals_line(full[at].vitals));
@@ -281,7 +291,7 @@ void expect_same_totals(const RankResult& merged, const RankResult& full) {
                            +[](const Step& step) { return step.timeline.idle_ns; },
                            +[](const Step& step) { return step.launches; }})
     EXPECT_EQ(sum_of(merged, count), sum_of(full, count));
-  EXPECT_TRUE(same(merged.kernels, full.kernels));
+  EXPECT_TRUE(same(stored_kernels(merged), stored_kernels(full)));
   EXPECT_TRUE(same(merged.tensors.model, full.tensors.model));
   EXPECT_EQ(merged.whole.launches, full.whole.launches);
   EXPECT_EQ(merged.tensors.memory.peak_allocated_bytes.value, full.tensors.memory.peak_allocated_bytes.value);
