@@ -18,6 +18,7 @@
 #include "analyzer/report/profiled_steps.h"
 #include "analyzer/report/rank_numbers.h"
 #include "analyzer/report/sampled_timing.h"
+#include "analyzer/report/segments.h"
 #include "analyzer/report/shapes.h"
 #include "analyzer/report/stragglers.h"
 #include "fastmon/time_losses.h"
@@ -218,7 +219,7 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
   spread_profiled_steps(report.ranks);
   mark_waits_for_pauses(report.ranks);
   mark_layers_of_a_failed_pass(report.ranks);
-  measure_performance(report);
+  measure_segments(report);
   add_rank_notices(report);
   if (std::optional<Warning> warning = sampled_timing_warning(report))
     report.warnings.push_back(std::move(*warning));
@@ -228,6 +229,7 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
 
 void add_tables(Report& report) {
   add_model(report);
+  complete_segments(report);
   add_tokens(report);
   mark_unseen_allocations(report.ranks);
   report.memory = memory_of(report.ranks);

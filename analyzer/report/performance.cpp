@@ -84,8 +84,12 @@ void choose_steps(RankReport& rank, const std::vector<Step>& steps) {
   for (const bool warmup : {false, true}) {
     for (const bool gpu_timed : {true, false}) {
       for (size_t i = 0; i < steps.size(); ++i) {
-        if (!steps[i].partial && steps[i].warmup == warmup && steps[i].gpu_timed == gpu_timed)
+        if (steps[i].partial || steps[i].warmup != warmup || steps[i].gpu_timed != gpu_timed) continue;
+        if (rank.measured.holds(rank.result.first_step + static_cast<int64_t>(i))) {
           rank.averaged.push_back(i);
+        } else if (!warmup) {
+          ++rank.steps_in_other_segments;
+        }
       }
       if (rank.averaged.empty()) continue;
       rank.performance.basis = warmup ? Basis::kWarmupSteps : Basis::kSettledSteps;
@@ -176,7 +180,10 @@ void doubt_count(const RankFacts& result, Performance& performance) {
 void measure_rank(RankReport& rank, const Report& report) {
   const ReportOptions& options = report.options;
   const PackedRank& result = rank.result;
-  Performance& performance = rank.performance;
+  Performance& performance = rank.performance = {};
+  rank.averaged.clear();
+  rank.work = {};
+  rank.steps_in_other_segments = 0;
   const std::vector<Step> steps = result.steps.unpacked();
   choose_steps(rank, steps);
   std::vector<const Step*> spans;
@@ -415,8 +422,9 @@ bool count_is_doubtful(const RankFacts& result) {
 }
 
 double kernel_total_steps(const RankReport& rank) {
-  const size_t steps =
-      rank.performance.basis == Basis::kWarmupSteps ? rank.result.steps.size() : rank.averaged.size();
+  const size_t steps = rank.performance.basis == Basis::kWarmupSteps
+                           ? rank.result.steps.size()
+                           : rank.averaged.size() + static_cast<size_t>(rank.steps_in_other_segments);
   return static_cast<double>(
       std::max<size_t>(steps + steps_held_up(rank.result) + waits_for_pauses(rank.result), 1));
 }

@@ -61,6 +61,13 @@ struct Performance {
   double launches = 0;
 };
 
+// Steps by their numbers, from `first` to before `end`.
+struct StepRange {
+  int64_t first = 0, end = INT64_MAX;
+
+  bool holds(int64_t number) const { return number >= first && number < end; }
+};
+
 struct RankReport {
   int rank = 0;
   PackedRank result;
@@ -73,6 +80,17 @@ struct RankReport {
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
   RankStatus status;
+  StepRange measured;                   // The longest segment, where there are several.
+  int64_t steps_in_other_segments = 0;  // That would be averaged otherwise. The kernels' totals hold them.
+};
+
+// A stretch of the run that trains one set of weights.
+struct RunSegment {
+  int64_t first_step = 0, steps = 0;  // Counted from 0.
+  ModelSize size;
+  Figure<double> step_time_s;
+  Utilization mfu;
+  bool is_headline = false;
 };
 
 // One denominator of the job's MFU.
@@ -146,6 +164,7 @@ struct Report {
   std::vector<Warning> warnings;
 
   JobModel model;
+  std::vector<RunSegment> segments;  // The model and the performance are those of the longest.
   MemorySummary memory;
   Performance performance;
   Figure<double> tokens_per_s;

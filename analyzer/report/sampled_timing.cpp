@@ -24,7 +24,8 @@ std::vector<size_t> paced_among(const RankReport& rank, const Steps& steps) {
   bool sampled = false, previous_unsampled = false;
   for (const Step& step : steps) {
     const size_t index = next++;
-    const bool counts = !step.partial && !step.warmup && (step.gpu_timed || step.unsampled || lost);
+    const bool counts = !step.partial && !step.warmup && (step.gpu_timed || step.unsampled || lost) &&
+                        rank.measured.holds(rank.result.first_step + static_cast<int64_t>(index));
     // A lone one follows a gap that the job's own profiler left.
     sampled |= counts && step.unsampled && previous_unsampled;
     previous_unsampled = counts && step.unsampled;

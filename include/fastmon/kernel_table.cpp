@@ -125,6 +125,7 @@ struct TraitRule {
 constexpr auto kTraitRules = std::to_array<TraitRule>({
     {KernelTrait::kCopies, "copy"},
     {KernelTrait::kFills, "fillfunctor zerofunctor"},
+    {KernelTrait::kScales, "mulfunctor"},
     {KernelTrait::kDenseOperands, "vectorized_elementwise unrolled_elementwise"},
     {KernelTrait::kNormalizes, "norm"},
     {KernelTrait::kBatchNorm, "batch_norm batchnorm _bn_fw _bn_bw"},

@@ -41,6 +41,7 @@ enum class KernelRole : uint8_t {
 enum class KernelTrait : uint8_t {
   kCopies,          // It moves or casts values, and changes none.
   kFills,           // It writes a constant, and reads nothing.
+  kScales,          // An elementwise multiplication.
   kDenseOperands,   // An elementwise kernel that never broadcasts: all its operands have one size.
   kNormalizes,      // Layer, RMS, group or batch norm, or a vector's norm.
   kBatchNorm,       // Some of its operands are running statistics.

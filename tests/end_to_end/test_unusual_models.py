@@ -21,8 +21,15 @@ def test_one_process_on_two_devices(job, layout, tmp_path):
     assert report["model"]["parameters"] == size["parameters"]
 
 
-def test_weights_that_are_unfrozen_later_make_the_trainable_count_a_bound(tmp_path):
+def test_weights_that_are_unfrozen_later_begin_a_segment(tmp_path):
     report, size = report_and_size("unfreezing", tmp_path)
-    assert report["model"]["parameters"] == size["parameters"]
-    assert report["model"]["trainable"] < size["trainable"]
-    assert report["model"]["caveats"]["trainable"]["certainty"] == "lower_bound"
+    assert (report["model"]["parameters"], report["model"]["trainable"]) == (
+        size["parameters"],
+        size["trainable"],
+    )
+    first_layer = 1000 * 700 + 700
+    assert [(one["first_step"], one["steps"], one["trainable"]) for one in report["segments"]] == [
+        (0, 6, size["trainable"] - first_layer),
+        (6, 6, size["trainable"]),
+    ]
+    assert report["segments"][1]["step_time_s"] == report["summary"]["step_time_s"]

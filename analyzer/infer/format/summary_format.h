@@ -111,7 +111,7 @@ template <> inline constexpr auto kRecord<Step> = Record{"",
 template <> inline constexpr auto kRecord<StepTensors> = Record{"",
     Field{"peak", &StepTensors::peak_allocated_bytes}, Field{"held", &StepTensors::peak_reserved_bytes},
     Field{"least", &StepTensors::least_allocated_bytes}, Field{"tokens", &StepTensors::tokens},
-    Field{"retries", &StepTensors::allocator_retries}};
+    Field{"retries", &StepTensors::allocator_retries}, Field{"changed", &StepTensors::changed_ns}};
 
 template <> inline constexpr auto kRecord<StepLine> = Record{"step",
     Field{"dev", &StepLine::device}, Field{"n", &StepLine::number}};
@@ -178,6 +178,9 @@ template <> inline constexpr auto kRecord<RankModel> = Record{"",
     Field{"expert", &RankModel::expert}, Field{"links", &RankModel::links},
     Field{"shared", &RankModel::shared}, Field{"tokens", &RankModel::tokens}};
 
+template <> inline constexpr auto kRecord<ModelSegment> = Record{"",
+    Field{"end", &ModelSegment::end_ns}, Field{"model", &ModelSegment::model}};
+
 template <> inline constexpr auto kRecord<MemoryPeak> = Record{"",
     Field{"phase", &MemoryPeak::phase}, Field{"step", &MemoryPeak::step}, Field{"split", &MemoryPeak::split},
     Field{"unused", &MemoryPeak::unused_cache_bytes}};
@@ -196,7 +199,8 @@ template <> inline constexpr auto kRecord<RankMemory> = Record{"",
     Field{"settled_step", &RankMemory::settled_step}};
 
 template <> inline constexpr auto kRecord<TensorResult> = Record{"",
-    Field{"model", &TensorResult::model}, Field{"memory", &TensorResult::memory}};
+    Field{"model", &TensorResult::model}, Field{"memory", &TensorResult::memory},
+    Field{"earlier", &TensorResult::earlier}};
 
 template <> inline constexpr auto kRecord<RankFacts> = Record{"",
     Field{"dev", &RankFacts::device_index}, Field{"device", &RankFacts::device},

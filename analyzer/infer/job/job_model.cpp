@@ -56,7 +56,9 @@ Figure<int64_t> as_sure_as(std::span<const RankShare> ranks, Figure<int64_t> Ran
   for (const RankShare& share : ranks) {
     const Figure<int64_t>& own = share.model->*figure;
     if (!own.value) return {.reason = own.reason};
-    result.weaken(own.certainty, own.reason);
+    // Ranks give the sizes of their own remainders, so one rank's reason stands for those like it.
+    if (result.certainty != own.certainty && result.certainty != Certainty::kEstimate)
+      result.weaken(own.certainty, own.reason);
   }
   return result;
 }

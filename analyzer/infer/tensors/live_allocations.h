@@ -20,11 +20,17 @@ struct Allocation {
   Phase born = Phase::kUnknown;  // kUnknown: outside the steps.
   DataType type = DataType::kUnknown;
 
-  // Known only for the steps whose operands were traced.
+  bool initialised : 1 = false;  // It was filled from the host, or by work outside the followed steps.
+  bool multiplied : 1 = false;   // A matmul that no window covered took it in the place of a weight.
+
+  // Known only for the steps that a window covered.
   bool touched : 1 = false;
   bool written : 1 = false;
   bool written_in_backward : 1 = false;
+  bool from_gradients : 1 = false;  // Its values were computed from gradients.
   bool used_by_optimizer : 1 = false;
+  bool holds_state : 1 = false;  // It outlasts a step, and the next one updates it from gradients.
+  bool cleared : 1 = false;      // It outlasts a step, and the next one fills it with a constant.
   bool communicated : 1 = false;
   bool refilled : 1 = false;  // One range of it is filled or reduced twice in one backward pass.
   bool gathered : 1 = false;  // Holds weights put together from several ranks' shards.

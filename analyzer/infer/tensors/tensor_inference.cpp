@@ -43,9 +43,9 @@ struct TensorInference::State {
 };
 
 void TensorInference::State::add(const Segment& segment) {
-  gradients.add(segment);
+  if (!weights.has_model()) gradients.add(segment);
   carved.add(segment);
-  if (segment.kind == SegmentKind::kRest && now.step == 0 && !weights.model())
+  if (segment.kind == SegmentKind::kRest && now.step == 0 && !weights.has_model())
     return add_lone_pass(segment.events);
   if (segment.kind != SegmentKind::kStep) {
     for (const Event& event : segment.events) add(event, Phase::kUnknown);
@@ -53,17 +53,20 @@ void TensorInference::State::add(const Segment& segment) {
   }
   if (!std::exchange(in_step, true)) {
     ledger.begin_step(now);
-    weights.begin_step(now.next_serial);
+    weights.begin_step(now.next_serial, segment.events);
     // Allocations show what they are for only while the dataflow is followed.
-    if (!segment.partial && (weights.following() || (!saw_operands && now.step < kCurveSteps)))
+    if (!segment.partial &&
+        (weights.following() ? weights.learning() : !saw_operands && now.step < kCurveSteps))
       ledger.curve().begin(now.step);
+  } else {
+    weights.continue_step(segment.events);
   }
   // The model may be freed right after its last step.
   const auto end_of_work = segment.unfinished
                                ? segment.events.end()
                                : std::find_if(segment.events.rbegin(), segment.events.rend(), is_work).base();
   for (const Event& event : std::span(segment.events.begin(), end_of_work)) add(event, event.phase);
-  if (weights.following() && saw_operands) ledger.operands_traced_until(now.next_serial);
+  if (weights.following()) ledger.operands_traced_until(now.next_serial);
   if (segment.unfinished) return;
 
   const int64_t tokens = weights.end_work();
@@ -71,7 +74,8 @@ void TensorInference::State::add(const Segment& segment) {
   ledger.curve().end();
   ledger.end_step(!segment.partial);
   steps.push_back(ledger.step());
-  steps.back().tokens = weights.model() ? tokens : carved.tokens();
+  steps.back().tokens = weights.has_model() ? tokens : carved.tokens();
+  steps.back().changed_ns = weights.changed_ns();
   ++now.step;
   in_step = false;
 }
@@ -85,7 +89,7 @@ void TensorInference::State::add_lone_pass(std::span<const Event> events) {
   });
   const auto last = std::max(first, std::find_if(events.rbegin(), events.rend(), is_work).base());
   for (const Event& event : std::span(events.begin(), first)) add(event, Phase::kUnknown);
-  if (first != last && saw_operands) weights.begin_step(now.next_serial);
+  if (first != last && saw_operands) weights.begin_step(now.next_serial, std::span(first, last));
   for (Event event : std::span(first, last)) {
     if (event.phase == Phase::kUnknown) event.phase = Phase::kForward;
     add(event, saw_operands ? event.phase : Phase::kUnknown);
@@ -111,7 +115,7 @@ void TensorInference::State::add(const Event& event, Phase phase) {
     ledger.give_up();
   } else {
     saw_operands = saw_operands || event.as<Operands>() != nullptr;
-    weights.add(event, now.next_serial);
+    weights.add(event, phase, now.next_serial);
   }
 }
 
@@ -168,10 +172,12 @@ void TensorInference::visit_allocations(
 
 TensorResult TensorInference::result(int64_t card_bytes) const {
   const State& state = *state_;
-  const std::optional<RankModel>& model =
-      state.weights.model() ? state.weights.model() : state.carved.model();
-  TensorResult result{model ? *model : state.gradients.result(), state.ledger.result(state.live, card_bytes),
-                      state.steps};
+  TensorResult result{.memory = state.ledger.result(state.live, card_bytes), .steps = state.steps};
+  if (state.weights.has_model()) {
+    state.weights.fill(result);
+  } else {
+    result.model = state.carved.model() ? *state.carved.model() : state.gradients.result();
+  }
   RankMemory& memory = result.memory;
   memory.activation_bytes_per_block = state.weights.activation_bytes_per_block();
   // Without training, memory that grows is a cache of keys and values at work.

@@ -19,7 +19,7 @@ class TensorInference {
   // Takes every segment of the rank, in order.
   void add(const Segment& segment);
 
-  // False once the model is known, when Operands events are no longer worth their cost.
+  // True while a window is open: from the start until the model is known, and again when the work changes.
   bool wants_operands() const;
 
   // Hands over the figures of the steps so far, so that a live run needs no more memory as it goes on.

@@ -15,12 +15,14 @@ struct StepTensors {
   int64_t least_allocated_bytes = -1;
   int64_t tokens = -1;  // Fed to this rank; job_tokens() adds the ranks up.
   int32_t allocator_retries = 0;
+  int64_t changed_ns = -1;  // When the host began the step, if a segment may turn out to begin with it.
 };
 
 struct TensorResult {
-  RankModel model;
+  RankModel model;  // Of the latest segment. A report puts the longest one's here.
   RankMemory memory;
   std::vector<StepTensors> steps;  // One for each of the rank's steps.
+  std::vector<ModelSegment> earlier;
 };
 
 }  // namespace fastmon

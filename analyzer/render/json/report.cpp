@@ -77,6 +77,17 @@ Json model_json(const JobModel& model) {
       .done();
 }
 
+Json segment_json(const RunSegment& segment) {
+  Figures object;
+  return object.set("first_step", segment.first_step)
+      .set("steps", segment.steps)
+      .figure("parameters", segment.size.parameters)
+      .figure("trainable", segment.size.trainable)
+      .figure("step_time_s", segment.step_time_s)
+      .utilization("mfu", segment.mfu)
+      .done();
+}
+
 Json type_json(DataType type) { return type == DataType::kUnknown ? Json() : Json(name_of(type)); }
 
 Json weight_json(const WeightShape& weight) {
@@ -253,6 +264,7 @@ Json job_json(const Report& report) {
       {"warnings", array_of(report.warnings, warning_json)},
       {"model", model_json(report.model)},
       {"models", array_of(report.model.models, one_model_json)},
+      {"segments", array_of(report.segments, segment_json)},
       {"parallelism", parallelism_json(report.model.parallelism)},
       {"summary", summary_json(report)},
       {"wall_time", report.wall_time ? wall_time_json(*report.wall_time) : Json()},

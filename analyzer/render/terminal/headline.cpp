@@ -171,8 +171,28 @@ void show_model(const JobModel& model, Screen& screen) {
   show_models(model, screen);
 }
 
+void show_segments(const std::vector<RunSegment>& segments, Screen& screen) {
+  constexpr size_t kMostListed = 6;
+  if (segments.size() < 2) return;
+  const auto steps_of = [](const RunSegment& segment) {
+    return fmt::format("steps {}-{}", segment.first_step + 1, segment.first_step + segment.steps);
+  };
+  std::string list;
+  for (const RunSegment& segment : std::span(segments).first(std::min(segments.size(), kMostListed))) {
+    const Figure<int64_t>& trainable = segment.size.trainable;
+    list += fmt::format(
+        "{}{} in {}", list.empty() ? "" : ", ",
+        !trainable.value ? "unknown" : (trainable.exact() ? "" : "about ") + format_count(*trainable.value),
+        steps_of(segment));
+  }
+  screen.note(fmt::format("The run trains {} sets of weights: {}{}. Size, step time and MFU are of {}.",
+                          segments.size(), list, segments.size() > kMostListed ? ", …" : "",
+                          steps_of(*std::ranges::find(segments, true, &RunSegment::is_headline))));
+}
+
 void show_headline(const Report& report, Screen& screen) {
   show_model(report.model, screen);
+  show_segments(report.segments, screen);
   show_memory(report, screen);
   show_step_time(report, screen);
   show_mfu(report, screen);

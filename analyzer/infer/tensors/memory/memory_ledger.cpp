@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace fastmon {
 namespace {
@@ -101,7 +102,7 @@ void MemoryLedger::enter(const Moment& now) {
 }
 
 void MemoryLedger::begin_step(const Moment& now) {
-  step_serial_ = now.next_serial;
+  previous_step_serial_ = std::exchange(step_serial_, now.next_serial);
   step_ = {};
   this_step_ = {};
   if (!has_totals_ && !has_pools_) return;
@@ -127,10 +128,13 @@ MemoryCategory MemoryLedger::category_of(const Allocation& allocation, bool aliv
   using enum MemoryCategory;
   if (allocation.holds_weights) return kParameters;
   if (allocation.gathered) return kCommunication;
+  // A sum that starts anew for each update holds gradients, whichever phase adds to it.
+  if (allocation.holds_state && !allocation.cleared) return kOptimizerState;
   if (allocation.averaged) return kOther;
 
   const bool traced = allocation.serial < traced_serial_;
-  const bool from_backward = allocation.born == Phase::kBackward || allocation.written_in_backward;
+  const bool from_backward =
+      allocation.born == Phase::kBackward || allocation.written_in_backward || allocation.holds_state;
   const bool reached_optimizer =
       traced ? allocation.used_by_optimizer : allocation.serial < optimizer_serial_;
   // Gradients only pass through a buffer that is filled again and again, or that is far too large for them.
@@ -140,7 +144,10 @@ MemoryCategory MemoryLedger::category_of(const Allocation& allocation, bool aliv
 
   const bool met_backward = allocation.serial < backward_serial_;
   const bool lasts = alive || allocation.serial < lasting_serial_;
-  if (lasts && allocation.used_by_optimizer) return kOptimizerState;
+  // State that no followed step has updated yet.
+  const bool kept = alive || allocation.serial < previous_step_serial_;
+  if (allocation.born == Phase::kOptimizer && kept && allocation.from_gradients && !allocation.initialised)
+    return kOptimizerState;
   if (allocation.communicated &&
       (lasts || allocation.born != Phase::kForward || allocation.written_in_backward)) {
     return kCommunication;

@@ -66,9 +66,9 @@ class MemoryLedger {
   // Allocations with lower serials were live when the latest such phase began.
   uint64_t backward_serial_ = 0, optimizer_serial_ = 0, traced_serial_ = 0;
 
-  // Allocations with lower serials were made before this step, and before the step of the latest backward
-  // pass.
-  uint64_t step_serial_ = 0, lasting_serial_ = 0;
+  // Allocations with lower serials were made before this step, before the one before it, and before the step
+  // of the latest backward pass.
+  uint64_t step_serial_ = 0, previous_step_serial_ = 0, lasting_serial_ = 0;
 
   bool refused_ = false;  // The driver has refused, and the allocator has not answered its caller yet.
   int64_t retries_ = 0;

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <string>
 
 #include "analyzer/infer/tensors/weights/structure.h"
 #include "analyzer/infer/tensors/weights/weight_split.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
-
-constexpr int64_t kLargeWeightBytes = 128 << 10;
 
 // One use of a weight. A weight with none that was seen has one entry all the same.
 struct Entry {
@@ -87,6 +86,16 @@ std::vector<Entries> separate_models(const Entries& entries, const Evidence& evi
     if (use != nullptr && use->model != kNone) flow = evidence.models.find(use->model);
     flows[i] = flow;
   }
+  // A weight whose use is hidden belongs with the one that was made last before it.
+  std::map<uint64_t, size_t> flow_by_serial;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (entries[i].use != nullptr) flow_by_serial[entries[i].weight->serial] = flows[i];
+  }
+  for (size_t i = 0; i < entries.size() && !flow_by_serial.empty(); ++i) {
+    if (entries[i].weight->slice != kNone) continue;
+    const auto after = flow_by_serial.upper_bound(entries[i].weight->serial);
+    flows[i] = (after == flow_by_serial.begin() ? after : std::prev(after))->second;
+  }
   std::map<size_t, int32_t> episodes;
   for (size_t i = entries.size(); i-- > 0;) {
     if (entries[i].trainable > 0) episodes[flows[i]] = entries[i].weight->episode;
@@ -125,28 +134,56 @@ StageModel describe(Entries& entries, bool last_stage) {
           total(entries, &Entry::bytes), group_weights(shapes), total(entries, &Entry::local)};
 }
 
-// Of the tables as wide as the model, the one for tokens is looked up most: positions are shared by a batch.
-void count_tokens(const Entries& entries, bool attends, Census& census) {
-  const Use* table = nullptr;
-  const Use* first_layer = nullptr;
+// The tables whose lookups are tokens. An encoder and a decoder may each have one.
+std::vector<const Use*> find_token_tables(const Entries& entries, const Evidence& evidence) {
+  std::vector<const Use*> tables;
   for (const Entry& entry : entries) {
     const Use* use = entry.use;
-    if (use == nullptr) continue;
-    if (first_layer == nullptr && use->multiplied_in_step > 0 && use->role == WeightRole::kMatrix)
-      first_layer = use;
-    if (use->looked_up_in_step > 0 &&
-        (table == nullptr || std::pair(use->row_bytes, use->looked_up_in_step) >
-                                 std::pair(table->row_bytes, table->looked_up_in_step))) {
-      table = use;
-    }
+    if (use == nullptr || use->looked_up_in_step == 0 || use->is_supplement) continue;
+    // Relative positions' biases reach a layer only through attention, and are far narrower than it.
+    const bool narrow = evidence.saw_attention && use->feeds != kNone &&
+                        entry.shape.columns * threshold::kNarrowTable < evidence.uses[use->feeds].columns;
+    if (!narrow && std::ranges::count(tables, use->indices, &Use::indices) == 0) tables.push_back(use);
   }
+  // Rows that no layer takes in are biases or targets, unless the model has no layers.
+  const auto feeds_nothing = [](const Use* use) { return use->feeds == kNone; };
+  if (!std::ranges::all_of(tables, feeds_nothing)) std::erase_if(tables, feeds_nothing);
+  return tables;
+}
+
+// `entries` are those of all the models, and `main` those of the one that trains most.
+void count_tokens(const Entries& entries, const Entries& main, const Evidence& evidence, Census& census) {
+  const std::vector<const Use*> tables = find_token_tables(entries, evidence);
+  const auto multiplies = [](const Use* use) {
+    return use != nullptr && use->multiplied_in_step > 0 && use->role == WeightRole::kMatrix;
+  };
+  const auto first = std::ranges::find_if(main, multiplies, &Entry::use);
+  const Use* first_layer = first == main.end() ? nullptr : first->use;
+  const bool has_tables = std::ranges::any_of(entries, [](const Entry& entry) {
+    return entry.use != nullptr && entry.use->feeds != kNone && !entry.use->is_supplement;
+  });
+
   Figure<int64_t>& tokens = census.model.tokens;
-  if (first_layer != nullptr) census.first_layer = {first_layer->rows, first_layer->columns};
-  if (table != nullptr) {
-    tokens = {table->looked_up_in_step};
-  } else if (first_layer != nullptr && attends) {
+  if (!tables.empty()) {
+    tokens = {0};
+    for (const Use* table : tables) {
+      const bool feeds = table->feeds != kNone && multiplies(&evidence.uses[table->feeds]);
+      const Use* layer = feeds ? &evidence.uses[table->feeds] : first_layer;
+      *tokens.value += table->looked_up_in_step;
+      census.tokens_by_layer[layer != nullptr ? Layer{layer->rows, layer->columns} : Layer{}] +=
+          table->looked_up_in_step;
+      census.rows_follow_tokens &=
+          layer != nullptr && layer->multiplied_in_step % table->looked_up_in_step == 0;
+    }
+    census.rows_follow_tokens &= census.tokens_by_layer.size() == 1;
+    if (tables.size() > 1 && !evidence.saw_attention) {
+      tokens.weaken(Certainty::kEstimate, "these are the ids of " + std::to_string(tables.size()) +
+                                              " tables, which may be features rather than tokens");
+    }
+  } else if (first_layer != nullptr && evidence.saw_attention && !has_tables) {
+    census.tokens_by_layer[{first_layer->rows, first_layer->columns}] = first_layer->multiplied_in_step;
     tokens = {first_layer->multiplied_in_step, Certainty::kEstimate,
-              "no embedding lookup was seen, so these are the positions that the first layer multiplied"};
+              "no lookup of tokens was seen, so these are the positions that the first layer multiplied"};
   } else {
     tokens = {.reason = "the model neither looks up embeddings nor attends"};
   }
@@ -172,49 +209,8 @@ std::vector<uint64_t> find_block_serials(const Entries& entries, const StageMode
   return serials;
 }
 
-// Tensors that no step touched may be weights that no step needed, if they were made amid the weights or
-// have the size of a large one.
-bool has_idle_tensors(const WeightList& list, const LiveAllocations& live) {
-  uint64_t first = UINT64_MAX, last = 0;
-  int64_t bytes = 0, idle = 0;
-  std::set<int64_t> large_sizes;
-  for (const Weight& weight : list.weights) {
-    first = std::min(first, weight.allocation->serial);
-    last = std::max(last, weight.allocation->serial);
-    bytes += weight.bytes;
-    if (weight.bytes > kLargeWeightBytes) large_sizes.insert(weight.allocation->bytes);
-  }
-  for (const auto& [address, allocation] : live) {
-    if (allocation.touched || allocation.born != Phase::kUnknown || allocation.bytes <= kSmallestAllocation)
-      continue;
-    if ((allocation.serial > first && allocation.serial < last) || large_sizes.contains(allocation.bytes))
-      idle += allocation.bytes;
-  }
-  return idle > bytes / 10000;
-}
-
-void qualify(RankModel& model, const WeightList& list, const WeightSplit& split, bool trains, bool idle) {
+void name_method(RankModel& model, bool trains) {
   const bool frozen = model.local.value > model.local_trainable.value;
-  const auto doubt = [](bool applies, std::initializer_list<Figure<int64_t>*> figures, Certainty certainty,
-                        const char* reason) {
-    for (Figure<int64_t>* figure : figures) {
-      if (applies) figure->weaken(certainty, reason);
-    }
-  };
-  const auto totals = {&model.local, &model.stage};
-  const auto all = {&model.local, &model.stage, &model.local_trainable, &model.stage_trainable};
-  using enum Certainty;
-  doubt(frozen, totals, kEstimate, "weights that are not updated are told from buffers by their use");
-  doubt(list.packed, totals, kEstimate, "quantised weights are counted in the shapes that they unpack to");
-  doubt(list.unshaped, totals, kEstimate,
-        "of some weights only the bytes show, and not how many fit in them");
-  doubt(list.padded, all, kUpperBound, "the sharding's padding is included");
-  doubt(list.rounded, all, kEstimate, "the sizes of some weights are rounded to the allocator's blocks");
-  doubt(list.from_host, all, kEstimate,
-        "the optimizer runs on the CPU, so only the weights it sends back show");
-  doubt(idle, all, kLowerBound, "some tensors made with the weights were not used by any step");
-  doubt(split.experts_by_routing, {&model.stage, &model.stage_trainable}, kEstimate,
-        "experts are told from shared weights by the routing alone");
   if (trains && model.local_trainable.value == 0) {
     model.local_trainable = model.stage_trainable = {.reason = "no update of the weights was seen"};
   }
@@ -229,7 +225,7 @@ void qualify(RankModel& model, const WeightList& list, const WeightSplit& split,
 
 Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveAllocations& live) {
   const Evidence& evidence = dataflow.evidence();
-  const WeightList list = list_weights(evidence, exchanges, live);
+  WeightList list = list_weights(evidence, exchanges, live);
   Census census;
   if (list.weights.empty()) return census;
 
@@ -239,7 +235,6 @@ Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveAll
   const WeightSplit split = split_weights(list, dataflow, exchanges, model);
   model.local.value = model.local_trainable.value = 0;
   for (const Weight& weight : list.weights) {
-    weight.allocation->holds_weights = true;
     *model.local.value += weight.elements;
     *model.local_trainable.value += weight.trainable;
   }
@@ -255,9 +250,12 @@ Census take_census(const Dataflow& dataflow, const Exchanges& exchanges, LiveAll
       std::ranges::max_element(model.models, {},
                                [](const StageModel& m) { return std::pair(m.trainable, m.parameters); }) -
       model.models.begin());
-  count_tokens(models[main], evidence.saw_attention, census);
+  count_tokens(entries, models[main], evidence, census);
   census.block_serials = find_block_serials(models[main], model.models[main]);
-  qualify(model, list, split, evidence.saw_backward, has_idle_tensors(list, live));
+  list.remainder.add(Unexplained::kExperts, split.experts_by_routing);
+  list.remainder.qualify(model);
+  name_method(model, evidence.saw_backward);
+  census.weights = std::move(list.weights);
   return census;
 }
 

@@ -6,13 +6,17 @@
 
 #include "analyzer/infer/tensors/weights/dataflow.h"
 #include "analyzer/infer/tensors/weights/token_count.h"
+#include "analyzer/infer/tensors/weights/weight_list.h"
 
 namespace fastmon {
 
 struct Census {
   RankModel model;
 
-  Layer first_layer;
+  std::vector<Weight> weights;
+
+  Rows tokens_by_layer;            // For the first layer that takes them in.
+  bool rows_follow_tokens = true;  // There is one such layer, and it multiplies nothing else.
 
   // For each of the largest repeated blocks, the allocator's position when a forward pass first entered it.
   std::vector<uint64_t> block_serials;

@@ -1,6 +1,7 @@
 #include "analyzer/infer/tensors/weights/dataflow.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fastmon {
 namespace {
@@ -33,11 +34,14 @@ bool is_scalar_beside(const Touch& touch, const Operation& operation) {
 
 void Dataflow::begin_step(uint64_t first_serial) {
   first_serial_ = first_serial;
+  ++evidence_.step;
   episode_ = 0;
   multiplied_ = false;
   phase_ = Phase::kForward;
   latest_ = {};
   written_in_step_.clear();
+  successors_.clear();
+  predecessors_.clear();
   exchanges_.begin_step();
   for (Use& use : evidence_.uses) use.multiplied_in_step = use.looked_up_in_step = 0;
   for (auto& [address, allocation] : live_) allocation.written = true;
@@ -50,15 +54,29 @@ void Dataflow::allocated(Allocation& allocation) {
   if (newest_.size() > kNewest) newest_.pop_back();
 }
 
-void Dataflow::freed(const Allocation& allocation) {
+bool Dataflow::freed(const Allocation& allocation) {
   pass_on();
-  values_.erase(allocation.address);
+  if (const auto value = values_.extract(allocation.address); value && value.mapped().table != kNone) {
+    // A lookup may move its rows as bytes. Then the kernels that read them are the first to name their type.
+    const Use& table = evidence_.uses[value.mapped().table];
+    if (table.rows_serial == allocation.serial && is_floating(allocation.type))
+      evidence_.slices[table.slice].type = allocation.type;
+  }
   copies_.freed(allocation);
   broadcast_allocations_.erase(allocation.address);
-  if (allocation.serial >= first_serial_) return;
+  if (auto made_from = predecessors_.extract(allocation.address)) {
+    for (const SliceId slice : made_from.mapped()) {
+      const auto successor = successors_.find(slice);
+      if (successor != successors_.end() && successor->second.address == allocation.address)
+        successors_.erase(successor);
+    }
+  }
+  if (!is_old(allocation)) return true;
+  const bool lives_on = pass_to_successor(allocation);
   evidence_.forget(allocation);
   written_in_step_.erase(written_in_step_.lower_bound(allocation.address),
                          written_in_step_.lower_bound(allocation.end()));
+  return !lives_on;
 }
 
 uint64_t Dataflow::reduced_over(const Allocation& allocation) const {
@@ -80,12 +98,15 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
 
   if (launch != nullptr) {
     kernel_ = launch->kernel;
+    evidence_.hides_batch_norms |= std::exchange(
+        awaits_batch_norm_, phase_ == Phase::kForward && kernels_[kernel_].has(KernelTrait::kBatchNorm));
     if (launch->kind == LaunchKind::kCopy || launch->kind == LaunchKind::kMemset) add(*launch);
     if (kernels_[kernel_].kind == KernelClass::kAttention && phase_ == Phase::kForward) {
       evidence_.saw_attention = true;
       exchanges_.attention_follows();
     }
   } else if (const auto* operands = event.as<Operands>()) {
+    awaits_batch_norm_ = false;
     add(*operands);
   } else if (const auto* gemm = event.as<Gemm>()) {
     add(*gemm);
@@ -96,8 +117,13 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
   }
 }
 
+// Made before this step, or the successor of a weight that was.
+bool Dataflow::is_old(const Allocation& allocation) const {
+  return allocation.serial < first_serial_ || allocation.holds_weights;
+}
+
 bool Dataflow::lasts(const Touch& touch) const {
-  if (touch.allocation->serial >= first_serial_ || copies_.holds(touch.address)) return false;
+  if (!is_old(*touch.allocation) || copies_.holds(touch.address)) return false;
   // An activation may cross into the next step, as a cache of keys and values does.
   const auto value =
       touch.allocation->born == Phase::kForward ? values_.find(touch.allocation->address) : values_.end();
@@ -108,12 +134,14 @@ SliceId Dataflow::slice_at(const Touch& touch, bool create) {
   auto known = evidence_.live_slices.find(touch.address);
   if (known == evidence_.live_slices.end()) {
     // Optimizer state is no weight, whatever stale pointer to it a kernel's arguments hold.
-    const bool doubtful = touch.bytes == 0 && touch.allocation->born == Phase::kOptimizer;
+    const bool doubtful =
+        touch.bytes == 0 && touch.allocation->born == Phase::kOptimizer && touch.allocation->from_gradients;
     if (!create || doubtful || range_holding(written_in_step_, touch.address) != nullptr) return kNone;
     known = evidence_.live_slices.emplace(touch.address, evidence_.slices.size()).first;
-    evidence_.slices.push_back({.address = touch.address});
+    evidence_.slices.push_back({.address = touch.address, .serial = touch.allocation->serial});
   }
   Slice& slice = evidence_.slices[known->second];
+  if (create) slice.step = evidence_.step;
   slice.bytes = std::max(slice.bytes, touch.bytes);
   if (slice.type == DataType::kUnknown || is_floating(touch.type)) slice.type = touch.type;
   return known->second;
@@ -137,7 +165,7 @@ Dataflow::Value Dataflow::value_of(const Touch& touch) const {
   const auto known = values_.find(touch.allocation->address);
   if (known != values_.end()) return known->second;
   const bool unseen =
-      phase_ == Phase::kForward && touch.allocation->serial >= first_serial_ && !copies_.holds(touch.address);
+      phase_ == Phase::kForward && !is_old(*touch.allocation) && !copies_.holds(touch.address);
   return unseen ? Value{latest_.models, latest_.matrices} : Value{};
 }
 
@@ -146,6 +174,7 @@ void Dataflow::mix(Value& into, const Value& from) const {
     include(into.models, {static_cast<uint32_t>(evidence_.models.find(model))});
   }
   include(into.matrices, from.matrices);
+  if (from.table != kNone) into.table = from.table;
   if (from.dispatched_over != 0) into.dispatched_over = from.dispatched_over;
 }
 
@@ -158,9 +187,11 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
   const bool whole =
       touch.address == allocation.address && (touch.bytes == 0 || allocation.fits(touch.bytes));
   allocation.written = true;
+  allocation.initialised |= update.from_host;
   allocation.written_in_backward |= phase_ == Phase::kBackward;
+  allocation.from_gradients |= update.from_gradients || value.reduced_over != 0;
 
-  if (allocation.serial >= first_serial_) {
+  if (!is_old(allocation)) {
     // Only a forward pass tells models and layers apart, and gradients and moments are many.
     if (phase_ != Phase::kForward)
       value = {.terms = std::move(value.terms),
@@ -181,35 +212,7 @@ void Dataflow::write(const Touch& touch, Value value, Update update) {
   }
 
   if (value.reduced_over != 0) values_[allocation.address].reduced_over |= value.reduced_over;
-  update.address = touch.address;
-  update.bytes = static_cast<int64_t>(touch.end() - touch.address);
-  update.type = touch.type;
-  update.episode = episode_;
-  update.sized = touch.bytes > 0;
-  const auto slice = evidence_.live_slices.find(touch.address);
-  const bool read_before = slice != evidence_.live_slices.end();
-  // An optimizer may run within the backward pass, and the end of a plain loop may pass for the next step.
-  const bool between_passes = read_before && evidence_.saw_backward && !multiplied_ && !update.from_host &&
-                              !evidence_.slices[slice->second].is_data;
-  if (phase_ == Phase::kOptimizer || update.by_gather || (phase_ == Phase::kBackward && read_before) ||
-      between_passes) {
-    allocation.averaged |= update.follows_weight;
-    evidence_.add(update);
-  } else if (read_before) {
-    evidence_.slices[slice->second].written_in_forward = true;
-  } else if (range_holding(written_in_step_, touch.address) == nullptr) {
-    written_in_step_[touch.address] = update;
-  }
-}
-
-// An averaged copy is written from a weight that the same work leaves as it is.
-bool Dataflow::follows_weight(const Operation& operation, const Touch& written) {
-  if (multiplied_ || !lasts(written) || !operation.elementwise || operation.writes.size() != 1) return false;
-  return std::ranges::any_of(operation.reads, [&](const Touch& read) {
-    if (read.address == written.address || read.bytes == 0) return false;
-    const Origin origin = origin_of(read);
-    return origin.slices.size() == 1 && evidence_.slices[origin.slices[0]].address != written.address;
-  });
+  write_lasting(touch, update);
 }
 
 void Dataflow::add(const Operation& operation) {
@@ -217,6 +220,8 @@ void Dataflow::add(const Operation& operation) {
   const auto accumulates = [&](const Touch& touch) {
     return lasts(touch) && std::ranges::count(operation.writes, touch.address, &Touch::address) > 0;
   };
+  Update update = describe_update(operation);
+  if (updating()) note_treatments(operation);
   Value value{.term_elements = operation.elements};
   std::vector<std::pair<int64_t, Origin>> origins;
   bool from_activations = operation.from_host;
@@ -246,6 +251,8 @@ void Dataflow::add(const Operation& operation) {
   }
 
   std::ranges::stable_sort(origins, std::greater{}, &std::pair<int64_t, Origin>::first);
+  if (!from_activations && origins.size() == 2) pair_up(operation, origins[0].second, origins[1].second);
+  if (value.table != kNone) add_up_embeddings(operation, value);
   if (from_activations && !origins.empty() && multiplies(operation)) {
     // A GEMM of no library's, as for quantised weights. Its smaller lasting operands are scales.
     const UseId id = use_as(WeightRole::kMatrix, origins[0].second, value);
@@ -264,22 +271,25 @@ void Dataflow::add(const Operation& operation) {
   }
   made_from.unchanged = made_from.unchanged && operation.copies;
 
-  Update update;
-  update.by_optimizer_kernel =
-      operation.kernel != nullptr && operation.kernel->kind == KernelClass::kOptimizer;
-  update.from_host = operation.from_host;
   for (const Touch& touch : operation.writes) {
     update.follows_weight = follows_weight(operation, touch);
+    touch.allocation->cleared |= operation.fills && lasts(touch) && touch.allocation->holds_state &&
+                                 touch.allocation->fits(touch.bytes);
     if (operation.copies && lasts(touch) && !operation.reads.empty())
       note_copy(*operation.reads[0].allocation, touch);
     write(touch, value, update);
-    if (made_from.slices.empty() || touch.allocation->serial < first_serial_) continue;
+    if (made_from.slices.empty() || is_old(*touch.allocation)) continue;
     values_.erase(touch.allocation->address);
     copies_.record(touch, made_from);
   }
+  note_successor(operation, update);
   for (const Touch& touch : operation.unsure) {
     if (lasts(touch)) {
-      if (phase_ == Phase::kOptimizer || update.by_optimizer_kernel) write(touch, value, update);
+      if (phase_ != Phase::kOptimizer && !update.by_optimizer_kernel) continue;
+      // The tensor may only be read, so it is not known to hold what came of gradients.
+      const bool from_gradients = touch.allocation->from_gradients;
+      write(touch, value, update);
+      touch.allocation->from_gradients = from_gradients;
     } else if (operation.writes.empty() && !copies_.holds(touch.address) &&
                (phase_ == Phase::kForward || value.reduced_over != 0)) {
       Value& in_place = values_[touch.allocation->address];

@@ -43,7 +43,7 @@ void Dataflow::add(const Collective& collective) {
       broadcast_allocations_.insert(allocation->address);
     if (collective.peer == exchange->group.rank) return;
     Update update;
-    update.by_gather = phase_ == Phase::kOptimizer && is_floating(collective.type);
+    update.by_gather = update.from_gradients = phase_ == Phase::kOptimizer && is_floating(collective.type);
     write(carried(live_, collective.receive, collective.count, collective.type), {}, update);
   }
 }
@@ -97,7 +97,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   // Each rank has updated a part of weights that all of them hold.
   if (lasts(received) && (phase_ == Phase::kOptimizer || sent.allocation == received.allocation)) {
     Update update;
-    update.by_gather = collective.count > kLargestScalars;
+    update.by_gather = update.from_gradients = collective.count > kLargestScalars;
     return write(received, {}, update);
   }
 

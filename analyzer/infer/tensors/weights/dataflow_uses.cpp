@@ -1,6 +1,8 @@
 // Where the values that Dataflow follows meet a weight.
 #include <algorithm>
+#include <utility>
 
+#include "analyzer/infer/hash.h"
 #include "analyzer/infer/tensors/weights/dataflow.h"
 
 namespace fastmon {
@@ -21,7 +23,13 @@ void Dataflow::use_beside(const Origin& origin, const Value& activation, const K
   for (const SliceId id : origin.slices) {
     Use& one = evidence_.uses[use(id, id == origin.slices[0] ? origin.offset : 0)];
     if (one.model == kNone && !activation.models.empty()) one.model = activation.models[0];
-    if (one.after == kNone && !activation.matrices.empty()) one.after = std::ranges::max(activation.matrices);
+    if (!activation.matrices.empty()) {
+      const UseId after = std::ranges::max(activation.matrices);
+      if (one.after == kNone) one.after = after;
+      one.after_several |= one.after != after;
+      one.derived |= !origin.unchanged;
+      one.scales |= kernel != nullptr && kernel->has(KernelTrait::kScales);
+    }
     if (activation.dispatched_over != 0) one.dispatched_over = activation.dispatched_over;
     Slice& slice = evidence_.slices[id];
     slice.scales_or_shifts |= kernel == nullptr || kernel->has(KernelTrait::kNormalizes);
@@ -39,9 +47,50 @@ UseId Dataflow::use_as(WeightRole role, const Origin& origin, Value& activation)
   one.role = tied ? WeightRole::kEmbeddingAndHead : role;
   one.dispatched_over = activation.dispatched_over;
   for (const uint32_t model : activation.models) evidence_.models.join(one.model, model);
+  if (const UseId table = std::exchange(activation.table, kNone); table != kNone)
+    evidence_.uses[table].feeds = std::min(evidence_.uses[table].feeds, id);
   activation.models = {one.model};
   activation.matrices = {id};
   return id;
+}
+
+// A weight may be put together from two tensors of its size, as from a pruning mask and the values. The one
+// that is updated goes first, and so gets the role.
+void Dataflow::pair_up(const Operation& operation, Origin& first, Origin& second) {
+  if (phase_ != Phase::kForward || !operation.elementwise || !first.unchanged || !second.unchanged) return;
+  Slice &one = evidence_.slices[first.slices[0]], &other = evidence_.slices[second.slices[0]];
+  if (&one == &other || one.elements() <= 1 || one.elements() != other.elements()) return;
+  one.partner = second.slices[0];
+  other.partner = first.slices[0];
+  one.scales_partner = other.scales_partner =
+      operation.kernel != nullptr && operation.kernel->has(KernelTrait::kScales);
+  if (evidence_.updates.contains(other.address) && !evidence_.updates.contains(one.address))
+    std::swap(first, second);
+}
+
+// Of tables whose rows are added up, one holds the tokens and the others supplement it. So does a table that
+// is added to a layer's output, as positions are to an image's patches.
+void Dataflow::add_up_embeddings(const Operation& operation, Value& sum) {
+  if (phase_ != Phase::kForward || !operation.elementwise || operation.reads.size() != 2) return;
+  Value first = value_of(operation.reads[0]), second = value_of(operation.reads[1]);
+  if (first.table == kNone) std::swap(first, second);
+  if (first.table == kNone || first.table == second.table || second.matrices.empty()) return;
+  Use& one = evidence_.uses[first.table];
+  if (second.table == kNone) {
+    // A residual connection adds to the rows a layer that has already taken them in.
+    one.is_supplement |= one.feeds == kNone;
+    sum.table = kNone;
+    return;
+  }
+  // A batch shares its positions, so they are looked up less. Otherwise the vocabulary is the larger table.
+  Use& other = evidence_.uses[second.table];
+  const auto holds_tokens = [](const Use& a, const Use& b) {
+    return a.looked_up_in_step >= 2 * b.looked_up_in_step ||
+           (2 * a.looked_up_in_step > b.looked_up_in_step && a.table_bytes >= b.table_bytes);
+  };
+  const bool first_holds_tokens = other.is_supplement || (!one.is_supplement && holds_tokens(one, other));
+  (first_holds_tokens ? other : one).is_supplement = true;
+  sum.table = first_holds_tokens ? first.table : second.table;
 }
 
 void Dataflow::mark_data(const Origin& origin) {
@@ -84,6 +133,9 @@ void Dataflow::look_up(const Operands& operands) {
     one.row_bytes = output.bytes / rows;
     one.table_bytes = table.bytes;
     if (one.rows == 0) one.type = table.type;
+    one.indices = indices ? hash_of(indices.allocation->serial, indices.address) : id;
+    one.rows_serial = output.allocation->serial;
+    value.table = id;
     value.terms = {id};
     value.term_elements = is_floating(table.type) ? output.bytes / bytes_of(table.type, 1) : 0;
   }
@@ -107,7 +159,12 @@ void Dataflow::add(const Gemm& gemm) {
   // first, so where both factors last, the second is the data.
   const bool weight_is_a = !from_a.slices.empty();
   const Origin& weight = weight_is_a ? from_a : from_b;
-  if (gemm.k == 1 || phase_ == Phase::kOptimizer) return write(d, value);
+  if (phase_ == Phase::kOptimizer) {
+    Update update;
+    update.from_gradients = (a && holds_gradients(a)) || (b && holds_gradients(b));
+    return write(d, value, update);
+  }
+  if (gemm.k == 1) return write(d, value);
   if (weight.slices.empty()) {
     if (gemm.batch > 1 && phase_ == Phase::kForward) exchanges_.attention_follows();
     return write(d, value);
@@ -126,6 +183,7 @@ void Dataflow::add(const Gemm& gemm) {
     one.batch = gemm.batch;
     one.type = gemm.type;
     one.transposed = transposed;
+    one.second_factor = !weight_is_a;
     one.multiplied_in_step += weight_is_a ? gemm.n : gemm.m;
     one.upstream = std::move(upstream);
     exchanges_.weights_follow();

@@ -98,6 +98,7 @@ Operation operation_of(const Operands& operands, size_t index, const KernelInfo&
     operation = of_pointers(tensors, live);
   }
   operation.copies = copies;
+  operation.fills = kernel.has(KernelTrait::kFills);
   operation.kernel = &kernel;
   return operation;
 }
@@ -105,6 +106,7 @@ Operation operation_of(const Operands& operands, size_t index, const KernelInfo&
 Operation operation_of(const Launch& launch, LiveAllocations& live) {
   Operation operation{.elementwise = true,
                       .copies = launch.kind == LaunchKind::kCopy,
+                      .fills = launch.kind == LaunchKind::kMemset,
                       .from_host = launch.direction == CopyDirection::kHostToDevice};
   Touch from = touch(live, launch.from, launch.size, DataType::kI8);
   Touch to = touch(live, launch.to, launch.size, DataType::kI8);

@@ -26,6 +26,7 @@ struct Operation {
   int64_t elements = 0;  // Of elementwise work, where each output follows from the same place of the inputs.
   bool elementwise = false;
   bool copies = false;  // It moves or casts values, and changes none.
+  bool fills = false;   // With a constant.
   bool from_host = false;
   const KernelInfo* kernel = nullptr;
 };

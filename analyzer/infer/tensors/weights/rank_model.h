@@ -74,4 +74,10 @@ struct RankModel {
   Figure<int64_t> tokens;  // Fed to this rank in its latest step.
 };
 
+// A stretch of the run that trained one set of weights, and has ended.
+struct ModelSegment {
+  int64_t end_ns = 0;  // On the host: when the next one's first step began.
+  RankModel model;
+};
+
 }  // namespace fastmon

@@ -9,46 +9,63 @@ constexpr size_t kMostCountedGraphs = 4096;
 
 }  // namespace
 
-void TokenCount::begin_step() {
+void TokenCount::begin_step(bool followed) {
+  followed_ = followed;
+  calibrated_in_step_ = saw_matmuls_ = false;
   called_.clear();
   ran_.clear();
   matmul_.reset();
+}
+
+void TokenCount::add_rows(const std::pair<Layer, int64_t>& matmul) {
+  saw_matmuls_ = true;
+  if (followed_ || scales_.contains(matmul.first)) ran_[matmul.first] += matmul.second;
 }
 
 void TokenCount::add(const Event& event) {
   if (const auto* gemm = event.as<Gemm>()) {
     // Where launches are not seen, a call is taken to have run.
     if (std::exchange(call_, gemm->call) != gemm->call && matmul_) {
-      ran_[matmul_->first] += matmul_->second;
+      add_rows(*matmul_);
       matmul_.reset();
     }
     const Layer layer{gemm->m, gemm->k};
     const bool forward = event.phase == Phase::kForward || event.phase == Phase::kUnknown;
     if (!forward || !is_tensor({gemm->n})) return;
-    called_[layer] += gemm->n;
+    if (followed_) called_[layer] += gemm->n;
     matmul_ = {layer, gemm->n};
   } else if (const auto* launch = event.as<Launch>()) {
-    if (const auto graph = graphs_.find(launch->graph);
-        launch->kind == LaunchKind::kGraph && graph != graphs_.end()) {
-      for (const auto& [layer, rows] : graph->second) ran_[layer] += rows;
+    if (const auto graph = launch->kind == LaunchKind::kGraph ? graphs_.find(launch->graph) : graphs_.end();
+        graph != graphs_.end()) {
+      for (const auto& [layer, rows] : graph->second) add_rows({layer, rows});
     }
     if (const auto matmul = std::exchange(matmul_, std::nullopt)) {
-      (launch->graph != 0 ? graphs_[launch->graph] : ran_)[matmul->first] += matmul->second;
+      if (launch->graph == 0) return add_rows(*matmul);
+      graphs_[launch->graph][matmul->first] += matmul->second;
       if (graphs_.size() > kMostCountedGraphs) graphs_.erase(graphs_.begin());
     }
   }
 }
 
-void TokenCount::calibrate(Layer first_layer, int64_t tokens) {
-  first_layer_ = first_layer;
-  counted_tokens_ = tokens;
-  counted_rows_ = called_[first_layer];
+void TokenCount::calibrate(const Rows& tokens_by_layer) {
+  constexpr size_t kMostLayers = 64;
+  if (scales_.size() > kMostLayers) scales_.clear();
+  for (auto& [layer, scale] : scales_) scale.of_this_step = false;
+  for (const auto& [layer, tokens] : tokens_by_layer) scales_[layer] = {tokens, called_[layer], true};
+  calibrated_in_step_ = true;
 }
 
+// Where several models take turns, a step may run only some of the layers.
 int64_t TokenCount::tokens() const {
-  const auto rows = ran_.find(first_layer_);
-  if (counted_rows_ == 0 || rows == ran_.end()) return -1;
-  return static_cast<int64_t>(static_cast<__int128>(counted_tokens_) * rows->second / counted_rows_);
+  if (scales_.empty() || !saw_matmuls_) return -1;
+  int64_t tokens = 0;
+  for (const auto& [layer, scale] : scales_) {
+    if (calibrated_in_step_ && !scale.of_this_step) continue;
+    if (scale.rows == 0) return -1;
+    if (const auto rows = ran_.find(layer); rows != ran_.end())
+      tokens += static_cast<int64_t>(static_cast<__int128>(scale.tokens) * rows->second / scale.rows);
+  }
+  return tokens;
 }
 
 }  // namespace fastmon

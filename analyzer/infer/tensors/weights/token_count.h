@@ -1,5 +1,5 @@
-// Counts a step's tokens once lookups are no longer traced. The first layer's matmuls are traced in every
-// step, and their rows grow with the tokens.
+// Counts a step's tokens outside the windows, where lookups are not traced. The matmuls of the layers that
+// take the tokens in are traced in every step, and their rows grow with the tokens.
 #pragma once
 
 #include <cstdint>
@@ -13,26 +13,38 @@ namespace fastmon {
 
 using Layer = std::pair<int64_t, int64_t>;  // A weight's outputs and inputs.
 
+using Rows = std::map<Layer, int64_t>;
+
 class TokenCount {
  public:
-  void begin_step();
+  // Only a step that is followed can be calibrated.
+  void begin_step(bool followed);
   void add(const Event& event);
 
-  // The step's library calls, whether they ran or were captured, took in this many tokens.
-  void calibrate(Layer first_layer, int64_t tokens);
+  // The step's library calls, whether they ran or were captured, took in these tokens.
+  void calibrate(const Rows& tokens_by_layer);
+
+  bool knows_layers() const { return !scales_.empty(); }
+  void forget_layers() { scales_.clear(); }
 
   // Of the work that ran in this step; -1 where that is not known.
   int64_t tokens() const;
 
  private:
-  using Rows = std::map<Layer, int64_t>;
+  struct Scale {
+    int64_t tokens = 0, rows = 0;
+    bool of_this_step = false;
+  };
+
+  void add_rows(const std::pair<Layer, int64_t>& matmul);
 
   Rows called_, ran_;
   std::map<uint32_t, Rows> graphs_;
   std::optional<std::pair<Layer, int64_t>> matmul_;  // Until its launch says whether it is captured.
+  bool followed_ = false;
   CallId call_ = 0;
-  Layer first_layer_;
-  int64_t counted_tokens_ = -1, counted_rows_ = 0;
+  std::map<Layer, Scale> scales_;
+  bool calibrated_in_step_ = false, saw_matmuls_ = false;
 };
 
 }  // namespace fastmon

@@ -5,13 +5,20 @@
 #include <set>
 #include <utility>
 
+#include "fastmon/thresholds.h"
+
 namespace fastmon {
 namespace {
+
+constexpr uint64_t kTensorsOfBatchNorm = 5;  // With its counter. One may follow the last known weight.
+
+// What a tensor is that the forward pass reads and no gradient updates.
+enum class Constant : uint8_t { kWeight, kBuffer, kData, kUnexplained };
 
 class Lister {
  public:
   Lister(const Evidence& evidence, const Exchanges& exchanges, LiveAllocations& live)
-      : evidence_(evidence), exchanges_(exchanges), live_(live) {
+      : evidence_(evidence), exchanges_(exchanges), live_(live), feeds_layer_(evidence.uses.size()) {
     std::map<DataType, int64_t> bytes;
     for (const auto& [address, id] : evidence.live_slices) {
       const Slice& slice = evidence.slices[id];
@@ -21,7 +28,11 @@ class Lister {
       usual_type_ = std::ranges::max_element(bytes, {}, [](auto& entry) { return entry.second; })->first;
     for (const Use& use : evidence.uses) {
       any_shard_used_ |= evidence.slices[use.slice].gathered_over != 0;
+      for (const UseId before : use.upstream) feeds_layer_[before] = true;
       if (use.rows == 0) continue;
+      if (const Slice& matrix = evidence.slices[use.slice]; is_floating(matrix.type))
+        matrix_types_[matrix.serial] = matrix.type;
+      any_first_factor_ |= use.role == WeightRole::kMatrix && !use.second_factor;
       outputs_.insert(use.rows);
       sides_.insert({use.rows, use.columns});
     }
@@ -29,30 +40,60 @@ class Lister {
       const bool of_weights = evidence.live_slices.contains(address) && update.bytes > kSmallestAllocation;
       any_sized_ |= of_weights && update.sized;
       any_optimizer_kernel_ |= of_weights && update.by_optimizer_kernel;
+      if (of_weights && update.from_gradients && update.sized) weight_treatments_.insert(accesses_of(update));
+      if (update.follows_weight && !update.from_gradients) average_treatments_.insert(accesses_of(update));
     }
   }
 
   WeightList list() {
+    std::vector<const Update*> unread;
     for (const auto& [address, update] : evidence_.updates) {
-      if (is_of_weights(update)) add_trainable(update);
+      if (is_training(update) && !add_trainable(update)) unread.push_back(&update);
     }
+    newest_weight_ = serials_of_weights().second;
+    for (const Update* update : unread) add_unread(*update);
     add_frozen();
-    for (auto& [id, weight] : weights_) {
-      list_.padded |= weight.shards > 1 && weight.uses.size() > 1;
-      if (weight.elements > 0) list_.weights.push_back(std::move(weight));
+    for (auto& [id, weight] : weights_) list_.weights.push_back(std::move(weight));
+    list_.weights.insert(list_.weights.end(), hidden_.begin(), hidden_.end());
+    std::erase_if(list_.weights, [](const Weight& weight) { return weight.elements <= 0; });
+    for (const Weight& weight : list_.weights) {
+      weight.allocation->holds_weights = true;
+      if (weight.shards > 1 && weight.uses.size() > 1) padded_.insert(weight.slice);
+      if (padded_.contains(weight.slice)) list_.remainder.add(Unexplained::kPadded, weight.elements);
     }
+    add_idle();
     return std::move(list_);
   }
 
  private:
+  Treatment treatment_of(const Update& update) const {
+    const auto found = evidence_.treatments.find(update.address);
+    return found == evidence_.treatments.end() ? Treatment{} : found->second;
+  }
+
+  uint64_t accesses_of(const Update& update) const { return treatment_of(update).accesses; }
+
+  // Whether the optimizer does nothing to it that it does not do to some known weight. Weight decay may be
+  // spared.
+  bool is_treated_as_weight(const Update& update) const {
+    const uint64_t own = accesses_of(update);
+    return own != 0 &&
+           std::ranges::any_of(weight_treatments_, [&](uint64_t known) { return (own & ~known) == 0; });
+  }
+
+  bool is_average(const Update& update) const { return update.follows_weight && !update.from_gradients; }
+
   // A pointer among an unknown kernel's arguments may only be read; so it counts where the kernel is an
-  // optimizer's, or where nothing else updates anything. A lone number may be a loss scale.
-  bool is_of_weights(const Update& update) const {
-    if (update.follows_weight) return false;
-    if (update.type != DataType::kUnknown && !is_floating(update.type)) return false;
+  // optimizer's or has no other output, or where nothing else updates anything. A lone number may be a loss
+  // scale.
+  bool is_training(const Update& update) const {
+    if (is_average(update) || (update.type != DataType::kUnknown && !is_floating(update.type))) return false;
+    // Where no gradient is seen to reach any weight, as in evolution strategies, every update counts.
+    if (!update.from_gradients && !weight_treatments_.empty() && !is_treated_as_weight(update)) return false;
     if (update.by_optimizer_kernel) return true;
-    if (!update.sized) return !any_sized_ && !any_optimizer_kernel_ && update.bytes > kSmallestAllocation;
-    return update.bytes > 8 || !any_optimizer_kernel_;
+    if (update.sized) return update.bytes > 8 || !any_optimizer_kernel_;
+    return update.bytes > kSmallestAllocation &&
+           (update.only_target || (!any_sized_ && !any_optimizer_kernel_));
   }
 
   Weight describe(SliceId id, DataType hint) const {
@@ -62,6 +103,9 @@ class Lister {
       if (is_floating(type)) weight.type = type;
     }
     weight.shards = exchanges_.group_of(slice.gathered_over).size;
+    weight.gathered_over = slice.gathered_over;
+    weight.serial = slice.serial;
+    weight.read_at = slice.step;
     const auto& uses = evidence_.uses_by_slice;
     for (auto use = uses.lower_bound({id, 0}); use != uses.end() && use->first.first == id; ++use) {
       weight.uses.push_back(use->second);
@@ -75,36 +119,75 @@ class Lister {
            !evidence_.slices[weight.slice].gathered_with_others;
   }
 
-  void add_trainable(const Update& update) {
+  // False if no forward pass was seen to read any of it.
+  bool add_trainable(const Update& update) {
     const auto& slices = evidence_.live_slices;
     auto slice = slices.lower_bound(update.address);
     const auto last = slices.lower_bound(update.end());
     // The update may be of one view in a flat shard that is read whole.
     if (slice != slices.begin() && (slice == last || slice->first != update.address)) {
       const Slice& before = evidence_.slices[std::prev(slice)->second];
-      if (before.address + static_cast<Address>(before.bytes) >= update.end()) --slice;
+      if (before.end() >= update.end()) --slice;
     }
-    const bool flat = slice != last && std::next(slice) != last;
+    if (slice == last) return false;
+    const bool flat = std::next(slice) != last;
     for (Address begin = update.address; slice != last; ++slice) {
       const Address end = std::next(slice) == last ? update.end() : std::next(slice)->first;
       Weight found = describe(slice->second, update.type);
       if (is_only_saved(found)) continue;
-      if (update.from_host && !looks_like_weight(found, true)) continue;
+      if (update.from_host && classify(found, true) != Constant::kWeight) continue;
       Weight& weight = weights_.try_emplace(slice->second, std::move(found)).first->second;
       auto bytes = static_cast<int64_t>(end - std::exchange(begin, end));
+      bool guessed = weight.type == DataType::kUnknown;
+      weight.type = type_of(weight);
       if (!update.sized) {
         bytes = std::min(bytes, weight.allocation->tensor_bytes());
-        list_.rounded |= weight.allocation->used_bytes != weight.allocation->tensor_bytes();
-      }
-      if (weight.type == DataType::kUnknown) {
-        weight.type = usual_type_;
-        list_.rounded = true;
+        guessed |= weight.allocation->used_bytes != weight.allocation->tensor_bytes();
       }
       weight.bytes += bytes;
       weight.elements = weight.trainable = weight.bytes * 8 / bits_of(weight.type);
       weight.episode = update.episode;
-      list_.from_host |= update.from_host;
-      list_.padded |= flat && (update.by_gather || weight.shards > 1);
+      weight.updated_at = std::max(weight.updated_at, update.step);
+      const int64_t elements = bytes * 8 / bits_of(weight.type);
+      if (guessed) list_.remainder.add(Unexplained::kTrainedSize, elements);
+      if (update.from_host) list_.remainder.add(Unexplained::kUpdatedOnHost, elements);
+      if (flat && (update.by_gather || weight.shards > 1)) padded_.insert(slice->second);
+    }
+    return true;
+  }
+
+  // Most of what is updated and never read by a forward pass is state. But some kernels hide what they read,
+  // and their weights show by being updated as the others are.
+  void add_unread(const Update& update) {
+    Allocation* allocation = range_holding(live_, update.address);
+    if (allocation == nullptr) return;
+    // A later model's weights may be made right after an update, and pass for a part of it.
+    const bool made_by_training =
+        (allocation->born == Phase::kOptimizer || allocation->born == Phase::kBackward) &&
+        allocation->serial > newest_weight_ + kTensorsOfBatchNorm;
+    const bool gradient = allocation->written_in_backward && !evidence_.updates_in_backward;
+    if (made_by_training || gradient || update.from_host || !update.sized || !update.from_gradients) return;
+    const DataType type = is_floating(update.type) ? update.type : usual_type_;
+    const int64_t elements = update.bytes * 8 / bits_of(type);
+    if (elements <= 1) return;  // A counter, or a running total.
+    // With no known weight to compare it with, the one that nothing else is computed from is the update's
+    // goal.
+    const bool is_weight =
+        weight_treatments_.empty() ? !treatment_of(update).serves : is_treated_as_weight(update);
+    if (is_weight && !allocation->communicated) {
+      hidden_.push_back({.allocation = allocation,
+                         .type = type,
+                         .elements = elements,
+                         .trainable = elements,
+                         .bytes = update.bytes,
+                         .episode = update.episode,
+                         .serial = allocation->serial,
+                         .read_at = update.step,
+                         .updated_at = update.step});
+    } else if (average_treatments_.contains(accesses_of(update))) {
+      allocation->averaged = true;
+    } else if (!treatment_of(update).serves && !allocation->communicated) {
+      list_.remainder.add(Unexplained::kUpdated, elements);
     }
   }
 
@@ -123,9 +206,15 @@ class Lister {
     return end > slice.address ? static_cast<int64_t>(end - slice.address) : 0;
   }
 
-  int64_t element_bytes(const Weight& weight) const {
-    return bytes_of(weight.type == DataType::kUnknown ? usual_type_ : weight.type, 1);
+  // Where no kernel names a tensor's type, it is taken to be that of the matrix that was made before it.
+  DataType type_of(const Weight& weight) const {
+    if (weight.type != DataType::kUnknown) return weight.type;
+    if (matrix_types_.empty()) return usual_type_;
+    const auto after = matrix_types_.upper_bound(weight.serial);
+    return (after == matrix_types_.begin() ? after : std::prev(after))->second;
   }
+
+  int64_t element_bytes(const Weight& weight) const { return bytes_of(type_of(weight), 1); }
 
   // Sharding by rows leaves the last ranks nothing but padding of a weight with few rows.
   bool is_only_padding(const Weight& weight, const Use& use) const {
@@ -134,22 +223,64 @@ class Lister {
     return weight.uses.size() == 1 && rows > 0 && group.rank * ((rows + group.size - 1) / group.size) >= rows;
   }
 
-  bool looks_like_weight(const Weight& weight, bool among_frozen) const {
+  // Null if nothing is known to write any of the weight.
+  const Update* update_of(const Weight& weight) const {
     const Slice& slice = evidence_.slices[weight.slice];
-    if (slice.is_data || slice.written_in_forward) return false;
-    if (const Use* use = main_use(weight)) {
-      if (use->role != WeightRole::kEmbedding) return !is_only_padding(weight, *use);
+    const auto after = evidence_.updates.lower_bound(std::max(slice.end(), slice.address + 1));
+    if (after == evidence_.updates.begin()) return nullptr;
+    const Update& update = std::prev(after)->second;
+    return update.end() > slice.address && update.sized ? &update : nullptr;
+  }
+
+  // `among_frozen`: some matrix is frozen, so its model's vectors are likely to be too.
+  Constant classify(const Weight& weight, bool among_frozen) const {
+    const Slice& slice = evidence_.slices[weight.slice];
+    const Use* use = main_use(weight);
+    const Update* update = update_of(weight);
+    if (slice.is_data) return Constant::kData;
+    const bool rewritten =
+        update != nullptr && !update->from_host ? !is_average(*update) : slice.written_in_forward;
+    // A matrix that is written from activations, such as a codebook, is a parameter in some libraries only.
+    if (rewritten) return use != nullptr && use->row_bytes > 0 ? Constant::kUnexplained : Constant::kBuffer;
+    if (slice.partner != kNone && weights_.contains(slice.partner))
+      return slice.scales_partner ? Constant::kBuffer : Constant::kWeight;
+    // Beside ordinary layers, a matrix in the input's place is more often data, as a graph's adjacency is.
+    if (use != nullptr && use->second_factor && any_first_factor_) return Constant::kUnexplained;
+    if (use != nullptr && use->role != WeightRole::kEmbedding)
+      return is_only_padding(weight, *use) ? Constant::kBuffer : Constant::kWeight;
+    if (use != nullptr) {
       // Rows are gathered from data sets too, but no layer gives out their width.
       const int64_t width = use->row_bytes / element_bytes(weight);
-      return (evidence_.saw_attention ? sides_ : outputs_).contains(width) || weight.shards > 1;
+      if ((evidence_.saw_attention ? sides_ : outputs_).contains(width) || weight.shards > 1)
+        return Constant::kWeight;
+      return use->feeds == kNone || !is_floating(weight.type) ? Constant::kData : Constant::kUnexplained;
     }
-    if (weight.shards > 1) return among_frozen && !is_only_saved(weight);
-    if (weight.uses.empty() || (slice.type != DataType::kUnknown && !is_floating(slice.type))) return false;
+    if (weight.shards > 1)
+      return among_frozen && !is_only_saved(weight) ? Constant::kWeight : Constant::kBuffer;
+    if (weight.uses.empty() || (slice.type != DataType::kUnknown && !is_floating(slice.type)))
+      return Constant::kBuffer;
+    return classify_vector(weight, among_frozen);
+  }
+
+  // For a constant that no matmul or lookup takes as its weight.
+  Constant classify_vector(const Weight& weight, bool among_frozen) const {
+    const Slice& slice = evidence_.slices[weight.slice];
+    const Use& use = evidence_.uses[weight.uses[0]];
     const int64_t length = stored_bytes(weight) / element_bytes(weight);
-    if (slice.scales_or_shifts && sides_.contains(length)) return true;
-    const bool meets_activations = slice.scales_or_shifts || evidence_.uses[weight.uses[0]].after != kNone;
-    return among_frozen && meets_activations && length > 1 &&
-           std::ranges::any_of(sides_, [&](int64_t side) { return side % length == 0; });
+    if (slice.scales_or_shifts && sides_.contains(length)) return Constant::kWeight;
+    // A lone number; rotary frequencies; what meets only inputs and other constants.
+    if (length <= 1 || (use.derived && use.after_several) || (use.after == kNone && !slice.scales_or_shifts))
+      return Constant::kBuffer;
+    const bool per_channel = std::ranges::any_of(sides_, [&](int64_t side) { return side % length == 0; });
+    if (among_frozen && per_channel) return Constant::kWeight;
+    if (use.after == kNone) return slice.batch_norm ? Constant::kBuffer : Constant::kUnexplained;
+    // Targets meet only the last layer's output. Masks and rotary tables serve many layers, or multiply.
+    if (!feeds_layer_[use.after]) return Constant::kData;
+    if (slice.batch_norm || use.after_several || (use.scales && !per_channel)) return Constant::kBuffer;
+    // A table of positions, say, is a weight if it was learned.
+    const SliceId layer = evidence_.uses[use.after].slice;
+    return among_frozen && !weights_.contains(layer) && !use.scales ? Constant::kWeight
+                                                                    : Constant::kUnexplained;
   }
 
   void size_frozen(Weight& weight) {
@@ -163,55 +294,144 @@ class Lister {
           matrix * std::clamp<int64_t>(weight.elements / std::max<int64_t>(matrix, 1), 1, use->batch);
       if (weight.bytes < used * 3 / 2 && (weight.type == DataType::kUnknown || weight.elements < used)) {
         weight.type = weight.bytes < used * 3 / 4 ? DataType::kFp4 : DataType::kI8;
-        list_.packed = true;
+        list_.remainder.add(Unexplained::kFrozenSize, used);
       }
       weight.elements = used;
     } else if (use != nullptr && use->role == WeightRole::kMatrix && weight.type == DataType::kUnknown &&
                use->rows == 0) {
       weight.type = use->four_bit ? DataType::kFp4 : usual_type_;
       weight.elements = weight.bytes * 8 / bits_of(weight.type);
-      list_.packed |= use->four_bit;
-      list_.unshaped |= !use->four_bit;
+      list_.remainder.add(Unexplained::kFrozenSize, weight.elements);
     } else if (use != nullptr && use->row_bytes > 0 && weight.shards == 1) {
       weight.elements = weight.bytes / use->row_bytes * use->row_bytes / element_bytes(weight);
     }
-    if (weight.type == DataType::kUnknown) weight.type = usual_type_;
+    weight.type = type_of(weight);
     weight.bytes = bytes_of(weight.type, weight.elements);
   }
 
   // A flat shard may hold frozen weights between the trainable ones.
-  void add_frozen_rest(Weight& weight) const {
+  void add_frozen_rest(Weight& weight) {
     const int64_t bytes = evidence_.slices[weight.slice].bytes;
     if (weight.shards == 1 || weight.uses.size() < 2 || bytes - weight.bytes < bytes / 100) return;
     weight.bytes = bytes;
     weight.elements = bytes / element_bytes(weight);
+    list_.remainder.add(Unexplained::kFrozen, weight.elements - weight.trainable);
   }
 
   void add_frozen() {
-    std::vector<Weight> candidates;
-    int64_t batch_norm_surplus = 0;
+    std::vector<Weight> constants, frozen, of_batch_norms;
     for (const auto& [address, id] : evidence_.live_slices) {
       if (const auto trainable = weights_.find(id); trainable != weights_.end()) {
         add_frozen_rest(trainable->second);
-        if (evidence_.slices[id].batch_norm) batch_norm_surplus -= trainable->second.elements;
-      } else if (const Update* update = range_holding(evidence_.updates, address);
-                 update == nullptr || !update->sized) {
-        candidates.push_back(describe(id, DataType::kUnknown));
+      } else {
+        constants.push_back(describe(id, DataType::kUnknown));
       }
     }
-    const bool among_frozen = std::ranges::any_of(candidates, [&](const Weight& weight) {
-      return main_use(weight) != nullptr && looks_like_weight(weight, false);
+    const bool among_frozen = std::ranges::any_of(constants, [&](const Weight& weight) {
+      return main_use(weight) != nullptr && classify(weight, false) == Constant::kWeight;
     });
-    std::erase_if(candidates, [&](const Weight& weight) { return !looks_like_weight(weight, among_frozen); });
-    for (Weight& weight : candidates) {
+    for (Weight& weight : constants) {
+      const Constant kind = classify(weight, among_frozen);
+      if (kind == Constant::kUnexplained)
+        list_.remainder.add(Unexplained::kRead, stored_bytes(weight) / element_bytes(weight));
+      if (kind != Constant::kWeight) continue;
       size_frozen(weight);
-      if (evidence_.slices[weight.slice].batch_norm) batch_norm_surplus += weight.elements;
+      (evidence_.slices[weight.slice].batch_norm ? of_batch_norms : frozen).push_back(std::move(weight));
     }
-    // Half of what a batch norm reads is its running statistics.
-    int64_t batch_norm_weights = among_frozen ? batch_norm_surplus / 2 : 0;
-    for (Weight& weight : candidates) {
-      if (evidence_.slices[weight.slice].batch_norm && (batch_norm_weights -= weight.elements) < 0) continue;
+    for (Weight& weight : frozen) {
+      const Update* update = update_of(weight);
+      if (update == nullptr || !is_average(*update))
+        list_.remainder.add(Unexplained::kFrozen, weight.elements);
       weights_.emplace(weight.slice, std::move(weight));
+    }
+    if (evidence_.hides_batch_norms) find_hidden_batch_norms(of_batch_norms);
+    add_batch_norms(std::move(of_batch_norms));
+  }
+
+  // The range of the allocator's positions in which the weights were made.
+  std::pair<uint64_t, uint64_t> serials_of_weights() const {
+    std::pair<uint64_t, uint64_t> range{UINT64_MAX, 0};
+    const auto add = [&](const Weight& weight) {
+      range = {std::min(range.first, weight.serial), std::max(range.second, weight.serial)};
+    };
+    for (const auto& [id, weight] : weights_) add(weight);
+    for (const Weight& weight : hidden_) add(weight);
+    return range;
+  }
+
+  // They were made amid the weights, hold a number for each channel of some layer, and no step shows a use of
+  // them.
+  void find_hidden_batch_norms(std::vector<Weight>& vectors) {
+    const auto [first, last] = serials_of_weights();
+    for (auto& [address, allocation] : live_) {
+      const Update* update = range_holding(evidence_.updates, address);
+      const bool unused =
+          !allocation.touched || (update != nullptr && !is_training(*update) && !allocation.averaged);
+      if (!unused || allocation.serial < first || allocation.serial > last + kTensorsOfBatchNorm) continue;
+      const DataType type = is_floating(allocation.type) ? allocation.type : DataType::kF32;
+      const int64_t length = allocation.tensor_bytes() / bytes_of(type, 1);
+      if (evidence_.live_slices.contains(address) || !sides_.contains(length) || length <= 2) continue;
+      vectors.push_back({.allocation = &allocation,
+                         .type = type,
+                         .elements = length,
+                         .bytes = allocation.tensor_bytes(),
+                         .serial = allocation.serial});
+      statistics_.insert(allocation.serial);
+    }
+  }
+
+  // A batch norm has two running statistics, and a scale and a shift that look just like them when frozen.
+  void add_batch_norms(std::vector<Weight> constants) {
+    std::map<int64_t, int64_t> surplus;  // Constants less trained vectors, by their length.
+    for (const auto& [id, weight] : weights_) {
+      if (evidence_.slices[id].batch_norm) --surplus[weight.elements];
+    }
+    for (const Weight& weight : hidden_) --surplus[weight.elements];
+    for (const Weight& weight : constants) ++surplus[weight.elements];
+    std::ranges::sort(constants, {}, &Weight::serial);
+    const bool any_frozen =
+        std::ranges::any_of(weights_, [](auto& entry) { return entry.second.trainable == 0; });
+    for (Weight& weight : constants) {
+      if ((surplus[weight.elements] -= 2) < 0) continue;
+      // Beside trained layers alone, they may as well be of a norm that has no scale and shift.
+      list_.remainder.add(any_frozen ? Unexplained::kFrozen : Unexplained::kRead, weight.elements);
+      if (!any_frozen) continue;
+      if (weight.slice == kNone) {
+        hidden_.push_back(std::move(weight));
+      } else {
+        weights_.emplace(weight.slice, std::move(weight));
+      }
+    }
+  }
+
+  // Tensors that no step touched may be weights that no step needed: those made amid the weights, those with
+  // the size of a large one, and those filled right before or after them in the shape of a layer.
+  void add_idle() {
+    uint64_t first = UINT64_MAX, last = 0;
+    std::set<int64_t> large_sizes;
+    for (const Weight& weight : list_.weights) {
+      first = std::min(first, weight.serial);
+      last = std::max(last, weight.serial);
+      if (weight.bytes > threshold::kLargeWeightBytes) large_sizes.insert(weight.allocation->bytes);
+    }
+    uint64_t before = 0, after = UINT64_MAX;
+    for (const auto& [address, allocation] : live_) {
+      if (allocation.serial < first) before = std::max(before, allocation.serial);
+      if (allocation.serial > last) after = std::min(after, allocation.serial);
+    }
+    for (const auto& [address, allocation] : live_) {
+      // A library's workspace is never filled.
+      if (allocation.touched || !allocation.initialised || allocation.born != Phase::kUnknown ||
+          allocation.bytes <= kSmallestAllocation || statistics_.contains(allocation.serial))
+        continue;
+      const int64_t elements = allocation.tensor_bytes() /
+                               bytes_of(is_floating(allocation.type) ? allocation.type : usual_type_, 1);
+      const bool amid = allocation.serial > first && allocation.serial < last;
+      const bool beside =
+          (allocation.serial == before || allocation.serial == after) &&
+          std::ranges::any_of(sides_, [&](int64_t side) { return side > 1 && elements % side == 0; });
+      if (amid || beside || large_sizes.contains(allocation.bytes))
+        list_.remainder.add(Unexplained::kIdle, elements);
     }
   }
 
@@ -219,9 +439,16 @@ class Lister {
   const Exchanges& exchanges_;
   LiveAllocations& live_;
   DataType usual_type_ = DataType::kF32;
-  std::set<int64_t> sides_, outputs_;  // Of the matrices.
-  bool any_sized_ = false, any_optimizer_kernel_ = false, any_shard_used_ = false;
+  std::map<uint64_t, DataType> matrix_types_;  // By serial.
+  std::set<int64_t> sides_, outputs_;          // Of the matrices.
+  bool any_first_factor_ = false, any_sized_ = false, any_optimizer_kernel_ = false, any_shard_used_ = false;
+  std::vector<bool> feeds_layer_;  // By use: a later matrix takes in its output.
+  std::set<uint64_t> weight_treatments_, average_treatments_;
   std::map<SliceId, Weight> weights_;
+  std::vector<Weight> hidden_;  // Without a slice.
+  uint64_t newest_weight_ = 0;
+  std::set<SliceId> padded_;
+  std::set<uint64_t> statistics_;  // The serials of hidden batch norms' constants.
   WeightList list_;
 };
 

@@ -136,7 +136,8 @@ class Splitter {
         if (by_gradient ? !narrower : uses_[id].dispatched_over == 0) continue;
         is_expert_[id] = true;
         split_.parts[id] = dispatcher->group.size * (dispatcher->dispatches ? split_.parts[id] : 1);
-        split_.experts_by_routing |= !by_gradient && uses_[id].role != WeightRole::kOther;
+        if (!by_gradient && uses_[id].role != WeightRole::kOther)
+          split_.experts_by_routing += weight.elements / std::ssize(weight.uses);
         model_.expert = dispatcher->group;
       }
       if (weight.uses.empty() || !is_expert_[weight.uses[0]]) trainable += weight.trainable;
@@ -166,7 +167,7 @@ class Splitter {
     std::map<uint32_t, int64_t> elements;
     for (const Weight& weight : weights_) {
       if (!weight.uses.empty() && is_expert_[weight.uses[0]]) continue;
-      elements[dataflow_.evidence().slices[weight.slice].gathered_over] += weight.elements * weight.shards;
+      elements[weight.gathered_over] += weight.elements * weight.shards;
     }
     model_.shard = exchanges_.group_of(heaviest(elements));
   }

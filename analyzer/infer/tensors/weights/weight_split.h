@@ -10,8 +10,8 @@
 namespace fastmon {
 
 struct WeightSplit {
-  std::vector<int32_t> parts;       // By UseId: tensor and expert parallelism. Shards are Weight::shards.
-  bool experts_by_routing = false;  // No gradient confirms which weights are experts.
+  std::vector<int32_t> parts;      // By UseId: tensor and expert parallelism. Shards are Weight::shards.
+  int64_t experts_by_routing = 0;  // Elements of the weights that no gradient confirms to be experts.
 };
 
 // Also fills in the model's groups, links and shared weights.
