@@ -19,8 +19,6 @@
 
 namespace fastmon::shim {
 
-constinit bool follows_cublas_log = false;
-
 namespace {
 
 constexpr const char* kFileVariable = "CUBLASLT_LOG_FILE";
@@ -117,7 +115,7 @@ void request_cublas_log() {
     }
     if (!make_private_folder(folder)) return refuse(folder + " is not a private folder; set TMPDIR");
     unlink((log().stem + std::to_string(getpid())).c_str());  // Of an earlier process with this id.
-    follows_cublas_log =
+    recorder.follows_cublas_log =
         setenv(kFileVariable, pattern.c_str(), 1) == 0 && setenv("CUBLASLT_LOG_MASK", "2", 1) == 0;
   });
 }

@@ -6,8 +6,6 @@
 
 namespace fastmon::shim {
 
-[[gnu::visibility("hidden")]] extern constinit bool follows_cublas_log;
-
 // Points the log at a file of the shim's. Call before the job runs, since cuBLASLt reads its settings once.
 void request_cublas_log();
 

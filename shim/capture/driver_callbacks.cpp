@@ -36,7 +36,6 @@ struct Places {
 };
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local Places places{};
-std::atomic<uint32_t> stream_generation{1};  // Handles are used again once a stream is destroyed.
 std::atomic<int> open_captures{0};
 std::atomic<bool> graphs_used{false};
 
@@ -50,25 +49,47 @@ class Call {
   }
   bool succeeded() const { return returned(CUDA_SUCCESS); }
 
-  int device() const {
-    const uint32_t generation = stream_generation.load(std::memory_order_relaxed);
+  [[gnu::always_inline]] int device() const {
+    const uint32_t generation = recorder.stream_generation.load(std::memory_order_relaxed);
     const bool same = data.context == places.context && data.contextUid == places.context_uid;
     if ((!same || generation != places.generation) && data.context != nullptr) [[unlikely]] {
-      const KeepErrno keep_errno;
-      uint32_t device = 0;
-      cupti.cuptiGetDeviceId(data.context, &device);
-      places = {data.context, data.contextUid, generation, static_cast<int>(device)};
+      learn_context(generation);
     }
     return places.device;
   }
 
   uint32_t stream(CUstream handle) const {
     device();
+    return stream_in_context(handle);
+  }
+
+  // Only after device(), which forgets the streams of another context.
+  [[gnu::always_inline]] uint32_t stream_in_context(CUstream handle) const {
     const size_t known = std::min<size_t>(places.streams_seen, places.streams.size());
     for (size_t i = 0; i < known; ++i) {
       const Places::Stream& stream = places.streams[i];
       if (stream.handle == handle && stream.per_thread == per_thread_) return stream.id;
     }
+    return learn_stream(handle);
+  }
+
+  template <typename Parameters>
+  uint32_t stream_of(const Parameters& parameters) const {
+    if constexpr (requires { parameters.hStream; }) return stream(parameters.hStream);
+    return stream(nullptr);
+  }
+
+  const CUpti_CallbackData& data;
+
+ private:
+  [[gnu::noinline]] void learn_context(uint32_t generation) const {
+    const KeepErrno keep_errno;
+    uint32_t device = 0;
+    cupti.cuptiGetDeviceId(data.context, &device);
+    places = {data.context, data.contextUid, generation, static_cast<int>(device)};
+  }
+
+  [[gnu::noinline]] uint32_t learn_stream(CUstream handle) const {
     const KeepErrno keep_errno;
     uint32_t id = 0;
     // Only a default stream needs the context. Another may belong to a green context, which CUPTI would
@@ -81,19 +102,11 @@ class Call {
     return id;
   }
 
-  template <typename Parameters>
-  uint32_t stream_of(const Parameters& parameters) const {
-    if constexpr (requires { parameters.hStream; }) return stream(parameters.hStream);
-    return stream(nullptr);
-  }
-
-  CallId owner() const { return this_thread.call != nullptr ? this_thread.call->announce(device()) : 0; }
-
-  const CUpti_CallbackData& data;
-
- private:
   bool per_thread_;
 };
+
+// The wrapped library call that this thread is in, or 0.
+CallId owner_on(int device) { return this_thread.call != nullptr ? this_thread.call->announce(device) : 0; }
 
 // The arguments as one block, where a launch gives them so; else null.
 const void* packed_arguments(void** extra, size_t bytes) {
@@ -125,31 +138,37 @@ void copy_arguments(const Kernel& kernel, void** arguments, std::byte* to) {
   }
 }
 
-void record_launch(const Call& call, CUfunction function, const auto& shape, void** arguments, void** extra) {
+[[gnu::hot]] void record_launch(const Call& call, CUfunction function, const auto& shape, void** arguments,
+                                void** extra) {
   if (function == nullptr) return;
-  const CallId owner = follows_cublas_log ? claim_logged_gemms(call.owner(), call.device()) : call.owner();
+  const int device = call.device();
+  const uint32_t stream = call.stream_in_context(shape.hStream);
+  CallId owner = owner_on(device);
+  if (recorder.follows_cublas_log) owner = claim_logged_gemms(owner, device);
   const Kernel* kernel = find_kernel(function, call.data.symbolName, owner != 0);
   if (kernel == nullptr) return;
-  KernelLaunch launch{kernel,
-                      owner,
-                      call.data.correlationId,
-                      call.stream(shape.hStream),
-                      {shape.gridDimX, shape.gridDimY, shape.gridDimZ},
-                      times_are_off()};
-  const void* packed = nullptr;
-  if (owner == 0 && kernel->argument_bytes > 0 &&
-      (kernel->attention || recorder.wants_operands.load(std::memory_order_relaxed))) {
-    if (arguments == nullptr) packed = packed_arguments(extra, kernel->argument_bytes);
-    launch.has_arguments = arguments != nullptr || packed != nullptr;
-  }
-  record(call.device(), launch, this_thread.clock.read_ns(),
-         launch.has_arguments ? kernel->argument_bytes : 0, [&](std::byte* to) {
-           if (packed != nullptr) {
-             std::memcpy(to, packed, kernel->argument_bytes);
-           } else if (launch.has_arguments) {
-             copy_arguments(*kernel, arguments, to);
-           }
-         });
+  const bool wanted = owner == 0 && kernel->argument_bytes > 0 &&
+                      (kernel->attention || recorder.wants_operands.load(std::memory_order_relaxed));
+  const void* packed =
+      wanted && arguments == nullptr ? packed_arguments(extra, kernel->argument_bytes) : nullptr;
+  const bool has_arguments = wanted && (arguments != nullptr || packed != nullptr);
+  const auto launch = [&] {
+    return KernelLaunch{kernel,
+                        owner,
+                        call.data.correlationId,
+                        stream,
+                        {shape.gridDimX, shape.gridDimY, shape.gridDimZ},
+                        times_are_off(),
+                        has_arguments};
+  };
+  const auto fill = [&](std::byte* to) {
+    if (packed != nullptr) {
+      std::memcpy(to, packed, kernel->argument_bytes);
+    } else if (has_arguments) {
+      copy_arguments(*kernel, arguments, to);
+    }
+  };
+  record(device, launch, this_thread.clock.read_ns(), has_arguments ? kernel->argument_bytes : 0, fill);
 }
 
 bool is_cooperative(const CUlaunchConfig& config) {
@@ -199,7 +218,7 @@ template <typename Parameters>
 void on_query(const Call&, const Parameters&) {}
 
 void record_transfer(const Call& call, Launch launch, uint32_t stream) {
-  launch.call = call.owner();
+  launch.call = owner_on(call.device());
   launch.correlation = call.data.correlationId;
   launch.stream = stream;
   launch.unsampled = times_are_off();
@@ -400,12 +419,12 @@ void on_unload(const Call&, const Parameters&) {
 
 template <typename Parameters>
 void on_destroy_stream(const Call&, const Parameters&) {
-  ++stream_generation;
+  ++recorder.stream_generation;
 }
 
 template <typename Parameters>
 void on_destroy_context(const Call&, const Parameters&) {
-  ++stream_generation;
+  ++recorder.stream_generation;
   forget_kernel_handles();
 }
 
@@ -455,6 +474,17 @@ void enable(std::span<const Row> rows) {
 
 void follow_events() { enable(kEventCalls); }
 
+[[gnu::noinline]] void handle_by_table(CUpti_CallbackId id, const CUpti_CallbackData& data) {
+  const Handler handler = id < kHandlers.size() ? kHandlers[id] : nullptr;
+  if (handler == nullptr) return;
+  const Call call(data, false);
+  if (!call.entering() && !call.succeeded() && !call.returned(CUDA_ERROR_NOT_READY)) [[unlikely]] {
+    note_cuda_result(data.functionName, *static_cast<const CUresult*>(data.functionReturnValue),
+                     data.context != nullptr ? call.device() : -1);
+  }
+  handler(data);
+}
+
 }  // namespace
 
 void enable_driver_callbacks() { enable(kCalls); }
@@ -463,16 +493,15 @@ bool is_capturing_graph() { return open_captures.load(std::memory_order_relaxed)
 
 bool job_uses_graphs() { return graphs_used; }
 
-void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || id >= kHandlers.size() || is_off()) return;
-  const Handler handler = kHandlers[id];
-  if (handler == nullptr) return;
+[[gnu::hot]] void CUPTIAPI on_driver_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                          const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || is_off()) return;
   const Call call(*static_cast<const CUpti_CallbackData*>(data), false);
-  if (!call.entering() && !call.succeeded() && !call.returned(CUDA_ERROR_NOT_READY)) [[unlikely]] {
-    note_cuda_result(call.data.functionName, *static_cast<const CUresult*>(call.data.functionReturnValue),
-                     call.data.context != nullptr ? call.device() : -1);
-  }
-  handler(call.data);
+  // By far the commonest call is spared the table, which the job's work has pushed out of the cache.
+  constexpr CUpti_CallbackId kLaunch = CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+  if (id == kLaunch && call.entering()) return kHandlers[kLaunch](call.data);
+  if (id == kLaunch && call.succeeded()) return;
+  handle_by_table(id, call.data);
 }
 
 }  // namespace fastmon::shim

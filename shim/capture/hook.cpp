@@ -127,7 +127,8 @@ void* Hook::bind(uintptr_t caller) noexcept {
     // A failure is not kept, since the library may be loaded later.
     if (target != nullptr) {
       dlopen(object_of(target).dli_fname, RTLD_LAZY | RTLD_NOLOAD);  // Keeps it from being unloaded.
-      auto* binding = new Binding{from.begin, from.end - from.begin, target, bindings_.load()};
+      Binding* binding = first_taken_.exchange(true) ? new Binding : &first_;
+      *binding = {from.begin, from.end - from.begin, target, bindings_.load()};
       while (!bindings_.compare_exchange_weak(binding->next, binding)) {
       }
       any_hook_bound = true;

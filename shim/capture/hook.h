@@ -22,7 +22,7 @@ namespace fastmon::shim {
 
 // Two major versions of a library can serve different callers in one process, so each calling object has
 // its own binding.
-class Hook {
+class alignas(64) Hook {
  public:
   constexpr explicit Hook(const char* name) : name_(name) {}
 
@@ -42,15 +42,17 @@ class Hook {
 
  private:
   struct Binding {
-    uintptr_t begin, size;
-    void* target;
-    const Binding* next;
+    uintptr_t begin = 0, size = 0;
+    void* target = nullptr;
+    const Binding* next = nullptr;
   };
 
   void* bind(uintptr_t caller) noexcept;
 
   const char* name_;
   std::atomic<const Binding*> bindings_{nullptr};
+  Binding first_;  // Most hooks have one caller, whose binding then takes no second cache line.
+  std::atomic<bool> first_taken_{false};
 };
 
 namespace hook_index {

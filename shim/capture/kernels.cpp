@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <deque>
+#include <memory_resource>
 #include <mutex>
 #include <set>
 #include <unordered_map>
@@ -24,7 +25,9 @@ constinit HandleTable<Kernel, 15> later_by_handle;
 
 struct Registry {
   std::mutex mutex;
-  std::set<Kernel> kernels;
+  // Every launch reads its kernel's entry, so they lie side by side, on few pages.
+  std::pmr::monotonic_buffer_resource memory{size_t{32} << 10};
+  std::pmr::set<Kernel> kernels{&memory};
   std::deque<KernelName> names;
   std::unordered_map<std::string_view, const KernelName*> by_name;
 };
@@ -67,7 +70,8 @@ std::vector<Parameter> parameters_of(const void* handle) {
 const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched_by_library) {
   std::string name = read_text(symbol);
   if (name.empty() && read_settings().kernel_arguments) name = kernel_name_from_driver(handle);
-  Kernel kernel{.handle = handle, .name = &intern_kernel_name(name)};
+  const KernelName& interned = intern_kernel_name(name);
+  Kernel kernel{.handle = handle, .id = interned.kernel, .name = &interned};
   if (!launched_by_library) kernel.parameters = parameters_of(handle);
   if (!kernel.parameters.empty()) {
     kernel.argument_bytes = kernel.parameters.back().offset + kernel.parameters.back().size;
@@ -79,15 +83,18 @@ const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched
   return known;
 }
 
+[[gnu::noinline]] const Kernel* find_later_kernel(const void* handle, const char* symbol,
+                                                  bool launched_by_library) {
+  const Kernel* kernel = later_by_handle.find(handle);
+  if (kernel == nullptr) contained([&] { kernel = learn_kernel(handle, symbol, launched_by_library); });
+  return kernel;
+}
+
 }  // namespace
 
-const Kernel* find_kernel(const void* handle, const char* symbol, bool launched_by_library) {
+[[gnu::hot]] const Kernel* find_kernel(const void* handle, const char* symbol, bool launched_by_library) {
   const Kernel* kernel = first_by_handle.find(handle);
-  if (kernel == nullptr) kernel = later_by_handle.find(handle);
-  if (kernel == nullptr) [[unlikely]] {
-    contained([&] { kernel = learn_kernel(handle, symbol, launched_by_library); });
-  }
-  return kernel;
+  return kernel != nullptr ? kernel : find_later_kernel(handle, symbol, launched_by_library);
 }
 
 void forget_kernel_handles() {

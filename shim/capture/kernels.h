@@ -13,10 +13,11 @@ namespace fastmon::shim {
 
 struct Kernel {
   const void* handle = nullptr;
-  const KernelName* name = nullptr;
-  std::vector<Parameter> parameters;  // Empty if they are not known.
+  KernelId id = 0;  // That of its name. What every launch reads comes first.
   uint32_t argument_bytes = 0;
   bool attention = false;  // Its arguments are needed at every launch.
+  const KernelName* name = nullptr;
+  std::vector<Parameter> parameters;  // Empty if they are not known.
 
   auto operator<=>(const Kernel&) const = default;  // NOLINT(modernize-use-nullptr)
 };

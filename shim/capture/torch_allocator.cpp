@@ -16,8 +16,8 @@ struct Device {
 
 using fastmon::shim::record;
 
-FASTMON_EXPORT void reportMemoryUsageToProfiler(void* block, int64_t bytes, size_t allocated, size_t reserved,
-                                                Device device) {
+[[gnu::hot]] FASTMON_EXPORT void reportMemoryUsageToProfiler(void* block, int64_t bytes, size_t allocated,
+                                                             size_t reserved, Device device) {
   if (device.is_cuda()) {
     record(device.index,
            fastmon::TensorMemory{reinterpret_cast<fastmon::Address>(block), bytes,

@@ -70,8 +70,9 @@ bool can_pair_marks() {
 
 void record_mark(Mark mark, std::string_view name = {}) {
   mark.name_bytes = static_cast<uint16_t>(std::min(name.size(), kLongestMarkName));
-  record(-1, mark, this_thread.clock.read_ns(), mark.name_bytes,
-         [&](std::byte* to) { std::copy_n(name.data(), mark.name_bytes, reinterpret_cast<char*>(to)); });
+  record(
+      -1, [&] { return mark; }, this_thread.clock.read_ns(), mark.name_bytes,
+      [&](std::byte* to) { std::copy_n(name.data(), mark.name_bytes, reinterpret_cast<char*>(to)); });
 }
 
 [[gnu::noinline]] void open_mark(uintptr_t handle, std::string_view name) noexcept {
@@ -135,8 +136,8 @@ TorchResult torch_enter(const std::string& name, const void* arguments) {
   return handle;
 }
 
-// Under a profiler this runs for every operator.
-void torch_end(void* scope) {
+// This runs for every node of a backward pass, and under a profiler for every operator.
+[[gnu::hot]] void torch_end(void* scope) {
   if (open_marks.count != 0) close_mark(reinterpret_cast<uintptr_t>(scope));
   required(FASTMON_REAL(torch_end, FASTMON_CALLER))(scope);
 }

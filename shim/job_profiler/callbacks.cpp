@@ -8,6 +8,7 @@
 #include "shim/capture/cupti.h"
 #include "shim/capture/cupti_health.h"
 #include "shim/capture/driver_callbacks.h"
+#include "shim/record/recorder.h"
 
 namespace fastmon::shim {
 namespace {
@@ -28,7 +29,7 @@ bool subscribed = true, shim_listens = true;
 std::array<bool, kMostIds> shim_wants;
 std::array<std::atomic<bool>, kMostIds> job_wants;
 std::atomic<const Listener*> listener{nullptr};  // Never freed: another thread may be calling it.
-std::atomic<bool> ever_shared{false}, job_wants_fatal_error{false};
+std::atomic<bool> job_wants_fatal_error{false};
 
 struct Position {
   bool in_own_call, in_resource_callback;
@@ -103,11 +104,12 @@ void tell_shim(CUpti_CallbackId id, const CUpti_CallbackData& shared) {
 
 }  // namespace
 
-void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+[[gnu::hot]] void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                       const void* data) {
   if (is_sign_of_health(domain, id)) [[unlikely]] {
     hear_sign_of_health(domain, id, data);
   }
-  if (ever_shared.load(std::memory_order_relaxed)) [[unlikely]] {
+  if (recorder.callbacks_shared.load(std::memory_order_relaxed)) [[unlikely]] {
     return tell_both(domain, id, data);
   }
   on_driver_call(nullptr, domain, id, data);
@@ -156,7 +158,7 @@ bool subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void
     // A client of the activity API may subscribe only to hold the place.
     constexpr CUpti_CallbackFunc kNothing = [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {};
     listener = new (std::nothrow) Listener{callback != nullptr ? callback : kNothing, data};
-    ever_shared = true;
+    recorder.callbacks_shared = true;
     *handle = cupti.subscriber;
     result = listener.load() != nullptr ? CUPTI_SUCCESS : CUPTI_ERROR_OUT_OF_MEMORY;
   }

@@ -43,8 +43,6 @@ void meet_thread() {
   this_thread.known = true;
 }
 
-void LibraryCall::succeeded() {
-  if (id_ == 0) announce(current_device());
-}
+void LibraryCall::announce_on_current_device() { announce(current_device()); }
 
 }  // namespace fastmon::shim

@@ -36,11 +36,15 @@ struct ThreadState {
 
 enum class RecorderState : uint8_t { kIdle, kRecording, kOff };
 
-struct Recorder {
+// All the flags that the hot path reads, in one cache line: amid a job's work, each other line is a miss.
+struct alignas(64) Recorder {
   std::atomic<RecorderState> state{RecorderState::kIdle};
   std::atomic<bool> wants_operands{true};
   std::atomic<bool> wants_marks{false};
-  std::atomic<bool> times_off{false};  // CUPTI has been told not to time what is launched.
+  std::atomic<bool> times_off{false};          // CUPTI has been told not to time what is launched.
+  std::atomic<bool> callbacks_shared{false};   // The job has subscribed to CUPTI, now or earlier.
+  bool follows_cublas_log = false;             // Set when the shim loads.
+  std::atomic<uint32_t> stream_generation{1};  // Handles are used again once a stream is destroyed.
   std::atomic<Buffers*> buffers{nullptr};
 };
 
@@ -70,9 +74,11 @@ void meet_thread();
 // The process has begun to use CUDA. False if the shim is off. Defined with the rest of its life cycle.
 bool start_session();
 
-// `fill` writes `extra_bytes` behind the payload.
-template <typename Payload, typename Fill>
-void record(int device, const Payload& payload, int64_t time_ns, size_t extra_bytes, Fill&& fill) {
+// `make()` gives the payload, which is built in the buffer: a copy of one just built on the stack would stall
+// on the stores to it. `fill` writes `extra_bytes` behind it.
+template <typename Make, typename Fill>
+void record(int device, const Make& make, int64_t time_ns, size_t extra_bytes, Fill&& fill) {
+  using Payload = decltype(make());
   if (!is_recording()) [[unlikely]] {
     if (!start_session()) return;
   }
@@ -91,13 +97,14 @@ void record(int device, const Payload& payload, int64_t time_ns, size_t extra_by
              .phase = thread.phase,
              .device = static_cast<int16_t>(device),
              .thread = thread.id};
-  fill(reinterpret_cast<std::byte*>(new (header + 1) Payload(payload) + 1));
+  fill(reinterpret_cast<std::byte*>(new (header + 1) Payload(make()) + 1));
   Buffers::publish(thread.cursor, bytes);
 }
 
 template <typename Payload>
 void record(int device, const Payload& payload, int64_t time_ns = this_thread.clock.read_ns()) {
-  record(device, payload, time_ns, 0, [](std::byte*) {});
+  record(
+      device, [&] { return payload; }, time_ns, 0, [](std::byte*) {});
 }
 
 // Spans one call of a wrapped library. Its work is recorded once: ahead of its first launch, or when it
@@ -129,9 +136,13 @@ class LibraryCall {
   }
 
   // Announces the work on the current device, if no launch has.
-  void succeeded();
+  void succeeded() {
+    if (id_ == 0) announce_on_current_device();
+  }
 
  private:
+  void announce_on_current_device();
+
   const void* describe_;
   void (*invoke_)(const void*, CallId, int);
   CallId id_;

@@ -27,14 +27,20 @@ class Tail {
   Tail& operator=(const Tail&) = delete;
 
   // Before `inference` gets the event, since the work after an error shows whether the job got over it.
-  void add(const Event& event, Inference* inference) {
+  // `records_to_come` are already waiting to be added before the next refresh.
+  void add(const Event& event, Inference* inference, uint64_t records_to_come) {
     changed_ = true;
     if (event.as<GpuTime>() != nullptr || event.as<Operands>() != nullptr ||
         event.as<KernelName>() != nullptr)
       return;
     if (has_errors()) [[unlikely]]
       take_errors(inference, event.time_ns);
-    events_.push(event);
+    // Copying every event would cost more than all else here. A few records make no event, hence the margin.
+    if (records_to_come <= 2 * kEvents) {
+      events_.push(event);
+    } else if (events_.size() > 0) {
+      events_ = {};
+    }
   }
 
   void note_dropped_records() { counts_exact_ = false; }
@@ -44,6 +50,8 @@ class Tail {
   void finish(Inference* inference, int64_t seen_ns);
 
  private:
+  static constexpr size_t kEvents = 160;
+
   // What the signs said at the last look.
   struct Blockage {
     uint64_t waits = 0;
@@ -64,7 +72,7 @@ class Tail {
   std::function<void(std::string_view)> add_to_trace_;
   TailFile file_;
   std::shared_ptr<Pulse> pulse_;
-  Ring<Event, 160> events_;
+  Ring<Event, kEvents> events_;
   TraceEncoder encoder_;
 
   bool changed_ = false, counts_exact_ = true;

@@ -8,6 +8,19 @@
 namespace fastmon::shim {
 
 void LateCollectives::add(Event&& event) {
+  // Most events concern no collective, and find nothing held.
+  const auto* launch = event.as<Launch>();
+  if (held_.empty() && event.as<GpuTime>() != nullptr) return sink_.add(std::move(event));
+  if (held_.empty() && (launch != nullptr ? !may_be_late(*launch) : event.as<TensorMemory>() != nullptr))
+    return pass_on(std::move(event));
+  reorder(std::move(event));
+}
+
+bool LateCollectives::may_be_late(const Launch& launch) const {
+  return launch.call == 0 && !nccl_kernels_.empty() && nccl_kernels_.contains(launch.kernel);
+}
+
+void LateCollectives::reorder(Event&& event) {
   if (const auto* kernel = event.as<KernelName>()) {
     if (is_nccl_kernel(kernel->name)) nccl_kernels_.insert(kernel->kernel);
     return sink_.add(std::move(event));
@@ -37,7 +50,7 @@ void LateCollectives::add(Event&& event) {
   if (from_plugin) return;
 
   const auto* launch = event.as<Launch>();
-  if (launch != nullptr && launch->call == 0 && nccl_kernels_.contains(launch->kernel)) {
+  if (launch != nullptr && may_be_late(*launch)) {
     held_.push_back(std::move(event));
   } else {
     pass_on(std::move(event));

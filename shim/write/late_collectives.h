@@ -21,6 +21,8 @@ class LateCollectives final : public EventSink {
   void flush();
 
  private:
+  bool may_be_late(const Launch& launch) const;
+  [[gnu::noinline]] void reorder(Event&& event);
   template <typename Predicate>
   void release(Predicate is_due);
   void pass_on(Event&& event);

@@ -38,9 +38,11 @@ class TimeAudit {
     uint64_t bits = 0;
   };
 
-  Ids& ids_near(uint32_t id) { return recent_[id / 64 % recent_.size()]; }
+  static constexpr size_t kRecent = size_t{1} << 14;
 
-  std::vector<Ids> recent_ = std::vector<Ids>(size_t{1} << 14);
+  Ids& ids_near(uint32_t id) { return recent_[id / 64 % kRecent]; }
+
+  std::vector<Ids> recent_ = std::vector<Ids>(kRecent);
   uint32_t latest_id_ = 0;
   int64_t launches_ = 0, kernels_since_time_ = 0, calls_since_launch_ = 0;
   int64_t times_ = 0, all_ns_ = 0, unmatched_ns_ = 0;

@@ -43,9 +43,9 @@ void Translator::translate(const Kind& event) {
 
 void Translator::translate(const KernelLaunch& raw) {
   const KernelName& name = *raw.kernel->name;
-  const bool communicates = kernel_state(name).communicates;
+  const bool communicates = kernel_state(raw.kernel->id, name).communicates;
   Launch launch{.unsampled = raw.unsampled,
-                .kernel = name.kernel,
+                .kernel = raw.kernel->id,
                 .call = raw.call,
                 .correlation = raw.correlation,
                 .stream = raw.stream,
@@ -121,6 +121,8 @@ void Translator::translate(const Synchronize& wait) {
 
 void Translator::translate(const Gap& edge) { sink_.add({.time_ns = time_ns_, .what = edge}); }
 
+void Translator::translate(const DeviceUse&) { device_state(record_->device); }
+
 void Translator::translate(const Mark& mark) {
   std::string name(reinterpret_cast<const char*>(&mark + 1), mark.name_bytes);
   sink_.add({time_ns_, record_->thread, -1, record_->phase,
@@ -165,19 +167,32 @@ void Translator::warn_of_layout(const KernelName& name, std::string_view lost) {
                                            std::string(lost) + "; a newer fastmon may know it");
 }
 
-Translator::DeviceState& Translator::device_state(int16_t device) {
+inline Translator::DeviceState& Translator::device_state(int16_t device) {
   const auto index = static_cast<size_t>(std::max<int16_t>(device, 0));
+  return index < devices_.size() && devices_[index].described ? devices_[index] : introduce_device(index);
+}
+
+Translator::DeviceState& Translator::introduce_device(size_t index) {
   if (index >= devices_.size()) devices_.resize(index + 1);
-  if (!std::exchange(devices_[index].described, true)) {
-    sink_.add({.time_ns = time_ns_, .device = static_cast<int16_t>(index), .what = describe_device(device)});
-  }
+  devices_[index].described = true;
+  const auto device = static_cast<int16_t>(index);
+  sink_.add({.time_ns = time_ns_, .device = device, .what = describe_device(device)});
   return devices_[index];
 }
 
-Translator::KernelState& Translator::kernel_state(const KernelName& name) {
+inline Translator::KernelState& Translator::kernel_state(KernelId id, const KernelName& name) {
+  return id < kernels_.size() && kernels_[id].named ? kernels_[id] : introduce_kernel(name);
+}
+
+inline Translator::KernelState& Translator::kernel_state(const KernelName& name) {
+  return kernel_state(name.kernel, name);
+}
+
+Translator::KernelState& Translator::introduce_kernel(const KernelName& name) {
   if (name.kernel >= kernels_.size()) kernels_.resize(name.kernel + 1);
   KernelState& state = kernels_[name.kernel];
-  if (!std::exchange(state.named, true) && name.kernel != 0) {
+  state.named = true;
+  if (name.kernel != 0) {
     state.communicates = is_nccl_kernel(name.name);
     sink_.add({.time_ns = time_ns_, .what = name});
   }

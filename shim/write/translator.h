@@ -42,7 +42,7 @@ class Translator {
   void translate(const Synchronize& wait);
   void translate(const Gap& edge);
   void translate(const Mark& mark);
-  void translate(const DeviceUse&) { device_state(record_->device); }
+  void translate(const DeviceUse&);
   void translate(const MemoryCall& call);
   void translate(const GraphCall& call);
 
@@ -51,8 +51,13 @@ class Translator {
   void emit_launch(const Launch& launch);
   void emit_operands(const KernelName& name, const Arguments& arguments);
   void warn_of_layout(const KernelName& name, std::string_view lost);
+
+  // Each sends the description of its subject ahead of the first use.
   DeviceState& device_state(int16_t device);
+  KernelState& kernel_state(KernelId id, const KernelName& name);
   KernelState& kernel_state(const KernelName& name);
+  [[gnu::noinline]] DeviceState& introduce_device(size_t index);
+  [[gnu::noinline]] KernelState& introduce_kernel(const KernelName& name);
 
   EventSink& sink_;
   int64_t base_ns_;

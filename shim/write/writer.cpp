@@ -117,7 +117,7 @@ class Writer final : EventSink {
     if (++events_ % kEventsBetweenSignsOfLife == 0) start_.mailbox.writer_is_alive();
     if (const auto* launch = event.as<Launch>()) audit_.add(*launch);
     if (event.as<Gemm>() || event.as<Convolution>()) audit_.add_library_call();
-    tail_.add(event, live_.inference());
+    tail_.add(event, live_.inference(), goal_ - std::min(goal_, records_.awaited()));
     thinner_.add(event);
     live_.add(std::move(event));
     if (thinner_.wants_flush()) thinner_.flush(live_.inference(), steady_ns());
