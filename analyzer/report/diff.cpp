@@ -45,15 +45,17 @@ std::vector<Warning> warnings_of(const RunFigures& before, const RunFigures& aft
 // Whether a run's matrix time is split up depends on its having an MFU, so it is put together again.
 std::vector<TimeChange> part_changes(const RunFigures& before, const RunFigures& after) {
   if (before.waterfall.empty() || after.waterfall.empty()) return {};
-  constexpr size_t kPartsBeforeMatrix = 4;
-  std::vector<TimeChange> parts(kPartsBeforeMatrix + 1, {"matrix_kernels", "Matrix kernels"});
+  constexpr auto kOwnRows = std::to_array<std::string_view>(
+      {"idle", "exposed_communication", "copies", "other_kernels", "unknown_kernels"});
+  std::vector<TimeChange> parts;
   for (const RunFigures* run : {&before, &after}) {
-    for (size_t i = 0; i < run->waterfall.size(); ++i) {
-      TimeChange& part = parts[std::min(i, kPartsBeforeMatrix)];
-      (run == &before ? part.before_s : part.after_s) += run->waterfall[i].time_s;
-      if (i >= kPartsBeforeMatrix) continue;
-      part.name = run->waterfall[i].code;
-      part.label = run->waterfall[i].label;
+    for (const WaterfallPart& part : run->waterfall) {
+      const TimeChange row = std::ranges::count(kOwnRows, part.code) > 0
+                                 ? TimeChange{part.code, part.label}
+                                 : TimeChange{"matrix_kernels", "Matrix kernels"};
+      auto same = std::ranges::find(parts, row.name, &TimeChange::name);
+      if (same == parts.end()) same = parts.insert(same, row);
+      (run == &before ? same->before_s : same->after_s) += part.time_s;
     }
   }
   return parts;

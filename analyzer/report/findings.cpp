@@ -191,7 +191,8 @@ const char* advice_on(const KernelInfo& kernel) {
 MaybeFinding non_matrix_kernels(const Facts& facts) {
   // Even a well-fused model spends about this share of its compute on them.
   constexpr double kUnavoidable = 0.15;
-  const double other_s = facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s;
+  const double other_s =
+      facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s - facts.time.unknown_s;
   const double cost_s = other_s - kUnavoidable * facts.time.compute_s;
   const auto longest = std::ranges::find_if(facts.report.kernel_families, [](const KernelRow& row) {
     return row.kernel.kind == KernelClass::kOther || row.kernel.kind == KernelClass::kCopy;

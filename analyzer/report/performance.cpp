@@ -21,7 +21,8 @@ constexpr std::array kTimeParts = {&TimeSplit::compute_s,      &TimeSplit::expos
                                    &TimeSplit::copy_s,         &TimeSplit::idle_s,
                                    &TimeSplit::idle_loading_s, &TimeSplit::idle_launching_s,
                                    &TimeSplit::matrix_s,       &TimeSplit::optimizer_s,
-                                   &TimeSplit::shapeless_s,    &TimeSplit::fp32_cores_s};
+                                   &TimeSplit::shapeless_s,    &TimeSplit::fp32_cores_s,
+                                   &TimeSplit::unknown_s};
 
 constexpr std::string_view kDeclaredSteps = "steps are declared with --step-kernel";
 
@@ -61,6 +62,7 @@ TimeSplit split_of(const Step& step) {
   split.matrix_s = scale * (kernel_s(KernelClass::kMatrix) + kernel_s(KernelClass::kAttention) +
                             kernel_s(KernelClass::kConvolution));
   split.optimizer_s = scale * kernel_s(KernelClass::kOptimizer);
+  split.unknown_s = scale * kernel_s(KernelClass::kUnknown);
   split.shapeless_s = std::min(split.matrix_s, scale * seconds(step.flops.shapeless_ns));
   return split;
 }
@@ -77,6 +79,15 @@ double fp32_cores_share(const PackedRank& result) {
       fp32_s += seconds(total.time_ns);
   }
   return matrix_s > 0 ? fp32_s / matrix_s : 0;
+}
+
+std::string main_unknown_kernel(const PackedRank& result) {
+  const SharedKernelTotal* main = nullptr;
+  for (const SharedKernelTotal& total : result.kernels) {
+    if (total.kernel->kind == KernelClass::kUnknown && total.shapeless_ns > (main ? main->shapeless_ns : 0))
+      main = &total;
+  }
+  return main ? main->kernel->short_name : "";
 }
 
 // Settled steps before warm-up, and among either those with GPU times: a killed job's last steps have none.
@@ -192,6 +203,8 @@ void measure_rank(RankReport& rank, const Report& report) {
   if (spans.empty()) spans.push_back(&result.whole);
 
   const double weight = 1 / static_cast<double>(spans.size());
+  rank.work.times_modelled = result.process.modelled;
+  rank.work.main_unknown_kernel = main_unknown_kernel(result);
   TimeSplit time;
   for (const Step* step : spans) {
     rank.work.add(*step, options.full_attention);
@@ -353,14 +366,17 @@ std::vector<WaterfallPart> waterfall_of(const Performance& job) {
   const TimeAtPeak& least = job.at_peak;
   const double ran_s = least.executed_s - least.masked_s;
   if (!job.throughput.mfu.value || ran_s > time.compute_s) {
-    add("other_kernels", "Non-matrix kernels", time.compute_s - time.matrix_s);
+    add("other_kernels", "Non-matrix kernels", time.compute_s - time.matrix_s - time.unknown_s);
+    if (time.unknown_s > 0) add("unknown_kernels", "Unknown kernels", time.unknown_s);
     add("matrix_kernels", "Matrix kernels", time.matrix_s);
     return parts;
   }
   // FLOPs that were counted took their time, whatever the class of the kernel that did them.
   const double counted_s = std::max(time.matrix_s - time.shapeless_s, ran_s);
   const double shapeless_s = std::min(time.shapeless_s, time.compute_s - counted_s);
-  add("other_kernels", "Non-matrix kernels", time.compute_s - counted_s - shapeless_s);
+  const double unknown_s = std::min(time.unknown_s, time.compute_s - counted_s - shapeless_s);
+  add("other_kernels", "Non-matrix kernels", time.compute_s - counted_s - shapeless_s - unknown_s);
+  if (unknown_s > 0) add("unknown_kernels", "Unknown kernels", unknown_s);
   add("unknown_shapes", "Matrix kernels, shape unknown", shapeless_s);
   add("below_peak", "Matrix kernels below peak", counted_s - ran_s);
   add("recomputation", "FLOPs beyond the model's", least.executed_s - least.model_s);
@@ -387,6 +403,12 @@ void measure_performance(Report& report) {
 void add_doubt(Performance& performance, std::string_view reason) {
   qualify(performance.step_time_s, Certainty::kEstimate, reason);
   doubt_throughput(performance.throughput, reason);
+}
+
+Work work_of(std::span<const Step> steps, const RankReport& rank, bool full_attention) {
+  Work work{.times_modelled = rank.work.times_modelled, .main_unknown_kernel = rank.work.main_unknown_kernel};
+  for (const Step& step : steps) work.add(step, full_attention);
+  return work;
 }
 
 Performance measure_steps(std::span<const Step> steps, const Work& work, const RankReport& rank,

@@ -40,6 +40,7 @@ struct TimeSplit {
   double idle_loading_s = 0, idle_launching_s = 0;  // Of idle_s.
   double matrix_s = 0, optimizer_s = 0;             // Of compute_s.
   double shapeless_s = 0, fp32_cores_s = 0;         // Of matrix_s.
+  double unknown_s = 0;  // Of compute_s: kernels that the table does not know, and no call explains.
 
   double total_s() const { return compute_s + exposed_communication_s + copy_s + idle_s; }
 };
@@ -136,8 +137,9 @@ struct Straggler {
 
 struct KernelRow {
   KernelInfo kernel;
-  double calls = 0, time_s = 0, shapeless_s = 0;
-  double share = 0;  // Of all kernel time.
+  double calls = 0, time_s = 0;
+  double shapeless_s = 0;  // Of time_s: it multiplies, or is unknown, and no call gave a shape.
+  double share = 0;        // Of all kernel time.
 };
 
 struct ShapeRow {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "analyzer/infer/figures/units.h"
+#include "analyzer/report/performance.h"
 #include "fastmon/time_losses.h"
 
 namespace fastmon {
@@ -74,7 +75,7 @@ std::vector<size_t> paced_steps(const RankReport& rank) { return paced_among(ran
 void pace_by_all_steps(RankReport& rank, const std::vector<Step>& steps, bool full_attention) {
   const std::vector<size_t> paced = paced_among(rank, steps);
   if (paced.size() == rank.averaged.size()) return;
-  Work work, unseen;
+  Work work = work_of({}, rank, full_attention), unseen;
   for (const size_t index : paced) {
     work.add(steps[index], full_attention);
     if (steps[index].launches == 0) unseen.add(steps[index], full_attention);
@@ -82,8 +83,8 @@ void pace_by_all_steps(RankReport& rank, const std::vector<Step>& steps, bool fu
   add_unseen_attention(work, unseen, rank.work);
   // Kernels are taken to fill as much of the other steps as of the timed ones.
   const double scale = work.elapsed_s / rank.work.elapsed_s;
-  work.kernel_s *= scale;
-  work.shapeless_s *= scale;
+  for (double* time_s : {&work.kernel_s, &work.shapeless_s, &work.unknown_s, &work.communication_s})
+    *time_s *= scale;
 
   Performance& performance = rank.performance;
   performance.steps = std::ssize(paced);

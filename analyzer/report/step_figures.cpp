@@ -11,11 +11,11 @@ namespace fastmon {
 namespace {
 
 Figure<double> flops_of(const PerType& flops, const Work& work, size_t steps, const RankFacts& rank) {
-  if (work.shapeless_kernels > 0 && total(work.executed) == 0)
-    return {.reason = "no matrix kernel's shape is known"};
+  const std::string missing = why_undercounted(work);
+  if (!missing.empty() && total(work.executed) == 0)
+    return {.reason = work.shapeless_kernels > 0 ? "no matrix kernel's shape is known" : missing};
   Figure<double> figure{total(flops) / static_cast<double>(steps)};
-  if (work.shapeless_kernels > 0)
-    figure.weaken(Certainty::kLowerBound, "some matrix kernels have unknown shapes");
+  if (!missing.empty()) figure.weaken(Certainty::kLowerBound, missing);
   if (work.upper_bound)
     figure.weaken(Certainty::kUpperBound, "attention of variable length is counted at its longest");
   if (count_is_doubtful(rank)) figure.weaken(Certainty::kEstimate, "the warnings put the count in doubt");
@@ -60,8 +60,7 @@ StepGroup group_of(std::span<const Step> steps, int64_t first, const RankReport&
                   steps.back().end_ns,
                   std::ranges::any_of(steps, &Step::warmup),
                   std::ranges::any_of(steps, &Step::partial)};
-  Work work;
-  for (const Step& step : steps) work.add(step, report.options.full_attention);
+  const Work work = work_of(steps, rank, report.options.full_attention);
   group.performance = measure_steps(steps, work, rank, report);
   add_flops(group, work, rank);
   add_tensors(group, rank.result);

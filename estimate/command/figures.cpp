@@ -38,6 +38,7 @@ void count_work(const RankResult& result, const std::vector<const Step*>& steps,
   for (Figure<double>* figure : {&rank.executed_flops, &rank.model_flops, &rank.least_step_time_s}) {
     if (work.shapeless_kernels > 0)
       figure->weaken(Certainty::kLowerBound, "some matrix kernels show no shape");
+    if (work.unknown_kernels > 0) figure->weaken(Certainty::kLowerBound, "unknown kernels may multiply");
     if (work.upper_bound) figure->weaken(Certainty::kUpperBound, "some attention is counted at its longest");
   }
   if (work.recomputation_unknown)

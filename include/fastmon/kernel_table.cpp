@@ -9,12 +9,13 @@ namespace fastmon {
 namespace {
 
 // A pattern is a list of alternatives between spaces, each looked for in lower-case text. The text has "_" at
-// both ends and in place of punctuation, so "_mm_" is a whole word.
+// both ends and in place of punctuation, so "_mm_" is a whole word. A "^" stands before it all.
 struct Rule {
   KernelClass kind;
   bool multiplies;
   std::string_view subject;
-  std::string_view also = {};  // Must be found too, in the subject or its template arguments.
+  std::string_view also = {};    // Must be found too, in the subject or its template arguments.
+  std::string_view unless = {};  // Must not be found in the subject.
 };
 
 constexpr bool kWork = true, kHelper = false;
@@ -28,7 +29,8 @@ constexpr std::string_view kConvolutionWords =
     "688cudnn 816cudnn winograd implicit_gemm first_layer_fwd first_layer_bwd";
 constexpr std::string_view kElementwise = "elementwise_kernel";
 
-// The first rule that matches decides.
+// The first rule that matches decides. A kernel that matches none is unknown, unless is_elementwise() says
+// otherwise.
 constexpr auto kRules = std::to_array<Rule>({
     // Inductor names a kernel after every op near it, so only the prefix says what it is.
     {kOther, kHelper, "_triton_poi_ _triton_red_ _triton_per_ _triton_spl_ _triton_unk_"},
@@ -45,14 +47,18 @@ constexpr auto kRules = std::to_array<Rule>({
      "normfunctor lpmaxfunctor zerofunctor non_finite_check _scalefunctor axpbyfunctor amaxfunctor"},
     {kOptimizer, kHelper, "multi_tensor_apply"},
 
-    // NCCL, NVSHMEM, PyTorch's symmetric memory, DeepEP, and the serving engines' own reductions.
+    // NCCL, NVSHMEM, PyTorch's symmetric memory, DeepEP, and the serving engines' own reductions. A kernel
+    // that
+    // fuses a collective with a matmul is left to the rules for matmuls.
+    {kOther, kHelper, "get_dispatch_layout"},
     {kCommunication, kHelper,
      "_nccl _rccl msccl nvshmem allreduce all_reduce allgather all_gather reducescatter reduce_scatter "
-     "alltoall all_to_all cross_device_reduce multimem_ userbuffers _deep_ep_ _symmetric_memory_ "
-     "_barrier_kernel"},
+     "alltoall all_to_all cross_device_reduce multimem_ userbuffers _symmetric_memory_ _barrier_kernel "
+     "_deep_ep_ _dpsk_ep_ _internode_ _intranode_ notify_dispatch cached_notify",
+     "", "_gemm matmul"},
 
     // FBGEMM's tables update in the backward pass, so their optimizers' names do not mark an update.
-    {kOther, kHelper, "embedding"},
+    {kOther, kHelper, "split_embedding dense_embedding embedding_codegen"},
     {kOther, kHelper, "hadamard"},
     // Apex, DeepSpeed, bitsandbytes, torchao and their like.
     {kOptimizer, kHelper,
@@ -61,8 +67,7 @@ constexpr auto kRules = std::to_array<Rule>({
     // Their names hold words of another class.
     {kAttention, kWork, "fmha_v2"},
     {kCopy, kHelper, "reshape_and_cache concat_and_cache"},
-    {kOther, kHelper,
-     "softmax rotary _rope_ cudnn_bn_ batch_norm batchnorm layer_norm layernorm rms_norm rmsnorm"},
+    {kOther, kHelper, "attn_softmax applyrotary cudnn_bn_ kdequant_mm_"},
 
     // FlashAttention 2, 3 and 4, xFormers, cuDNN, FlashInfer, vLLM, TensorRT-LLM and Triton's tutorial.
     {kAttention, kHelper, kAttentionWords,
@@ -87,10 +92,50 @@ constexpr auto kRules = std::to_array<Rule>({
     {kOther, kHelper, "_fbgemm_"},
     {kMatrix, kWork,
      "gemm gemv nvjet matmul _mm_ _bmm_ _addmm_ _gmm_ _dot_kernel syrk xmma marlin machete fused_moe_kernel "
-     "_xxt_ _ba_plus_caa_ _ns_line_ _cijk_"},
+     "_xxt_ _ba_plus_caa_ _ns_line_ _cijk_ matvec rnn_blockpersist"},
 
     {kCopy, kHelper, "copy memcpy memset _cat_"},
+
+    // Libraries in which every kernel that multiplies has one of the names above: PyTorch, torchvision, CUB,
+    // Thrust, Gloo, Transformer Engine, and TensorRT-LLM's routing of experts.
+    {kOther, kHelper,
+     "_at_native_ _at_cuda_ _c10d_ _vision_ops_ _cub_ _thrust_ _gloo_ _transformer_engine_ _moe_dev_"},
+    // PyTorch's and FBGEMM's kernels that have no namespace.
+    {kOther, kHelper,
+     "_cunn_ softmax_warp_ indexing_backward_kernel ^_compute_cuda_kernel_ to_dense_representation "
+     "randperm_handle_duplicate bounds_check_indices linearize_index permute_pooled_embs"},
+    // cuDNN's other layers, cuBLAS's vector operations, cuFFT and cuRAND.
+    {kOther, kHelper, "cudnn",
+     "pool activation softmax op_tensor optensor pointwise dropout ctc norm reduce"},
+    {kOther, kHelper,
+     "batch_norm batchnorm _bn_fw_ _bn_bw_ pooling_fw pooling_bw elemwisernncell lstm_elementwise "
+     "gru_elementwise "
+     "nrm2_kernel axpy_kernel asum_kernel iamax_kernel regular_fft vector_fft curand gen_sequenced "
+     "generate_seed"},
+    // Apex, bitsandbytes, Liger, Megatron-Core, vLLM and llm.c, where is_elementwise() does not cover them.
+    {kOther, kHelper,
+     "cuapplylayernorm cuapplyrmsnorm cucomputegrad cucomputepartgrad _ln_fwd_kernel _ln_bwd_kernel "
+     "welford_kernel "
+     "kquantize kdequantize kint8vectorquant ^_swiglu_forward_kernel ^_swiglu_backward_kernel ^_geglu_tanh_ "
+     "_liger_cross_entropy_ _triton_rope_ _mrope_ _multihot_ topkgating moe_align_block "
+     "^_encoder_forward_kernel _wte_backward_ _wpe_backward_ _fused_classifier_kernel"},
 });
+
+// Programs name their own small kernels freely. Such a kernel is taken not to multiply only if its name has
+// one of these operations, and every other word of it is one too or is filler. So "fused_bias_gelu_fwd" is
+// known, and "rmsnorm_qkv_kernel" is not. Gated units are left out, since their kernels often hold the
+// projections.
+constexpr std::string_view kElementwiseOperations =
+    " act activation add axpy bias cast clamp clip convert dequant dequantize div dropout elementwise "
+    "embedding "
+    "entropy exp fill gather gelu groupnorm init layernorm mask masked mean mul norm normalize permute "
+    "pointwise "
+    "quant quantize reduce relu residual rmsnorm rope rotary saxpy scale scaled scatter sigmoid silu softmax "
+    "sqrt sub sum tanh transpose unpermute zero ";
+constexpr std::string_view kFillerWords =
+    " and apply backward bf block bwd cross cuda f forward fp fused fwd global grad group half inplace "
+    "kernel layer "
+    "log multi pass rms rowwise single size squared strided v vec vector vectorized warp with ";
 
 struct RoleRule {
   KernelRole role;
@@ -112,7 +157,8 @@ constexpr auto kRoleRules = std::to_array<RoleRule>({
      "adam adagrad ademamix novograd sgd lambstage lambfunctor larsfunctor lionfunctor fusedoptimizer"},
     {KernelRole::kForeach, kForeachWords},
     {KernelRole::kForeach, "lerp addcmul"},
-    {KernelRole::kLookup, "indexselect vectorized_gather_kernel embeddingbag_updateoutput encoder_forward"},
+    {KernelRole::kLookup,
+     "indexselect vectorized_gather_kernel embeddingbag_updateoutput ^_encoder_forward_kernel"},
     {KernelRole::kLookup, "split_embedding", "_forward_"},
     {KernelRole::kLookup, "_embedding_ _index_select_", "_triton_", "backward"},
 });
@@ -192,7 +238,7 @@ constexpr auto kAttentionKernels = std::to_array<Spelling<AttentionKernel>>({
 });
 
 std::string as_words(std::string_view text) {
-  std::string words = "_";
+  std::string words = "^_";
   for (const char c : text) {
     if (c >= 'A' && c <= 'Z') {
       words += static_cast<char>(c - 'A' + 'a');
@@ -220,6 +266,25 @@ Meaning first_meaning(std::string_view words, const std::array<Spelling<Meaning>
     if (matches(words, pattern)) return meaning;
   }
   return Meaning::kUnknown;
+}
+
+bool is_elementwise(std::string_view subject) {
+  const std::string_view function = subject.substr(subject.rfind(':') + 1);
+  const auto is_lower = [](char c) { return c >= 'a' && c <= 'z'; };
+  const auto is_upper = [](char c) { return c >= 'A' && c <= 'Z'; };
+  bool has_operation = false;
+  for (size_t start = 0, end = 0; start < function.size(); start = std::max(end, start + 1)) {
+    // A word is a run of capitals and then of small letters. Digits and punctuation only separate words.
+    for (end = start; end < function.size() && is_upper(function[end]);) ++end;
+    while (end < function.size() && is_lower(function[end])) ++end;
+    if (end == start) continue;
+    std::string word = as_words(function.substr(start, end - start)).substr(1);
+    word.front() = word.back() = ' ';
+    const bool is_operation = kElementwiseOperations.find(word) != std::string_view::npos;
+    if (!is_operation && kFillerWords.find(word) == std::string_view::npos) return false;
+    has_operation |= is_operation;
+  }
+  return has_operation;
 }
 
 KernelRole role_of(std::string_view words, KernelClass kind) {
@@ -257,11 +322,14 @@ KernelInfo describe_kernel(std::string_view name) {
   info.short_name = shorten(parsed);
   info.name = std::move(parsed.demangled);
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& candidate) {
-    return matches(subject, candidate.subject) && (candidate.also.empty() || matches(whole, candidate.also));
+    return matches(subject, candidate.subject) &&
+           (candidate.also.empty() || matches(whole, candidate.also)) && !matches(subject, candidate.unless);
   });
   if (rule != kRules.end()) {
     info.kind = rule->kind;
     info.multiplies = rule->multiplies;
+  } else if (!name.empty() && !is_elementwise(parsed.subject)) {
+    info.kind = kUnknown;
   }
   info.role = info.multiplies ? KernelRole::kNone : role_of(whole, info.kind);
   info.traits = traits_of(as_words(info.name));

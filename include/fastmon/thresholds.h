@@ -6,7 +6,7 @@ namespace fastmon::threshold {
 
 // ---- FLOPs and MFU
 
-// Kernels of class "unknown" may multiply. From this share of the kernels' time on, FLOPs and MFU are lower
+// Kernels of class "unknown" may multiply. From this share of the compute time on, FLOPs and MFU are lower
 // bounds. Below it, even kernels that ran at peak would add less than one point of MFU.
 inline constexpr double kUnknownKernelShare = 0.01;
 

@@ -68,6 +68,7 @@ std::string step_line(const StepFacts& step) {
   }
   if (!step.gpu_timed) line += " | timed on the host";
   if (step.modelled) line += " | modelled times";
+  if (!step.caveat.empty()) line += " | " + step.caveat;
   return line;
 }
 

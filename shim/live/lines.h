@@ -19,6 +19,7 @@ struct StepFacts {
   std::optional<double> average_s;  // None during the warm-up.
   Figure<double> tokens;
   Throughput throughput;
+  std::string caveat;  // Ends the line.
   const RankMemory* memory = nullptr;
   std::optional<double> remaining_s;
   double elapsed_s = 0;

@@ -51,7 +51,10 @@ void LiveMonitor::add(Event&& event) {
       event.as<Collective>() != nullptr) {
     rank_on(event.device).computes = true;
   }
-  unless_failed([&](Inference& inference) { inference.add(std::move(event)); });
+  unless_failed([&](Inference& inference) {
+    unknown_kernels_.add(event);
+    inference.add(std::move(event));
+  });
 }
 
 void LiveMonitor::poll(int64_t now_ns) {
@@ -172,11 +175,12 @@ void LiveMonitor::print_steps(Rank& rank) {
     const double fed = rank.fed.take();
     if (!prints || !rank.progress.add(step)) continue;
     if (!tensors) tensors = inference_->tensors(rank.state.device_index);
-    Work work;
+    Work work{.times_modelled = process_.modelled, .main_unknown_kernel = unknown_kernels_.longest()};
     work.add(step);
     StepFacts facts = rank.progress.facts(job_tokens_for(rank, rank.fed.mean()).value);
     facts.tokens = job_tokens_for(rank, fed);
     facts.throughput = throughput_of(work, peaks_of(rank.state.device));
+    if (unknown_kernels_matter(work)) facts.caveat = why_undercounted(work);
     facts.memory = &tensors->memory;
     facts.gpu_timed = step.gpu_timed;
     facts.modelled = process_.modelled;

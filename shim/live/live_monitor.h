@@ -9,6 +9,7 @@
 #include "analyzer/infer/inference.h"
 #include "shim/live/progress.h"
 #include "shim/live/share_folder.h"
+#include "shim/live/unknown_kernels.h"
 
 namespace fastmon::shim {
 
@@ -73,6 +74,7 @@ class LiveMonitor {
   const Settings& settings_;
   std::optional<Inference> inference_;
   ShareFolder shares_;
+  UnknownKernels unknown_kernels_;
   std::map<int, Rank> ranks_;  // By device.
   int world_size_ = 1, local_ranks_ = 0;
   bool ended_ = false;

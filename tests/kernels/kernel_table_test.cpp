@@ -86,7 +86,23 @@ const Case kCases[] = {
     {kOther, false, "void attn_softmax_v2<__half, 4>(__half*)"},
     {kOther, false, "void fast_hadamard_transform_kernel<Traits<128> >(HadamardParamsBase)"},
     {kOther, false, "void convert_fp8_kernel<float>(float const*)"},
-    {kOther, false, "void my_kernel<GemmConfig>(GemmParams)"},
+    {kOther, false,
+     "void at::native::(anonymous namespace)::upsample_nearest2d_out_frame<float>(float const*)"},
+    {kOther, false, "void at_cuda_detail::cub::DeviceScanKernel<Policy>(int*)"},
+    {kOther, false, "void cudnn::pooling_fw_4d_kernel<float, float>(cudnnTensorStruct)"},
+    {kOther, false, "void cuApplyLayerNorm<float, float>(float*)"},
+    {kOther, false, "void kdequant_mm_int32_fp16<4, 512>(int*)"},
+    {kOther, false, "_layer_norm_fwd_1pass_kernel"},
+    {kOther, false, "fusedBiasGelu2(float*)"},
+    {kMatrix, true, "rmsnorm_matmul_kernel"},
+    {kMatrix, true, "all_gather_gemm_kernel"},
+    {kAttention, true, "fused_rope_attention_fwd"},
+    {kCommunication, false, "void dpsk::ep::internode::cached_notify<false>(int)"},
+    {kUnknown, false, "_chunk_scan_fwd_kernel"},
+    {kUnknown, false, "_layer_norm_linear_fwd"},
+    {kUnknown, false, "_fused_up_proj_swiglu_kernel"},
+    {kUnknown, false, "fused_forward_kernel"},
+    {kUnknown, false, "void my_kernel<GemmConfig>(GemmParams)"},
     {kOther, false, ""},
 };
 
@@ -207,7 +223,7 @@ TEST(KernelTable, HeavyClassesComeFromOpsOfTheirKind) {
     ++labelled;
     const KernelClass kind = describe_kernel(name).kind;
     const bool convolves = holds(op, "convolution");
-    bool agrees = kind != kCommunication;
+    bool agrees = kind != kCommunication && kind != kUnknown;
     if (kind == kMatrix) agrees = op.ends_with("mm") || convolves;
     if (kind == kConvolution) agrees = convolves;
     if (kind == kAttention) agrees = holds(op, "attention");

@@ -5,6 +5,7 @@
 
 #include "analyzer/infer/figures/units.h"
 #include "fastmon/gpu_table.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -24,15 +25,26 @@ PerType by_type(const DensePeaks& peaks) {
   return tflops;
 }
 
-const char* why_no_flops(const Work& work) {
-  if (work.elapsed_s <= 0) return "no time was recorded";
-  return work.shapeless_kernels == 0 ? "no matrix kernel was seen" : "no matrix kernel's shape is known";
+std::string share_of_gpu_time(double time_s, const Work& work) {
+  return format_percent(time_s / work.kernel_s) + " of GPU time";
 }
 
 std::string shapeless_reason(const Work& work) {
   if (work.kernel_s <= 0) return "some matrix kernels have unknown shapes";
-  return "matrix kernels of unknown shape take " + format_percent(work.shapeless_s / work.kernel_s) +
-         " of GPU time";
+  return "matrix kernels of unknown shape take " + share_of_gpu_time(work.shapeless_s, work);
+}
+
+std::string unknown_kernels_reason(const Work& work) {
+  std::string reason = "unknown kernels";
+  if (!work.main_unknown_kernel.empty()) reason += ", led by " + work.main_unknown_kernel + ",";
+  if (work.unknown_s > 0) reason += " take " + share_of_gpu_time(work.unknown_s, work) + " and";
+  return reason + " may multiply";
+}
+
+std::string why_no_flops(const Work& work) {
+  if (work.elapsed_s <= 0) return "no time was recorded";
+  if (work.shapeless_kernels > 0) return "no matrix kernel's shape is known";
+  return unknown_kernels_matter(work) ? unknown_kernels_reason(work) : "no matrix kernel was seen";
 }
 
 // The types that were used and have no peak, such as "fp8, int8".
@@ -96,7 +108,8 @@ Utilization share_of_peak(const Count& count, const Work& work, const Peaks& pea
   }
 
   result.value = share;
-  if (work.shapeless_kernels > 0) qualify(result, Certainty::kLowerBound, shapeless_reason(work));
+  if (const std::string missing = why_undercounted(work); !missing.empty())
+    qualify(result, Certainty::kLowerBound, missing);
   if (!unrated.empty()) qualify(result, Certainty::kLowerBound, no_peak);
   const bool undercounted = !result.exact(), overcounted = !count.excess.empty();
   if (overcounted) qualify(result, Certainty::kUpperBound, count.excess);
@@ -105,7 +118,8 @@ Utilization share_of_peak(const Count& count, const Work& work, const Peaks& pea
   if (overcounted && (undercounted || share > 1)) {
     // At the most, the kernels that were not counted ran at peak.
     const bool timed = unrated.empty() && work.kernel_s > 0;
-    result.range = {least, timed ? std::min(1.0, share + work.shapeless_s / work.elapsed_s) : 1.0};
+    const double uncounted_s = work.shapeless_s + work.unknown_s;
+    result.range = {least, timed ? std::min(1.0, share + uncounted_s / work.elapsed_s) : 1.0};
     result.value.reset();
   }
   return result;
@@ -113,8 +127,8 @@ Utilization share_of_peak(const Count& count, const Work& work, const Peaks& pea
 
 Figure<double> tflops_per_second(const Count& count, const Work& work) {
   const double scale = 1 / work.elapsed_s / 1e12;
-  if (work.shapeless_kernels > 0)
-    return {total(count.fewest) * scale, Certainty::kLowerBound, shapeless_reason(work)};
+  if (const std::string missing = why_undercounted(work); !missing.empty())
+    return {total(count.fewest) * scale, Certainty::kLowerBound, missing};
   return {total(count.flops) * scale, count.excess.empty() ? Certainty::kExact : Certainty::kUpperBound,
           count.excess};
 }
@@ -161,8 +175,26 @@ void Work::add(const Step& step, bool full_attention) {
   recomputation_unknown |= flops.recomputation_unknown;
   shapeless_kernels += flops.shapeless_kernels;
   shapeless_s += static_cast<double>(flops.shapeless_ns) / 1e9;
+  unknown_kernels += flops.unknown_kernels;
+  const auto class_s = [&](KernelClass kind) {
+    return static_cast<double>(step.kernel_ns[static_cast<size_t>(kind)]) / 1e9;
+  };
+  unknown_s += class_s(KernelClass::kUnknown);
+  communication_s += class_s(KernelClass::kCommunication);
   kernel_s += std::accumulate(step.kernel_ns.begin(), step.kernel_ns.end(), 0.0) / 1e9;
   elapsed_s += static_cast<double>(step.end_ns - step.start_ns) / 1e9;
+}
+
+bool unknown_kernels_matter(const Work& work) {
+  const double compute_s = work.kernel_s - work.communication_s;
+  if (work.times_modelled || compute_s <= 0) return work.unknown_kernels > 0;
+  return work.unknown_s >= threshold::kUnknownKernelShare * compute_s;
+}
+
+std::string why_undercounted(const Work& work) {
+  std::string reason = work.shapeless_kernels > 0 ? shapeless_reason(work) : "";
+  if (unknown_kernels_matter(work)) reason += (reason.empty() ? "" : "; ") + unknown_kernels_reason(work);
+  return reason;
 }
 
 double total(const PerType& flops) { return std::accumulate(flops.begin(), flops.end(), 0.0); }

@@ -32,11 +32,22 @@ struct Work {
   PerType masked{};  // Of `executed`: attention that was counted although it never ran.
   double attention = 0;
   bool upper_bound = false, recomputation_unknown = false;
-  int64_t shapeless_kernels = 0;
-  double shapeless_s = 0, kernel_s = 0, elapsed_s = 0;
+  int64_t shapeless_kernels = 0, unknown_kernels = 0;
+  double shapeless_s = 0, unknown_s = 0, communication_s = 0;  // Of kernel_s.
+  double kernel_s = 0, elapsed_s = 0;
+
+  // No step holds these two, so the caller sets them.
+  bool times_modelled = false;  // They cannot show that an unknown kernel is too short to matter.
+  std::string main_unknown_kernel;
 
   void add(const Step& step, bool full_attention = false);
 };
+
+// Whether kernels that the table does not know may hold a material part of the FLOPs.
+bool unknown_kernels_matter(const Work& work);
+
+// Why the FLOPs that were counted are only a lower bound. Empty if they are complete.
+std::string why_undercounted(const Work& work);
 
 double total(const PerType& flops);
 

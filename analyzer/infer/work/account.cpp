@@ -81,11 +81,16 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   if (activity == Activity::kCopy || activity == Activity::kMemset || step.unsampled) return true;
 
   const bool unseen_node = launch->kind == LaunchKind::kGraph && launch->shapeless;
+  // A call with a known shape explains every kernel that it launches.
+  const KernelClass kind =
+      kernel.kind == KernelClass::kUnknown && launch->count > 0 ? KernelClass::kMatrix : kernel.kind;
   const int64_t shapeless_ns = launch->shapeless && kernel.multiplies ? duration_ns : 0;
+  step.flops.unknown_kernels += unseen_node && kind == KernelClass::kUnknown;
   step.flops.shapeless_kernels += unseen_node && kernel.multiplies;
   step.flops.shapeless_ns += shapeless_ns;
-  step.kernel_ns[static_cast<size_t>(kernel.kind)] += duration_ns;
-  totals.add_kernel(time.kernel, {1, duration_ns, shapeless_ns});
+  step.kernel_ns[static_cast<size_t>(kind)] += duration_ns;
+  totals.add_kernel(time.kernel,
+                    {1, duration_ns, kind == KernelClass::kUnknown ? duration_ns : shapeless_ns});
 
   if (unseen_node && activity == Activity::kCommunication) {
     step.collectives.push_back(
@@ -227,8 +232,9 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
     issued.shapeless = kernel.multiplies;
     account_.matmuls += kernel.multiplies;
     account_.step.flops.shapeless_kernels += kernel.multiplies;
-    account_.operations +=
-        kernel.multiplies || kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;
+    account_.step.flops.unknown_kernels += kernel.kind == KernelClass::kUnknown;
+    account_.operations += kernel.multiplies || kernel.kind == KernelClass::kUnknown ||
+                           kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;
   }
 
   issued.input =

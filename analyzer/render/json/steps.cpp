@@ -52,8 +52,9 @@ int64_t sum_of(const FlopsByType& by_type, int64_t flops = 0) {
   return flops;
 }
 
-void add_flops(ObjectText object, const StepFlops& flops, bool doubtful, bool full_attention) {
-  const bool undercounted = flops.shapeless_kernels > 0;
+void add_flops(ObjectText object, const StepFlops& flops, const Work& work, bool doubtful,
+               bool full_attention) {
+  const bool undercounted = flops.shapeless_kernels > 0 || unknown_kernels_matter(work);
   const bool known = !undercounted || sum_of(flops.executed) != 0;
   const auto with = [&](int64_t ran, const FlopsByType& masked) {
     return full_attention ? sum_of(masked, ran) : ran;
@@ -66,6 +67,7 @@ void add_flops(ObjectText object, const StepFlops& flops, bool doubtful, bool fu
   object.number("optimizer", flops.optimizer, known);
   object.number("unknown_shape_kernels", flops.shapeless_kernels);
   object.number("unknown_shape_ns", flops.shapeless_ns);
+  object.number("unknown_kernels", flops.unknown_kernels);
   object.flag("recomputation_unknown", flops.recomputation_unknown);
   object.word("certainty", !known                                            ? "unknown"
                            : doubtful || (undercounted && flops.upper_bound) ? name_of(Certainty::kEstimate)
@@ -86,14 +88,16 @@ void add_timeline(ObjectText object, const Step& step) {
   object.number("idle_launching_ns", step.idle_launching_ns);
 }
 
-void add_span(ObjectText& object, const Step& step, bool doubtful, const ReportOptions& options) {
+void add_span(ObjectText& object, const Step& step, const Work& work, bool doubtful,
+              const ReportOptions& options) {
   object.number("start_ns", step.start_ns);
   object.number("end_ns", step.end_ns);
   object.number("gpu_start_ns", step.gpu_start_ns, step.gpu_timed);
   object.number("launches", step.launches);
   object.number("synchronizations", step.synchronizations);
   object.number("host_wait_ns", step.host_wait_ns);
-  add_flops(ObjectText(object.key("flops")), step.flops, doubtful || step.merged, options.full_attention);
+  add_flops(ObjectText(object.key("flops")), step.flops, work, doubtful || step.merged,
+            options.full_attention);
   if (step.gpu_timed) {
     add_timeline(ObjectText(object.key("timeline")), step);
   } else {
@@ -137,10 +141,9 @@ void append_steps(const Report& report, const RankReport& rank, std::string& tex
       object.flag("unsampled", step->unsampled);
       object.flag("profiled", step->profiled);
       object.flag("merged", step->merged);
-      add_span(object, *step, doubtful, report.options);
+      const Work work = work_of({&*step, 1}, rank, report.options.full_attention);
+      add_span(object, *step, work, doubtful, report.options);
       add_tensors(object, result, step.index());
-      Work work;
-      work.add(*step, report.options.full_attention);
       add_speed(object, measure_steps({&*step, 1}, work, rank, report));
     });
   }
@@ -149,7 +152,8 @@ void append_steps(const Report& report, const RankReport& rank, std::string& tex
 void append_whole_trace(const Report& report, const RankReport& rank, std::string& text) {
   JsonWriter json;
   append_object(json, text, [&](ObjectText& object) {
-    add_span(object, rank.result.whole, count_is_doubtful(rank.result), report.options);
+    const Work work = work_of({&rank.result.whole, 1}, rank, report.options.full_attention);
+    add_span(object, rank.result.whole, work, count_is_doubtful(rank.result), report.options);
   });
 }
 

@@ -103,9 +103,11 @@ std::string mfu_caveats(const Report& report) {
   Reasons reasons;
   reasons.of(throughput.mfu);
   if (!throughput.mfu.value && !throughput.mfu.range) reasons.of(throughput.model_tflops);
-  const auto uncounted = std::ranges::max_element(report.kernel_families, {}, &KernelRow::shapeless_s);
+  // The reason names the main unknown kernel itself.
+  const auto shapeless_s = [](const KernelRow& row) { return row.kernel.multiplies ? row.shapeless_s : 0; };
+  const auto uncounted = std::ranges::max_element(report.kernel_families, {}, shapeless_s);
   const bool names_kernel = throughput.mfu.certainty == Certainty::kLowerBound &&
-                            uncounted != report.kernel_families.end() && uncounted->shapeless_s > 0;
+                            uncounted != report.kernel_families.end() && shapeless_s(*uncounted) > 0;
   return joined(
       {reasons.text(), names_kernel ? "the longest uncounted is " + uncounted->kernel.short_name : "",
        report.options.full_attention ? "masked attention is counted" : ""},

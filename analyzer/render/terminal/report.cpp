@@ -131,7 +131,7 @@ void show_uncounted_kernels(const Report& report, Screen& screen) {
     rows.push_back({{row.kernel.short_name, format_duration(row.shapeless_s),
                      format_percent(row.share * row.shapeless_s / std::max(row.time_s, row.shapeless_s))}});
   }
-  screen.table({{"Matrix kernels of unknown shape", Column::kElastic}, {"Time"}, {"Share"}}, rows);
+  screen.table({{"Kernels whose FLOPs are not counted", Column::kElastic}, {"Time"}, {"Share"}}, rows);
 }
 
 void show_method(const Report& report, Screen& screen) {
