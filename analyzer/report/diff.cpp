@@ -1,6 +1,6 @@
 #include "analyzer/report/diff.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
@@ -11,10 +11,14 @@
 namespace fastmon {
 namespace {
 
-constexpr std::array<std::string_view, 4> kChecks = {"step-time", "tokens", "mfu", "memory"};
-
-Figure<double> as_double(const Figure<int64_t>& figure) {
-  return {figure.value, figure.certainty, figure.reason};
+// The names that --fail-on takes.
+std::vector<std::string_view> check_names() {
+  std::vector<std::string_view> names;
+  for (const Metric* metric : metrics_in(kDiffRow)) {
+    if (!metric->diff.check.empty() && std::ranges::count(names, metric->diff.check) == 0)
+      names.push_back(metric->diff.check);
+  }
+  return names;
 }
 
 std::vector<Warning> warnings_of(const RunFigures& before, const RunFigures& after) {
@@ -109,10 +113,10 @@ std::string obstacle(const Diff& diff, const MetricChange& row) {
 Check make_check(const Diff& diff, std::string_view name, double threshold) {
   Check check{std::string(name), threshold};
   for (const MetricChange& row : diff.metrics) {
-    if (row.metric->check != name) continue;
+    if (row.metric->diff.check != name) continue;
     std::string reason = obstacle(diff, row);
     if (reason.empty())
-      return {check.name, threshold, row.change.value_or(0) * (row.metric->more_is_better ? -1 : 1)};
+      return {check.name, threshold, row.change.value_or(0) * (row.metric->diff.more_is_better ? -1 : 1)};
     if (check.reason.empty()) check.reason = std::move(reason);
   }
   return check;
@@ -123,13 +127,14 @@ std::vector<Check> checks_of(const Diff& diff, const std::vector<Threshold>& thr
   std::map<std::string_view, double> limits;
   for (const Threshold& threshold : thresholds) limits[threshold.check] = threshold.fraction;
   std::vector<Check> checks;
-  for (const std::string_view name : kChecks) {
+  const std::vector<std::string_view> names = check_names();
+  for (const std::string_view name : names) {
     if (limits.contains(name)) {
       checks.push_back(make_check(diff, name, limits[name]));
     } else if (limits.contains("")) {
       Check check = make_check(diff, name, limits[""]);
       // A check that passes because it saw no step would be worse than none.
-      if (check.worse_by || name == kChecks.front()) checks.push_back(std::move(check));
+      if (check.worse_by || name == names.front()) checks.push_back(std::move(check));
     }
   }
   return checks;
@@ -139,16 +144,15 @@ std::vector<Check> checks_of(const Diff& diff, const std::vector<Threshold>& thr
 
 RunFigures figures_of(const Report& report) {
   const Performance& job = report.performance;
-  const MemorySummary& memory = report.memory;
+  std::vector<Figure<double>> metrics;
+  for (const Metric* metric : metrics_in(kDiffRow)) metrics.push_back(metric->read({report}));
   return {.modelled = report.modelled,
           .per_step = job.basis != Basis::kWholeTrace,
           .full_attention = report.options.full_attention,
           .world_size = report.world_size,
           .device = report.ranks.front().result.device.name,
           .parameters = report.model.size.parameters,
-          .metrics = {job.step_time_s, report.tokens_per_s, job.throughput.mfu, job.throughput.hfu,
-                      as_double(memory.peak_allocated_bytes), as_double(memory.peak_reserved_bytes),
-                      as_double(memory.peak_device_bytes)},
+          .metrics = std::move(metrics),
           .waterfall = report.waterfall,
           .kernels = report.kernels,
           .warnings = report.warnings};
@@ -160,9 +164,10 @@ Threshold parse_threshold(std::string_view text) {
   if (equals != std::string_view::npos) {
     threshold.check = text.substr(0, equals);
     std::ranges::replace(threshold.check, '_', '-');
-    if (std::ranges::find(kChecks, threshold.check) == kChecks.end()) {
-      throw std::invalid_argument(
-          fmt::format("--fail-on knows step-time, tokens, mfu and memory, not \"{}\"", threshold.check));
+    if (const auto names = check_names(); std::ranges::count(names, threshold.check) == 0) {
+      throw std::invalid_argument(fmt::format("--fail-on knows {} and {}, not \"{}\"",
+                                              fmt::join(names.begin(), names.end() - 1, ", "), names.back(),
+                                              threshold.check));
     }
     text.remove_prefix(equals + 1);
   }
@@ -179,8 +184,9 @@ Threshold parse_threshold(std::string_view text) {
 
 Diff compare_runs(RunFigures before, RunFigures after, const std::vector<Threshold>& thresholds) {
   Diff diff{.warnings = warnings_of(before, after)};
-  for (size_t i = 0; i < kMetrics.size(); ++i) {
-    MetricChange row{&kMetrics[i], before.metrics[i], after.metrics[i]};
+  const std::vector<const Metric*>& metrics = metrics_in(kDiffRow);
+  for (size_t i = 0; i < metrics.size(); ++i) {
+    MetricChange row{metrics[i], before.metrics[i], after.metrics[i]};
     const double base = row.before.value.value_or(0);
     if (base > 0 && row.after.value) row.change = (*row.after.value - base) / base;
     diff.metrics.push_back(std::move(row));

@@ -1,36 +1,15 @@
 // What changed between two runs, and whether that is a regression.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "analyzer/report/metrics.h"
 #include "analyzer/report/report.h"
 
 namespace fastmon {
-
-enum class Unit : uint8_t { kSeconds, kRate, kFraction, kBytes };
-
-struct Metric {
-  const char* key;  // In the JSON report's summary.
-  const char* label;
-  Unit unit;
-  bool more_is_better;
-  std::string_view
-      check;  // Its name for --fail-on. Of several with one name, the first that is known counts.
-};
-
-inline constexpr auto kMetrics = std::to_array<Metric>({
-    {"step_time_s", "Step time", Unit::kSeconds, false, "step-time"},
-    {"tokens_per_s", "Tokens/s", Unit::kRate, true, "tokens"},
-    {"mfu", "MFU", Unit::kFraction, true, "mfu"},
-    {"hfu", "HFU", Unit::kFraction, true, ""},
-    {"peak_allocated_bytes", "Peak allocated", Unit::kBytes, false, "memory"},
-    {"peak_reserved_bytes", "Peak reserved", Unit::kBytes, false, ""},
-    {"peak_device_bytes", "Peak on device", Unit::kBytes, false, "memory"},
-});
 
 // As much of a report as a diff needs, which a saved JSON report also holds.
 struct RunFigures {
@@ -39,7 +18,7 @@ struct RunFigures {
   int world_size = 0;
   std::string device;
   Figure<int64_t> parameters;
-  std::array<Figure<double>, kMetrics.size()> metrics;
+  std::vector<Figure<double>> metrics;  // One for each of metrics_in(kDiffRow).
   std::vector<WaterfallPart> waterfall;
   std::vector<KernelRow> kernels;
   std::vector<Warning> warnings;

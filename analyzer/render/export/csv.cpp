@@ -6,6 +6,7 @@
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/sections.h"
+#include "analyzer/report/metrics.h"
 #include "analyzer/report/step_figures.h"
 
 namespace fastmon {
@@ -37,18 +38,16 @@ class CsvRow {
     value ? add(name, *value, suffix) : add(name, "", suffix);
   }
 
-  template <typename Number>
-  void figure(std::string_view name, const Figure<Number>& figure, const char* without_value = "unknown") {
-    add(name, figure.value);
-    add(name, figure.value ? name_of(figure.certainty) : without_value, "_certainty");
-    if (figure.value) reasons_.of(figure);
-  }
-
-  void utilization(std::string_view name, const Utilization& share) {
-    figure(name, share, share.range ? "range" : "unknown");
-    add(name, share.range ? std::optional(share.range->low) : std::nullopt, "_low");
-    add(name, share.range ? std::optional(share.range->high) : std::nullopt, "_high");
-    reasons_.of(share);
+  void metric(const Metric& metric, const Utilization& figure) {
+    const std::optional<Utilization::Range>& range = figure.range;
+    add(metric.key, figure.value);
+    add(metric.key, figure.value ? name_of(figure.certainty) : range ? "range" : "unknown", "_certainty");
+    if (metric.unit == Unit::kFraction) {
+      add(metric.key, range ? std::optional(range->low) : std::nullopt, "_low");
+      add(metric.key, range ? std::optional(range->high) : std::nullopt, "_high");
+    }
+    // Many jobs have no tokens, and that needs no excuse on every row. A missing MFU does.
+    if (figure.value || metric.unit == Unit::kFraction) reasons_.of(figure);
   }
 
   void write(std::FILE* out) {
@@ -79,16 +78,6 @@ RankCells cells_of(const Report& report, const RankReport& rank) {
           text_cell(joined(codes, " "))};
 }
 
-void add_time(CsvRow& row, const std::optional<TimeSplit>& time) {
-  const auto part = [&](double TimeSplit::*field) {
-    return time ? std::optional(*time.*field) : std::nullopt;
-  };
-  row.add("compute_s", part(&TimeSplit::compute_s));
-  row.add("exposed_communication_s", part(&TimeSplit::exposed_communication_s));
-  row.add("copy_s", part(&TimeSplit::copy_s));
-  row.add("idle_s", part(&TimeSplit::idle_s));
-}
-
 void write_row(CsvRow row, const Report& report, const RankReport& rank, const RankCells& cells,
                const StepGroup& step, std::FILE* out) {
   const Performance& performance = step.performance;
@@ -97,15 +86,10 @@ void write_row(CsvRow row, const Report& report, const RankReport& rank, const R
   row.add("warmup", step.warmup);
   row.add("partial", step.partial);
   row.add("timing", timing_name(report.modelled));
-  row.figure("step_time_s", performance.step_time_s);
-  row.utilization("mfu", performance.throughput.mfu);
-  row.utilization("hfu", performance.throughput.hfu);
-  row.figure("model_flops", step.model_flops);
-  row.figure("executed_flops", step.executed_flops);
-  row.figure("tokens", step.tokens);
-  row.figure("peak_allocated_bytes", step.peak_allocated_bytes);
-  row.figure("peak_reserved_bytes", step.peak_reserved_bytes);
-  add_time(row, performance.time);
+  for (const Metric* metric : metrics_in(kCsvColumn))
+    row.metric(*metric, metric->read({report, performance, &rank, &step}));
+  for (const StepPart& part : kStepParts)
+    row.add(part.name, performance.time ? std::optional(*performance.time.*part.time_s) : std::nullopt, "_s");
   row.add("launches", performance.launches);
   row.add("base_ns", rank.result.process.base_ns);
   row.add("start_ns", step.start_ns);

@@ -7,6 +7,7 @@
 #include "analyzer/render/export/export.h"
 #include "analyzer/render/names.h"
 #include "analyzer/render/terminal/screen.h"
+#include "analyzer/report/metrics.h"
 #include "analyzer/report/performance.h"
 #include "analyzer/report/step_figures.h"
 
@@ -61,51 +62,24 @@ class Metrics {
   std::map<std::string, std::string> families_;
 };
 
-void add_performance(Metrics& metrics, const std::string& prefix, const std::string& over,
-                     const std::string& labels, const Performance& performance) {
-  const Throughput& throughput = performance.throughput;
-  metrics.figure({prefix + "step_time_seconds", "Mean time of a step, " + over}, labels,
-                 performance.step_time_s);
-  metrics.utilization({prefix + "mfu_ratio", "Model FLOPs as a share of peak, " + over}, labels,
-                      throughput.mfu);
-  metrics.utilization({prefix + "hfu_ratio", "Executed FLOPs as a share of peak, " + over}, labels,
-                      throughput.hfu);
-  Figure<double> rate = throughput.model_tflops;
-  if (rate.value) *rate.value *= 1e12;
-  metrics.figure({prefix + "model_flops_per_second", "Model FLOPs per second and GPU, " + over}, labels,
-                 rate);
+void add_gauges(Metrics& metrics, MetricOutput output, const std::string& labels,
+                const MetricSource& source) {
+  const std::string prefix = source.steps != nullptr ? "rank_recent_" : source.rank != nullptr ? "rank_" : "";
+  const std::string over = source.steps != nullptr  ? ", over the latest steps."
+                           : source.rank != nullptr ? ", over the run."
+                                                    : ", over the run and all ranks.";
+  for (const Metric* metric : metrics_in(output)) {
+    Utilization figure = metric->read(source);
+    if (figure.value && metric->unit == Unit::kTflopsPerSecond) *figure.value *= 1e12;
+    metrics.utilization({prefix + metric->gauge.name, metric->gauge.help + over}, labels, figure);
+  }
 }
 
 void add_time(Metrics& metrics, const std::string& labels, const TimeSplit& time, Certainty certainty) {
-  const auto add = [&](const char* part, double time_s) {
+  for (const StepPart& part : kStepParts) {
     metrics.figure<double>({"rank_step_part_seconds", "Where the mean step goes."},
-                           labels + label("part", part), {time_s, certainty});
-  };
-  add("compute", time.compute_s);
-  add("exposed_communication", time.exposed_communication_s);
-  add("copy", time.copy_s);
-  add("idle", time.idle_s);
-}
-
-void add_memory(Metrics& metrics, const std::string& labels, const RankFacts& rank) {
-  const RankMemory& memory = rank.tensors.memory;
-  metrics.figure({"rank_peak_allocated_bytes", "The most that live tensors have taken."}, labels,
-                 memory.peak_allocated_bytes);
-  metrics.figure({"rank_peak_reserved_bytes", "The most that the allocator has held."}, labels,
-                 memory.peak_reserved_bytes);
-  metrics.figure({"rank_peak_device_bytes", "The most that was taken from the driver."}, labels,
-                 memory.peak_device_bytes);
-  if (rank.device.memory_bytes > 0)
-    metrics.add({"rank_capacity_bytes", "The card's memory."}, labels, rank.device.memory_bytes);
-}
-
-void add_recent(Metrics& metrics, const std::string& labels, const RankReport& rank,
-                const StepGroup& recent) {
-  add_performance(metrics, "rank_recent_", "over the latest steps.", labels, recent.performance);
-  metrics.figure({"rank_recent_peak_allocated_bytes", "The most that live tensors took in the latest steps."},
-                 labels, recent.peak_allocated_bytes);
-  metrics.add({"rank_last_step_timestamp_seconds", "When the latest whole step ended, by the trace's clock."},
-              labels, seconds(rank.result.process.base_ns) + seconds(recent.end_ns));
+                           labels + label("part", part.name), {time.*part.time_s, certainty});
+  }
 }
 
 std::string labels_of(const Report& report) {
@@ -123,7 +97,7 @@ void add_rank(Metrics& metrics, const Report& report, const RankReport& rank) {
   metrics.add({"rank_info", "The rank's GPU."},
               labels + label("device", facts.device.name) + label("uuid", facts.device.uuid), 1);
   metrics.figure({"rank_parameters", "Parameters that the rank holds."}, labels, facts.tensors.model.local);
-  add_performance(metrics, "rank_", "over the run.", labels, rank.performance);
+  add_gauges(metrics, kRankGauge, labels, {report, rank.performance, &rank});
   if (rank.performance.time && rank.performance.step_time_s.value)
     add_time(metrics, labels, *rank.performance.time, rank.performance.step_time_s.certainty);
 }
@@ -131,9 +105,15 @@ void add_rank(Metrics& metrics, const Report& report, const RankReport& rank) {
 void add_progress(Metrics& metrics, const Report& report, const RankReport& rank) {
   const std::string labels = labels_of(report, rank);
   metrics.add({"rank_steps_total", "Steps done."}, labels, steps_done(rank));
-  add_memory(metrics, labels, rank.result);
-  if (const std::optional<StepGroup> recent = latest_steps(report, rank))
-    add_recent(metrics, labels, rank, *recent);
+  add_gauges(metrics, kRankProgressGauge, labels, {report, rank.performance, &rank});
+  if (const int64_t capacity = rank.result.device.memory_bytes; capacity > 0)
+    metrics.add({"rank_capacity_bytes", "The card's memory."}, labels, capacity);
+  if (const std::optional<StepGroup> recent = latest_steps(report, rank)) {
+    add_gauges(metrics, kRecentGauge, labels, {report, recent->performance, &rank, &*recent});
+    metrics.add(
+        {"rank_last_step_timestamp_seconds", "When the latest whole step ended, by the trace's clock."},
+        labels, seconds(rank.result.process.base_ns) + seconds(recent->end_ns));
+  }
   for (size_t state = 1; rank.status.state != RankState::kUnknown && state < kRankStates.size(); ++state) {
     metrics.add({"rank_state", "1 for the state that the rank is in."},
                 labels + label("state", kRankStates[state]),
@@ -179,8 +159,7 @@ void add_job(Metrics& metrics, const Report& report, const Report& latest) {
   metrics.figure({"parameters", "Parameters of the logical model."}, labels, report.model.size.parameters);
   metrics.figure({"trainable_parameters", "Parameters that are trained."}, labels,
                  report.model.size.trainable);
-  metrics.figure({"tokens_per_second", "Tokens per second of the whole job."}, labels, report.tokens_per_s);
-  add_performance(metrics, "", "over the run and all ranks.", labels, report.performance);
+  add_gauges(metrics, kJobGauge, labels, {report});
   if (report.wall_time) add_wall_time(metrics, labels, *report.wall_time);
   add_counts(metrics, {"warnings", "The report's warnings."}, labels, report.warnings, &Warning::code);
   add_counts(metrics, {"findings", "The findings of the report's verdict."}, labels, report.findings,

@@ -54,8 +54,11 @@ RunFigures saved_figures(const Json& report) {
                  .world_size = report.at("world_size"),
                  .device = summary.at("device").is_null() ? "" : summary.at("device").get<std::string>(),
                  .parameters = saved_figure<int64_t>(report.at("model"), "parameters")};
-  for (size_t i = 0; i < kMetrics.size(); ++i)
-    run.metrics[i] = saved_figure<double>(summary, kMetrics[i].key);
+  for (const Metric* metric : metrics_in(kDiffRow)) {
+    run.metrics.push_back(summary.contains(metric->key)
+                              ? saved_figure<double>(summary, metric->key)
+                              : Figure<double>{.reason = "the saved report does not hold it"});
+  }
   for (const Json& part : report.at("waterfall")) {
     run.waterfall.push_back({part.at("code"), part.at("label"), part.at("time_s"), part.at("share")});
   }

@@ -17,40 +17,26 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 Json time_json(const std::optional<TimeSplit>& time) {
   if (!time) return nullptr;
-  return {{"compute_s", time->compute_s},
-          {"exposed_communication_s", time->exposed_communication_s},
-          {"copy_s", time->copy_s},
-          {"idle_s", time->idle_s},
-          {"idle_loading_s", time->idle_loading_s},
-          {"idle_launching_s", time->idle_launching_s}};
+  Json parts;
+  for (const StepPart& part : kStepParts) parts[std::string(part.name) + "_s"] = *time.*part.time_s;
+  parts["idle_loading_s"] = time->idle_loading_s;
+  parts["idle_launching_s"] = time->idle_launching_s;
+  return parts;
 }
 
-Figures performance_json(const Performance& performance) {
+Figures performance_json(MetricOutput output, const MetricSource& source) {
   constexpr std::array kBasisNames = {"settled_steps", "warmup_steps", "whole_trace"};
-  const Throughput& throughput = performance.throughput;
+  const Performance& performance = source.performance;
   Figures object;
-  object.figure("step_time_s", performance.step_time_s)
-      .utilization("mfu", throughput.mfu)
-      .utilization("hfu", throughput.hfu)
-      .figure("model_tflops_per_s", throughput.model_tflops)
-      .figure("executed_tflops_per_s", throughput.executed_tflops)
+  object.metrics(output, source)
       .set("basis", kBasisNames[static_cast<size_t>(performance.basis)])
       .set("steps_averaged", performance.steps)
       .set("time", time_json(performance.time));
   return object;
 }
 
-template <typename Memory>
-Figures& add_peaks(Figures& object, const Memory& memory) {
-  return object.figure("peak_allocated_bytes", memory.peak_allocated_bytes)
-      .figure("peak_reserved_bytes", memory.peak_reserved_bytes)
-      .figure("peak_device_bytes", memory.peak_device_bytes);
-}
-
 Json summary_json(const Report& report) {
-  Figures summary = performance_json(report.performance);
-  summary.figure("tokens_per_step", report.model.tokens_per_step).figure("tokens_per_s", report.tokens_per_s);
-  return add_peaks(summary, report.memory)
+  return performance_json(kJsonSummary, {report})
       .set("device", text_or_null(report.ranks.front().result.device.name))
       .set("peaks", array_of(report.peaks,
                              [](const PeakUsed& peak) -> Json {
@@ -114,10 +100,11 @@ Json place_json(const std::optional<Place>& place) {
           {"tensor", place->tensor}, {"stage", place->stage},     {"name", text_or_null(place->name)}};
 }
 
-Json memory_json(const PackedRank& result) {
+Json memory_json(const MetricSource& source) {
+  const PackedRank& result = source.rank->result;
   const RankMemory& memory = result.tensors.memory;
-  Figures object;
-  return add_peaks(object, memory)
+  return Figures()
+      .metrics(kJsonRankMemory, source)
       .set("capacity_bytes", result.device.memory_bytes > 0 ? Json(result.device.memory_bytes) : Json())
       .figure("outside_allocator_bytes", memory.outside_allocator_bytes)
       .figure("headroom_bytes", memory.headroom_bytes)
@@ -148,6 +135,7 @@ Json local_by_model_json(const RankModel& model, size_t models) {
 Json rank_json(const RankReport& rank, const Report& report) {
   const PackedRank& result = rank.result;
   const TensorResult& tensors = result.tensors;
+  const MetricSource source{report, rank.performance, &rank};
   return {
       {"rank", rank.rank},
       {"device", text_or_null(result.device.name)},
@@ -166,8 +154,9 @@ Json rank_json(const RankReport& rank, const Report& report) {
            .set("local_by_model", local_by_model_json(tensors.model, report.model.models.size()))
            .set("sharding_ratio", or_null(rank.sharding_ratio))
            .done()},
-      {"memory", memory_json(result)},
-      {"summary", performance_json(rank.performance).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
+      {"memory", memory_json(source)},
+      {"summary",
+       performance_json(kJsonRankSummary, source).set("peer_wait_s", or_null(rank.peer_wait_s)).done()},
       {"step_method", result.step_method},
       {"pauses", array_of(result.pauses,
                           [](const Pause& pause) -> Json {

@@ -114,16 +114,16 @@ void add_tensors(ObjectText& object, const RankFacts& rank, size_t index) {
                 rank.tensors.memory.allocator_retries.has_value());
 }
 
-void add_speed(ObjectText& object, const Performance& speed) {
-  const std::array<std::pair<std::string_view, const Figure<double>*>, 3> figures = {
-      {{"step_time_s", &speed.step_time_s}, {"mfu", &speed.throughput.mfu}, {"hfu", &speed.throughput.hfu}}};
-  for (const auto& [key, figure] : figures)
-    object.number(key, figure->value.value_or(0), figure->value.has_value());
-  ObjectText caveats(object.key("caveats"));
-  for (const auto& [key, figure] : figures) {
-    if (!figure->exact())
-      ObjectText(caveats.key(key)).word("certainty", figure->value ? name_of(figure->certainty) : "unknown");
+void add_metrics(ObjectText& object, const MetricSource& source) {
+  std::vector<std::pair<const char*, const char*>> certainties;
+  for (const Metric* metric : metrics_in(kJsonStep)) {
+    const Utilization figure = metric->read(source);
+    object.number(metric->key, figure.value.value_or(0), figure.value.has_value());
+    if (!figure.exact())
+      certainties.emplace_back(metric->key, figure.value ? name_of(figure.certainty) : "unknown");
   }
+  ObjectText caveats(object.key("caveats"));
+  for (const auto& [key, certainty] : certainties) ObjectText(caveats.key(key)).word("certainty", certainty);
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ void append_steps(const Report& report, const RankReport& rank, std::string& tex
       const Work work = work_of({&*step, 1}, rank, report.options.full_attention);
       add_span(object, *step, work, doubtful, report.options);
       add_tensors(object, result, step.index());
-      add_speed(object, measure_steps({&*step, 1}, work, rank, report));
+      add_metrics(object, {report, measure_steps({&*step, 1}, work, rank, report), &rank});
     });
   }
 }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "analyzer/render/names.h"
+#include "analyzer/report/metrics.h"
 #include "analyzer/report/report.h"
 
 namespace fastmon {
@@ -46,6 +48,20 @@ class Figures {
     figure(key, share);
     if (share.range) {
       caveats_[key].update({{"certainty", "range"}, {"low", share.range->low}, {"high", share.range->high}});
+    }
+    return *this;
+  }
+
+  Figures& metrics(MetricOutput output, const MetricSource& source) {
+    constexpr double kLargestExactInteger = 0x1p53;
+    for (const Metric* metric : metrics_in(output)) {
+      const Utilization figure = metric->read(source);
+      utilization(metric->key, figure);
+      // Readers take bytes and counts for integers, which "2048.0" is not.
+      const bool counts = metric->unit == Unit::kBytes || metric->unit == Unit::kCount;
+      const double value = figure.value.value_or(0);
+      if (counts && figure.value && value == std::trunc(value) && std::abs(value) <= kLargestExactInteger)
+        set(metric->key, static_cast<int64_t>(value));
     }
     return *this;
   }

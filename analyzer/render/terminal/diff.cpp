@@ -40,9 +40,9 @@ void show_metrics(const Diff& diff, Screen& screen) {
     const Metric& metric = *row.metric;
     const double change = row.change.value_or(0);
     rows.push_back(
-        {{metric.label, format_value(row.before, metric.unit), format_value(row.after, metric.unit),
+        {{metric.diff.label, format_value(row.before, metric.unit), format_value(row.after, metric.unit),
           row.change ? with_sign(change, format_percent(change)) : ""},
-         style_of(metric.more_is_better ? -change : change)});
+         style_of(metric.diff.more_is_better ? -change : change)});
   }
   screen.table({{"Figure", Column::kLeft}, {"Before"}, {"After"}, {"Change"}}, rows);
 }
