@@ -5,6 +5,7 @@
 #include <map>
 
 #include "analyzer/report/collectives.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -40,10 +41,11 @@ struct ShiftSearch {
         over_limit += change_ns >= limit_ns ? 1 : 0;
         last_gap_ns = gap_ns;
       }
-      if (std::max(unlike, over_limit) > kSamples / 10 + 1) return std::nullopt;
+      if (std::max(unlike, over_limit) > kSamples / threshold::kPairsPerMismatch + 1) return std::nullopt;
     }
-    if (gaps == 0 || unlike * 10 > pairs) return std::nullopt;
-    auto* const high = changes.begin() + gaps * 9 / 10;
+    if (gaps == 0 || unlike * threshold::kPairsPerMismatch > pairs) return std::nullopt;
+    auto* const high =
+        changes.begin() + gaps * (threshold::kPairsPerMismatch - 1) / threshold::kPairsPerMismatch;
     std::nth_element(changes.begin(), high, changes.begin() + gaps);
     return *high < limit_ns ? std::optional(*high) : std::nullopt;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "fastmon/thresholds.h"
+
 namespace fastmon {
 namespace {
 
@@ -31,7 +33,9 @@ void mark_waits(PackedRank& rank, const Pauses& pauses) {
       if (index < 1 || index + 1 >= std::ssize(steps)) continue;
       const auto step = steps.begin() + index;
       const int64_t usual_ns = std::min(duration_of(step[-1]), duration_of(step[1]));
-      if (duration_of(*step) - usual_ns >= pause_ns / 2) step->partial = marked = true;
+      if (static_cast<double>(duration_of(*step) - usual_ns) >=
+          threshold::kWaitedShareOfPause * static_cast<double>(pause_ns))
+        step->partial = marked = true;
     }
   }
   if (!marked) return;

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <limits>
 
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/report/false_steps.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -31,18 +31,17 @@ struct Facts {
   }
 };
 
-// One step alone may copy something else to the device, as DDP's second does with the order of its buckets.
 bool waits_for_input_repeatedly(const RankReport& rank) {
-  if (rank.averaged.size() < 3) return true;
+  if (std::ssize(rank.averaged) < threshold::kFewestStepsToJudge) return true;
   int waits = 0;
   for (const Step& step : rank.result.steps) {
-    if (step.idle_loading_ns > 0 && !step.warmup && ++waits == 2) return true;
+    if (step.idle_loading_ns > 0 && !step.warmup && ++waits == threshold::kRecurringSteps) return true;
   }
   return false;
 }
 
 MaybeFinding input_pipeline(const Facts& facts) {
-  if (!facts.exceeds(facts.time.idle_loading_s, 0.05)) return {};
+  if (!facts.exceeds(facts.time.idle_loading_s, threshold::kCostWithEasyFix)) return {};
   if (std::ranges::none_of(facts.report.ranks, waits_for_input_repeatedly)) return {};
   return Finding{"input_pipeline", "Input pipeline",
                  fmt::format("The GPU idles for {} of {} until its input arrives.",
@@ -52,7 +51,7 @@ MaybeFinding input_pipeline(const Facts& facts) {
 }
 
 MaybeFinding launch_bound(const Facts& facts) {
-  if (!facts.exceeds(facts.time.idle_launching_s, 0.1)) return {};
+  if (!facts.exceeds(facts.time.idle_launching_s, threshold::kCostWithHardFix)) return {};
   const double launches = std::max(facts.report.performance.launches, 1.0);
   return Finding{"launch_bound", "Launch-bound",
                  fmt::format("The GPU waits on the host for {} of {}, between {} launches of {} on average.",
@@ -64,7 +63,7 @@ MaybeFinding launch_bound(const Facts& facts) {
 
 MaybeFinding host_stalls(const Facts& facts) {
   const double stalled_s = facts.time.idle_s - facts.time.idle_loading_s - facts.time.idle_launching_s;
-  if (!facts.exceeds(stalled_s, 0.1)) return {};
+  if (!facts.exceeds(stalled_s, threshold::kCostWithHardFix)) return {};
   return Finding{"host_stalls", "Host stalls",
                  fmt::format("The GPU idles for {} of {} while the host does other work.",
                              facts.share(stalled_s), facts.span),
@@ -97,12 +96,11 @@ MaybeFinding straggler(const Facts& facts) {
 }
 
 MaybeFinding exposed_communication(const Facts& facts) {
-  // Hosts that all lag their GPUs drift apart, and the waiting that follows is no fault of the collectives.
-  const bool host_bound = facts.exceeds(facts.time.idle_launching_s, 0.3);
+  const bool host_bound = facts.exceeds(facts.time.idle_launching_s, threshold::kHostBoundIdleShare);
   double wait_s = 0;
   for (const CollectiveRow& row : facts.report.collective_families) wait_s += row.wait_s.value_or(0);
   const double exposed_s = facts.time.exposed_communication_s - (host_bound ? wait_s : facts.straggler_s());
-  if (!facts.exceeds(exposed_s, 0.05)) return {};
+  if (!facts.exceeds(exposed_s, threshold::kCostWithEasyFix)) return {};
   std::string evidence = fmt::format("Collectives run with no compute beside them for {} of {}.",
                                      facts.share(facts.time.exposed_communication_s), facts.span);
   const char* next_step = "Overlap them with compute, or do more work per collective.";
@@ -128,7 +126,7 @@ MaybeFinding fp32_matrices(const Facts& facts) {
   // From Volta on, no card is less than twice as fast in 16 bits.
   const double speedup = fp32 > 0 ? card.of(DataType::kF16) / fp32 : generation >= 7 ? 2 : 1;
 
-  // From the kernels' names, else from the calls' types.
+  // The time on the fp32 cores comes from the kernels' names, or else from the data types of the calls.
   double fp32_s = facts.time.fp32_cores_s;
   const double least_s = seconds_at_peak(rank.work.executed, card);
   if (fp32_s <= 0 && least_s > 0) {
@@ -136,7 +134,7 @@ MaybeFinding fp32_matrices(const Facts& facts) {
              rank.work.executed[static_cast<size_t>(DataType::kF32)] / (fp32 * 1e12) / least_s;
   }
   const double saving_s = fp32_s * (1 - 1 / speedup);
-  if (!facts.exceeds(saving_s, 0.05)) return {};
+  if (!facts.exceeds(saving_s, threshold::kCostWithEasyFix)) return {};
   return Finding{
       "fp32_matrices", "fp32 off the tensor cores",
       fmt::format("fp32 matrix kernels take {} of {}, and this card does 16 bits {}{:.0f} times as fast.",
@@ -148,7 +146,7 @@ MaybeFinding fp32_matrices(const Facts& facts) {
 }
 
 MaybeFinding copies(const Facts& facts) {
-  if (!facts.exceeds(facts.time.copy_s, 0.05)) return {};
+  if (!facts.exceeds(facts.time.copy_s, threshold::kCostWithEasyFix)) return {};
   return Finding{"copies", "Copies",
                  fmt::format("Copies run with no compute beside them for {} of {}.",
                              facts.share(facts.time.copy_s), facts.span),
@@ -161,8 +159,8 @@ MaybeFinding recomputation(const Facts& facts) {
   if (least.executed_s <= 0) return {};
   const double extra = 1 - least.model_s / least.executed_s;
   const double cost_s = extra * (facts.time.matrix_s - facts.time.shapeless_s);
-  // Flash attention's own recomputation stays below this, and cannot be switched off.
-  if (extra < 0.15 || !facts.exceeds(cost_s, 0.05)) return {};
+  if (extra < threshold::kAvoidableRecomputation || !facts.exceeds(cost_s, threshold::kCostWithEasyFix))
+    return {};
   return Finding{
       "recomputation", "Recomputation",
       fmt::format("{} of the FLOPs are recomputed, or are the optimizer's.", format_percent(extra)),
@@ -170,7 +168,7 @@ MaybeFinding recomputation(const Facts& facts) {
 }
 
 MaybeFinding optimizer(const Facts& facts) {
-  if (!facts.exceeds(facts.time.optimizer_s, 0.1)) return {};
+  if (!facts.exceeds(facts.time.optimizer_s, threshold::kCostWithHardFix)) return {};
   return Finding{"optimizer", "Optimizer",
                  fmt::format("Its kernels take {} of {}.", facts.share(facts.time.optimizer_s), facts.span),
                  "Use a fused optimizer (fused=True), or more micro-batches per step.",
@@ -189,15 +187,15 @@ const char* advice_on(const KernelInfo& kernel) {
 }
 
 MaybeFinding non_matrix_kernels(const Facts& facts) {
-  // Even a well-fused model spends about this share of its compute on them.
-  constexpr double kUnavoidable = 0.15;
   const double other_s =
       facts.time.compute_s - facts.time.matrix_s - facts.time.optimizer_s - facts.time.unknown_s;
-  const double cost_s = other_s - kUnavoidable * facts.time.compute_s;
+  const double cost_s = other_s - threshold::kUnavoidableNonMatrixShare * facts.time.compute_s;
   const auto longest = std::ranges::find_if(facts.report.kernel_families, [](const KernelRow& row) {
     return row.kernel.kind == KernelClass::kOther || row.kernel.kind == KernelClass::kCopy;
   });
-  if (!facts.exceeds(cost_s, 0.15) || longest == facts.report.kernel_families.end()) return {};
+  if (!facts.exceeds(cost_s, threshold::kCostOfUnfusedKernels) ||
+      longest == facts.report.kernel_families.end())
+    return {};
   return Finding{"non_matrix_kernels", "Non-matrix kernels",
                  fmt::format("They take {} of {}, led by {}.", facts.share(other_s), facts.span,
                              longest->kernel.short_name),
@@ -205,13 +203,13 @@ MaybeFinding non_matrix_kernels(const Facts& facts) {
 }
 
 MaybeFinding slow_matrices(const Facts& facts) {
-  // Large GEMMs reach about this share of peak on every recent card.
-  constexpr double kReachable = 0.7;
   const Performance& job = facts.report.performance;
   const double counted_s = facts.time.matrix_s - facts.time.shapeless_s;
   const double least_s = job.at_peak.executed_s - job.at_peak.masked_s;
-  const double cost_s = counted_s - least_s / kReachable;
-  if (!job.throughput.hfu.value || least_s > 0.4 * counted_s || !facts.exceeds(cost_s, 0.1)) return {};
+  const double cost_s = counted_s - least_s / threshold::kReachableShareOfPeak;
+  if (!job.throughput.hfu.value || least_s > threshold::kSlowShareOfPeak * counted_s ||
+      !facts.exceeds(cost_s, threshold::kCostWithHardFix))
+    return {};
   return Finding{
       "slow_matrices", "Matrix kernels far below peak",
       fmt::format("While they run they reach {} of peak{}.", format_percent(least_s / counted_s),
@@ -219,25 +217,26 @@ MaybeFinding slow_matrices(const Facts& facts) {
       "Use a larger batch, and sizes that are multiples of 64.", cost_s};
 }
 
-// The ranks for which `harm` gives a value, and the one for which it is highest.
-template <typename Harm>
-std::pair<std::vector<int>, const RankReport*> afflicted(const Report& report, Harm harm) {
+// The ranks for which `severity` gives a value, and the one for which it is highest.
+template <typename Severity>
+std::pair<std::vector<int>, const RankReport*> affected_ranks(const Report& report, Severity severity) {
   std::vector<int> ranks;
   const RankReport* worst = nullptr;
   for (const RankReport& rank : report.ranks) {
-    if (!harm(rank)) continue;
+    if (!severity(rank)) continue;
     ranks.push_back(rank.rank);
-    if (worst == nullptr || harm(rank) > harm(*worst)) worst = &rank;
+    if (worst == nullptr || severity(rank) > severity(*worst)) worst = &rank;
   }
   return {ranks, worst};
 }
 
 MaybeFinding leak(const Facts& facts) {
-  const auto [ranks, worst] = afflicted(facts.report, [](const RankReport& rank) -> std::optional<int64_t> {
-    const std::optional<Leak>& leak = rank.result.tensors.memory.leak;
-    if (!leak) return std::nullopt;
-    return -leak->full_at_step.value_or(std::numeric_limits<int64_t>::max());
-  });
+  const auto [ranks, worst] =
+      affected_ranks(facts.report, [](const RankReport& rank) -> std::optional<int64_t> {
+        const std::optional<Leak>& leak = rank.result.tensors.memory.leak;
+        if (!leak) return std::nullopt;
+        return -leak->full_at_step.value_or(std::numeric_limits<int64_t>::max());
+      });
   if (worst == nullptr) return {};
   const Leak leak = worst->result.tensors.memory.leak.value_or(Leak{});
   return Finding{
@@ -252,15 +251,14 @@ MaybeFinding leak(const Facts& facts) {
       ranks};
 }
 
-// One retry while the cache settles is normal.
 std::optional<int64_t> steps_with_retries(const RankReport& rank) {
   const int64_t steps = std::ranges::count_if(
       rank.averaged, [&](size_t step) { return tensors_of_step(rank.result, step).allocator_retries > 0; });
-  return steps >= 2 ? std::optional(steps) : std::nullopt;
+  return steps >= threshold::kRecurringSteps ? std::optional(steps) : std::nullopt;
 }
 
 MaybeFinding allocator_retries(const Facts& facts) {
-  const auto [ranks, worst] = afflicted(facts.report, steps_with_retries);
+  const auto [ranks, worst] = affected_ranks(facts.report, steps_with_retries);
   if (worst == nullptr) return {};
   return Finding{"allocator_retries",
                  "Allocator retries",
@@ -280,7 +278,8 @@ constexpr std::array kRules = {leak,      allocator_retries,     input_pipeline,
 
 bool stopped_in_warmup(const Report& report) {
   const auto few_steps = [](const RankReport& rank) {
-    return failed_in_first_step(rank.result) || rank.result.first_step + std::ssize(rank.result.steps) < 3;
+    return failed_in_first_step(rank.result) ||
+           rank.result.first_step + std::ssize(rank.result.steps) < threshold::kFewestStepsToJudge;
   };
   return !report.diagnoses.empty() && report.diagnoses[0].kind < DiagnosisKind::kSlowedDown &&
          std::ranges::all_of(report.ranks, few_steps);
@@ -295,7 +294,7 @@ std::vector<Finding> findings_of(const Report& report) {
   }
   if (stopped_in_warmup(report))
     std::erase_if(findings, [](const Finding& one) { return one.cost_s.has_value(); });
-  // What has no cost in time threatens to end the job, which is worse.
+  // A finding without a cost in time, such as a leak, threatens to end the job, so it comes first.
   std::ranges::stable_sort(findings, std::greater{},
                            [](const Finding& finding) { return std::pair(!finding.cost_s, finding.cost_s); });
   if (findings.size() > kMostFindings) findings.resize(kMostFindings);

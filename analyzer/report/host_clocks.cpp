@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <optional>
 
+#include "fastmon/thresholds.h"
+
 namespace fastmon {
 namespace {
 
@@ -36,7 +38,6 @@ int64_t median_of(std::vector<int64_t> numbers) {
 }
 
 std::optional<int64_t> shift_between(const Ends& own, const Ends& known) {
-  constexpr int64_t kSlackNs = 100'000;  // Members do not finish at quite the same time.
   std::vector<int64_t> gaps;
   for (const auto& [collective, end_ns] : own) {
     if (const auto other = known.find(collective); other != known.end())
@@ -45,7 +46,7 @@ std::optional<int64_t> shift_between(const Ends& own, const Ends& known) {
   if (gaps.empty()) return std::nullopt;
   const int64_t shift = median_of(gaps);
   for (int64_t& gap : gaps) gap = std::abs(gap - shift);
-  return std::abs(shift) > std::max(kSlackNs, median_of(gaps)) ? shift : 0;
+  return std::abs(shift) > std::max(threshold::kCollectiveEndSpreadNs, median_of(gaps)) ? shift : 0;
 }
 
 }  // namespace

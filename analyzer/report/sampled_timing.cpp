@@ -7,6 +7,7 @@
 
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/report/performance.h"
+#include "fastmon/thresholds.h"
 #include "fastmon/time_losses.h"
 
 namespace fastmon {
@@ -106,9 +107,8 @@ std::optional<Warning> sampled_timing_warning(const Report& report) {
       "Kernels were timed in {} of {} steps. Where the step goes, the tables and the findings are estimates "
       "from those.",
       rank->averaged.size(), std::ssize(rank->averaged) + left_out);
-  constexpr double kMostLikeTheRest = 0.05;
   const double timed_s = report.performance.span_s, all_s = report.performance.step_time_s.value.value_or(0);
-  if (std::abs(timed_s - all_s) > kMostLikeTheRest * all_s) {
+  if (std::abs(timed_s - all_s) > threshold::kUntypicalSample * all_s) {
     message += fmt::format(" They are not typical: they took {}, and the mean step {}.",
                            format_duration(timed_s), format_duration(all_s));
   }

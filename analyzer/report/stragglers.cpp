@@ -10,23 +10,10 @@
 #include <unordered_map>
 
 #include "analyzer/report/performance.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
-
-constexpr size_t kFewestSteps = 3;
-
-// As shares of the step. Kernels repeat closely, while hosts are noisy.
-constexpr double kLeastKernelCost = 0.015;
-constexpr double kLeastHostCost = 0.025;
-
-// Healthy cards of one kind differ by less.
-constexpr double kLeastDeviceSlowdown = 0.03;
-
-constexpr double kMostChance = 0.02;
-
-// A job is bound by its hosts where even the peers idle this much, or the suspect this much between launches.
-constexpr double kHostBoundPeers = 0.2, kHostBoundSuspect = 0.35;
 
 // A rank's step, or the typical one among its peers.
 struct Profile {
@@ -93,8 +80,8 @@ struct Standing {
 // What the peers lose to this rank in one step.
 double cost_of(const Comparison& step, double step_s) {
   const double cost_s = std::min(step.late_s, step.peers.typical.exposed_s - step.own.exposed_s);
-  if (step.peers.typical.idle_s < kHostBoundPeers * step_s &&
-      step.own.launching_s < kHostBoundSuspect * step_s) {
+  if (step.peers.typical.idle_s < threshold::kHostBoundPeers * step_s &&
+      step.own.launching_s < threshold::kHostBoundSuspect * step_s) {
     return cost_s;
   }
   // Among hosts that all lag their GPUs, one may trail the rest without being slower. Then the others' GPUs
@@ -134,10 +121,12 @@ double over_steps(const std::vector<Comparison>& steps, double fraction, Measure
 // several ranks can meet at once, or else that this one trails alone too often.
 bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps, double least_cost_s) {
   const auto count = static_cast<double>(steps.size()), late = static_cast<double>(suspect.late_steps);
-  // In so few steps luck could make it late in all, but not equally late.
-  const bool enough = count >= 5 || least_cost_s >= 0.8 * suspect.cost_s;
-  return (enough && late >= std::min(count, count / 2 + 1.5 * std::sqrt(count))) ||
-         (late >= 0.75 * count && chance_of_trailing(steps, suspect.cost_s / 2) <= kMostChance);
+  const bool enough = count >= threshold::kStragglerEnoughSteps ||
+                      least_cost_s >= threshold::kStragglerEvenCost * suspect.cost_s;
+  const double sigma = std::sqrt(count) / 2;  // Of a binomial count with p = 1/2.
+  return (enough && late >= std::min(count, count / 2 + threshold::kStragglerSigmas * sigma)) ||
+         (late >= threshold::kStragglerLateShare * count &&
+          chance_of_trailing(steps, suspect.cost_s / 2) <= threshold::kStragglerChance);
 }
 
 std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps,
@@ -152,7 +141,7 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   };
   const double longer_s = excess(&Profile::compute_s, 0.25), compute_s = typical(&Profile::compute_s);
   // A GPU that is slow at everything is named even while slow hosts hide what it costs.
-  slow_device = slow_device && longer_s >= kLeastDeviceSlowdown * compute_s;
+  slow_device = slow_device && longer_s >= threshold::kSlowDevice * compute_s;
   const auto cost = [&](const Comparison& step) {
     return slow_device ? step.own.compute_s - step.peers.typical.compute_s : cost_of(step, step_s);
   };
@@ -168,16 +157,20 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
       std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
   suspect.compute_excess = compute_s > 0 ? excess(&Profile::compute_s, 0.5) / compute_s : 0;
 
-  const double least_s = kLeastKernelCost * step_s;
-  if (slow_device || (suspect.cost_s >= least_s && longer_s >= std::max(least_s, suspect.cost_s / 3))) {
-    const bool more_work = excess(&Profile::flops, 0.5) > 0.01 * typical(&Profile::flops);
+  const double least_s = threshold::kStragglerKernelCost * step_s;
+  if (slow_device || (suspect.cost_s >= least_s &&
+                      longer_s >= std::max(least_s, threshold::kStragglerKernelsExplain * suspect.cost_s))) {
+    const bool more_work =
+        excess(&Profile::flops, 0.5) > threshold::kStragglerExtraFlops * typical(&Profile::flops);
     suspect.cause = more_work ? StragglerCause::kMoreWork : StragglerCause::kSlowKernels;
     return suspect;
   }
-  if (suspect.cost_s < kLeastHostCost * step_s || !beyond_luck(suspect, steps, over_steps(steps, 0, cost)))
+  if (suspect.cost_s < threshold::kStragglerHostCost * step_s ||
+      !beyond_luck(suspect, steps, over_steps(steps, 0, cost)))
     return std::nullopt;
-  suspect.cause = excess(&Profile::loading_s, 0.5) >= suspect.cost_s / 2 ? StragglerCause::kInput
-                                                                         : StragglerCause::kSlowHost;
+  suspect.cause = excess(&Profile::loading_s, 0.5) >= threshold::kStragglerInputExplains * suspect.cost_s
+                      ? StragglerCause::kInput
+                      : StragglerCause::kSlowHost;
   return suspect;
 }
 
@@ -198,14 +191,14 @@ std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
 
   std::vector<bool> slow;
   for (const RankReport& rank : ranks) {
-    size_t compared = 0, slower = 0;
+    double compared = 0, slower = 0;
     for (const SharedKernelTotal& total : rank.result.kernels) {
       const auto usual = usual_s.find(total.kernel);
       if (usual == usual_s.end()) continue;
       ++compared;
-      slower += call_s(total) > (1 + kLeastDeviceSlowdown / 2) * usual->second ? 1 : 0;
+      slower += call_s(total) > (1 + threshold::kSlowDevice / 2) * usual->second ? 1 : 0;
     }
-    slow.push_back(slower > 0 && slower * 10 >= compared * 9);
+    slow.push_back(slower > 0 && slower / compared >= threshold::kSlowDeviceKernels);
   }
   return slow;
 }
@@ -292,7 +285,7 @@ std::optional<std::vector<Straggler>> StragglerSearch::finish() const {
   for (size_t i = 0; i < ranks.size(); ++i) {
     if (ranks[i].performance.basis != Basis::kSettledSteps) continue;
     const std::vector<Comparison> steps = state_->comparisons_of(i);
-    if (steps.size() < kFewestSteps) continue;
+    if (std::ssize(steps) < threshold::kFewestStepsToJudge) continue;
     compared = true;
     if (std::optional<Straggler> straggler = judge(ranks[i], steps, slow_devices[i])) {
       stragglers.push_back(std::move(*straggler));

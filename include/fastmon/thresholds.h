@@ -1,14 +1,28 @@
-// Every threshold that decides a figure, a finding or a verdict, with its reason.
-// Include it from .cpp files only, so that changing a value rebuilds little.
+// Every threshold that decides a figure, a finding or a verdict, with its reason. Limits that only bound
+// memory, work or the length of a list stay beside their code. Include this from .cpp files only, so that
+// changing a value rebuilds little.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+
 namespace fastmon::threshold {
+
+inline constexpr int64_t kMillisecondNs = 1'000'000, kSecondNs = 1000 * kMillisecondNs;
 
 // ---- FLOPs and MFU
 
 // Kernels of class "unknown" may multiply. From this share of the compute time on, FLOPs and MFU are lower
 // bounds. Below it, even kernels that ran at peak would add less than one point of MFU.
 inline constexpr double kUnknownKernelShare = 0.01;
+
+// Under sampled timing, a warning says if the timed steps differ from the mean step by more than ordinary
+// jitter.
+inline constexpr double kUntypicalSample = 0.05;
+
+// A step waited for another rank's pause if it outlasts its neighbours by this share of the pause. Part of
+// the pause overlaps the step's own work.
+inline constexpr double kWaitedShareOfPause = 0.5;
 
 // ---- Weights
 
@@ -33,5 +47,179 @@ inline constexpr int kFreeWindows = 8, kLaunchesPerWindowLaunch = 100;
 
 // These bound the memory that the evidence and the segments take.
 inline constexpr int kMostWindows = 256, kMostSegments = 64;
+
+// ---- Findings. Costs are shares of the step.
+
+// The least cost that is worth advice: where one setting usually removes it,
+inline constexpr double kCostWithEasyFix = 0.05;
+// where the job's code or batch size must change,
+inline constexpr double kCostWithHardFix = 0.1;
+// and for non-matrix kernels, of which fusion removes only a part.
+inline constexpr double kCostOfUnfusedKernels = 0.15;
+
+// Even a well-fused model spends about this share of its compute time outside matrix kernels.
+inline constexpr double kUnavoidableNonMatrixShare = 0.15;
+
+// Large GEMMs reach about this share of peak on every recent card.
+inline constexpr double kReachableShareOfPeak = 0.7;
+// Matrix kernels count as slow below this share, which ordinary transformer layers exceed.
+inline constexpr double kSlowShareOfPeak = 0.4;
+
+// Flash attention's own recomputation, which cannot be switched off, stays below this share of the FLOPs.
+inline constexpr double kAvoidableRecomputation = 0.15;
+
+// Hosts that all leave their GPUs idle this much drift apart. The waiting in collectives that follows is not
+// the collectives' fault.
+inline constexpr double kHostBoundIdleShare = 0.3;
+
+// A fault must show in this many steps. Once is normal: the allocator retries while its cache settles, and
+// DDP's second step copies the order of its buckets to the device.
+inline constexpr int kRecurringSteps = 2;
+
+// Fewer steps than this are mostly warm-up, and cannot show what recurs or which rank lags.
+inline constexpr int kFewestStepsToJudge = 3;
+
+// ---- Stragglers
+
+// The least cost, as a share of the step. Kernels repeat closely, while hosts are noisy.
+inline constexpr double kStragglerKernelCost = 0.015, kStragglerHostCost = 0.025;
+
+// Kernels are the cause if their extra time is this share of the cost. The rest is the jitter of the waits.
+inline constexpr double kStragglerKernelsExplain = 1.0 / 3;
+// Input is the cause if the extra wait for it is most of the cost.
+inline constexpr double kStragglerInputExplains = 0.5;
+// Ranks with equal batches count equal FLOPs, so little more is already more work.
+inline constexpr double kStragglerExtraFlops = 0.01;
+
+// Healthy cards of one kind differ in speed by less than this.
+inline constexpr double kSlowDevice = 0.03;
+// A slow card slows this share of its kernels. Sharing the GPU with collectives slows only some.
+inline constexpr double kSlowDeviceKernels = 0.9;
+
+// A job is bound by its hosts where even the peers idle this much, or the suspect this much between launches.
+inline constexpr double kHostBoundPeers = 0.2, kHostBoundSuspect = 0.35;
+
+// By chance a rank is late in half of the steps at most. A straggler is late this many standard deviations
+// more often,
+inline constexpr double kStragglerSigmas = 3;
+// or else in this share of the steps, and last of all ranks so often that chance explains it this rarely.
+inline constexpr double kStragglerLateShare = 0.75, kStragglerChance = 0.02;
+// In fewer steps than this, chance can make a rank late in all, but not equally late: its least cost must
+// then be this share of its typical one.
+inline constexpr double kStragglerEnoughSteps = 5, kStragglerEvenCost = 0.8;
+
+// ---- Slowdowns. A rise is a share of the earlier step time.
+
+// Clocks and temperature move a healthy job's step time by less than this.
+inline constexpr double kSlowdownRise = 0.05;
+
+// The fewest steps before and after a rise from which a level and its spread can be had.
+inline constexpr size_t kStepsBeforeRise = 4, kStepsAfterRise = 5;
+// A rise must be this many standard errors. Many stretches are tried, and neighbouring steps are not
+// independent.
+inline constexpr double kRiseStandardErrors = 7;
+// The two levels are apart if this low quantile of the later one clears this high quantile of the earlier
+// one, by this share of the rise. Single stalls lie outside those quantiles.
+inline constexpr double kLaterQuantile = 0.2, kEarlierQuantile = 0.85, kGapShareOfRise = 0.25;
+// Stretches of this many steps can be told apart though their values overlap, by this many standard
+// deviations.
+inline constexpr size_t kLongStretchSteps = 30;
+inline constexpr double kLongStretchDeviations = 1.5;
+
+// A slow spell that has passed is worth reporting only if it was this long, and cost this share of the run.
+inline constexpr size_t kPassedSpellSteps = 10;
+inline constexpr double kPassedSpellCost = 0.02;
+
+// What longer batches cost is learnt from neighbouring steps whose work differs by this share: less is lost
+// in jitter.
+inline constexpr double kInformativeWorkChange = 0.05;
+// Batches of random length may by chance be shorter later, but not below this ratio.
+inline constexpr double kShorterBatchesByChance = 0.8;
+// Above this ratio of work, sequences have grown, and attention's memory traffic with their square.
+inline constexpr double kLongerSequences = 1.1;
+// Counts repeat exactly in a steady job. More launches by this ratio, without more tokens, are new work.
+inline constexpr double kNewWorkRatio = 1.01;
+
+// Networks are shared and hosts are noisy, so they must slow a job by more than kernels must.
+struct LeastSlowdown {
+  double rise, lost_s;
+};
+inline constexpr LeastSlowdown kSlowNetwork{0.1, 0};
+// All ranks of a busy machine lag together for seconds at a time, so a few ranks' lag says more than that of
+// all.
+inline constexpr LeastSlowdown kSomeSlowHosts{0.15, 0.2}, kAllSlowHosts{0.25, 0.2};
+// The pace of launches follows the machine's load most closely of all.
+inline constexpr LeastSlowdown kSlowLaunches{0.5, 5};
+// What lasts this long is no passing load.
+inline constexpr LeastSlowdown kLastingHostSlowdown{0.1, 30};
+
+// A cause must account for this share of the slowdown, and a rank for this share of the worst rank's.
+inline constexpr double kMainCauseShare = 0.5;
+// One class of kernels is named if it has this share of the growth and the others hardly grew: a throttled
+// card slows them all.
+inline constexpr double kKernelClassGrowthShare = 0.75;
+// Kernel times, launches and FLOPs that grew by less than this share are called unchanged.
+inline constexpr double kUnchangedWork = 0.02;
+
+// ---- Wall time
+
+// A step stalled if it stood still this long, and for this many usual steps. Less is jitter or garbage
+// collection.
+inline constexpr int64_t kStallNs = kSecondNs, kStallSteps = 4;
+
+// The trace trails the tail file by less than this, or by this share of a long run, unless it stopped early.
+inline constexpr int64_t kTraceLagNs = 3 * kSecondNs;
+inline constexpr double kTraceLagShare = 0.01;
+
+// ---- Clocks and collectives across ranks
+
+// A collective's members end within this of each other, so hosts' clocks that differ by less are left alone.
+inline constexpr int64_t kCollectiveEndSpreadNs = 100'000;
+// Likewise for the creation of a communicator, which the post-mortem aligns clocks by.
+inline constexpr int64_t kCommunicatorCreationSpreadNs = 500 * kMillisecondNs;
+
+// Two ranks' lists of collectives match although one pair in this many does not: traces lose records.
+inline constexpr int64_t kPairsPerMismatch = 10;
+
+// ---- Post-mortem
+
+// A wait is a hang from this long, and this many steps. A healthy collective waits for less than a step.
+inline constexpr int64_t kHangNs = 2 * kSecondNs, kHangSteps = 2;
+// With no rank to blame, a long kernel or a slow start looks the same as a stall for this long.
+inline constexpr int64_t kUnexplainedStallNs = 10 * kSecondNs;
+// A notebook rests too, so a job that launches nothing gets a warning only after this long.
+inline constexpr int64_t kIdleJobNs = 60 * kSecondNs;
+// A rank that has launched nothing for this long is called idle. A working rank launches many times a second.
+inline constexpr int64_t kIdleRankNs = kSecondNs;
+// A rank that dies at work loses its last few collectives. After this long, all had been written.
+inline constexpr int64_t kCollectivesWrittenNs = 250 * kMillisecondNs;
+// A rank that stayed away from a collective for this long had hung the job before anything killed it.
+inline constexpr int64_t kLongAbsenceNs = 5 * kSecondNs;
+
+// One command, such as a launcher's kill loop, ends a host's processes within this time.
+inline constexpr int64_t kKillSweepNs = 20 * kMillisecondNs;
+// Ranks ended together if their last heartbeats lie within two periods and this: when killed on one host,
+inline constexpr int64_t kKilledTogetherNs = 50 * kMillisecondNs;
+// and when each unwinds by itself, or the command has to reach several hosts.
+inline constexpr int64_t kEndedTogetherNs = kSecondNs;
+// Heartbeats that are further apart than this cannot tell which rank went first.
+inline constexpr int64_t kCoarseHeartbeatNs = 500 * kMillisecondNs;
+// NCCL reports a peer's failure at once, perhaps before the peer's own end is on record. So its errors count
+// as this much later than they were.
+inline constexpr int64_t kNcclErrorHeadStartNs = kSecondNs;
+// A launcher ends the job soon after a process fails. One that failed earlier than this was not the cause.
+inline constexpr int64_t kFailureToShutdownNs = 60 * kSecondNs;
+
+// A job survived an error if it worked on for this long,
+inline constexpr int64_t kSurvivedErrorNs = 5 * kSecondNs;
+// or launched more kernels than a last checkpoint and barrier take.
+inline constexpr int64_t kSurvivedErrorKernels = 64;
+// After NCCL's error the host launches on until a queue is full, so it takes more launches than a queue
+// holds.
+inline constexpr int64_t kSurvivedNcclErrorLaunches = 2048;
+
+// A process on another host is dead after this long without a heartbeat. A shared file system's caches can
+// hide new writes for tens of seconds.
+inline constexpr int64_t kRemoteSilenceNs = 45 * kSecondNs;
 
 }  // namespace fastmon::threshold

@@ -4,13 +4,12 @@
 #include <utility>
 
 #include "analyzer/infer/vitals/operation_text.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 
-// Saving a checkpoint and a last barrier, as a job does on its way out, take copies and a few kernels.
 bool VitalsWatch::Tally::survived(const Tally& now) const {
-  constexpr int64_t kEnoughKernels = 64;
-  return now.matmuls > matmuls || now.kernels - kernels >= kEnoughKernels;
+  return now.matmuls > matmuls || now.kernels - kernels >= threshold::kSurvivedErrorKernels;
 }
 
 void VitalsWatch::add(const Event& event, const KernelTable& kernels) {
@@ -147,11 +146,10 @@ void VitalsWatch::add_error(CallError error, uint32_t communicator, bool fatal) 
 }
 
 bool VitalsWatch::survived_error() const {
-  // After a communicator's error the host goes on launching until a queue is full, or its next collective.
-  constexpr int64_t kMoreThanAQueueHolds = 2048;
   if (!error_ || fatal_) return false;
   if (!error_->nccl) return at_error_.survived(work_);
-  return work_.kernels + work_.matmuls - at_error_.kernels - at_error_.matmuls > kMoreThanAQueueHolds;
+  return work_.kernels + work_.matmuls - at_error_.kernels - at_error_.matmuls >
+         threshold::kSurvivedNcclErrorLaunches;
 }
 
 // A fault can take CUPTI's buffer with it. Kernels that a wait has shown to be over then lack their times, or

@@ -6,6 +6,7 @@
 #include "analyzer/read/fastmon/vitals_lines.h"
 #include "analyzer/read/vitals/liveness.h"
 #include "analyzer/read/vitals/tail_reader.h"
+#include "fastmon/thresholds.h"
 #include "fastmon/trace_format.h"
 
 namespace fastmon {
@@ -59,7 +60,6 @@ int64_t last_event_ns(std::span<const RankResult> ranks) {
 
 // The trace may go on past what the shim last reported, and only the shim knows of errors.
 void take_later(Vitals& own, Vitals&& reported) {
-  constexpr int64_t kSurvivedNs = 5 * trace::kSecondNs;
   // A bare heartbeat tells less than the trace, and a rank may wait in a call before its first operation.
   const bool tells = reported.last.time_ns > 0 || (own.last.time_ns == 0 && !reported.blocked_in.empty());
   if (reported.heartbeat.seen_ns >= own.last.time_ns && tells) {
@@ -67,7 +67,8 @@ void take_later(Vitals& own, Vitals&& reported) {
     return;
   }
   own.error = std::move(reported.error);
-  if (own.error) own.error->survived |= own.last.time_ns > own.error->at.time_ns + kSurvivedNs;
+  if (own.error)
+    own.error->survived |= own.last.time_ns > own.error->at.time_ns + threshold::kSurvivedErrorNs;
 }
 
 // The records stop where the disk filled, not where the process did. An error before then still counts.

@@ -10,14 +10,13 @@
 #include <thread>
 
 #include "fastmon/process_stat.h"
+#include "fastmon/thresholds.h"
 #include "fastmon/trace_format.h"
 
 namespace fastmon {
 namespace {
 
 using trace::kSecondNs;
-
-constexpr int64_t kLongestSilenceNs = 45 * kSecondNs;
 
 int64_t now_ns() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -62,7 +61,7 @@ void check_life(const ProcessInfo& process, Heartbeat& heartbeat) {
   const bool named = !heartbeat.machine.empty();
   if (named ? !is_this_machine(heartbeat) : !is_this_host(process.host)) {
     const int64_t silence_ns = now_ns() - process.base_ns - heartbeat.time_ns;
-    if (std::abs(silence_ns) > kLongestSilenceNs) heartbeat.life = Life::kDead;
+    if (std::abs(silence_ns) > threshold::kRemoteSilenceNs) heartbeat.life = Life::kDead;
     return;
   }
   const auto entry = read_process_stat(named ? heartbeat.pid : process.pid);

@@ -6,13 +6,10 @@
 #include <optional>
 #include <set>
 
+#include "fastmon/thresholds.h"
+
 namespace fastmon {
 namespace {
-
-constexpr size_t kFewestBefore = 4, kFewestAfter = 5;
-
-// Two stretches of this length can be told apart even though their values overlap.
-constexpr size_t kLongStretch = 30;
 
 class Sample {
  public:
@@ -53,7 +50,9 @@ void add_stretches_above(std::span<const double> series, double height, std::set
       stretch.second = i + 1;
     }
     if (lead > 0) continue;
-    if (best >= static_cast<ptrdiff_t>(kFewestAfter) && stretch.first >= kFewestBefore) found.insert(stretch);
+    if (best >= static_cast<ptrdiff_t>(threshold::kStepsAfterRise) &&
+        stretch.first >= threshold::kStepsBeforeRise)
+      found.insert(stretch);
     best = 0;
   }
 }
@@ -62,13 +61,13 @@ void add_stretches_above(std::span<const double> series, double height, std::set
 size_t best_start(std::span<const double> series, const LevelShift& shift, double height) {
   size_t start = shift.start;
   ptrdiff_t lead = 0, best = 0;
-  for (size_t i = shift.end; i-- > shift.from + kFewestBefore;) {
+  for (size_t i = shift.end; i-- > shift.from + threshold::kStepsBeforeRise;) {
     lead += series[i] > height ? 1 : -1;
     if (lead <= best) continue;
     best = lead;
     start = i;
   }
-  return std::min(start, shift.end - kFewestAfter);
+  return std::min(start, shift.end - threshold::kStepsAfterRise);
 }
 
 std::optional<LevelShift> examine(std::span<const double> series, Bounds stretch, double least_rise) {
@@ -85,10 +84,13 @@ std::optional<LevelShift> examine(std::span<const double> series, Bounds stretch
   shift.before = before.level();
   shift.after = after.level();
   const double rise = shift.after - shift.before;
-  const bool apart = after.quantile(0.2) > before.quantile(0.85) + rise / 4;
-  const bool lasting = std::min(shift.start - shift.from, shift.end - shift.start) >= kLongStretch &&
-                       rise >= std::max(2 * least_rise * shift.before, 1.5 * before.deviation());
-  if (rise < least_rise * shift.before || rise < 7 * std::hypot(before.error(), after.error()) ||
+  const bool apart = after.quantile(threshold::kLaterQuantile) >
+                     before.quantile(threshold::kEarlierQuantile) + threshold::kGapShareOfRise * rise;
+  const bool lasting =
+      std::min(shift.start - shift.from, shift.end - shift.start) >= threshold::kLongStretchSteps &&
+      rise >= std::max(2 * least_rise * shift.before, threshold::kLongStretchDeviations * before.deviation());
+  if (rise < least_rise * shift.before ||
+      rise < threshold::kRiseStandardErrors * std::hypot(before.error(), after.error()) ||
       !(apart || lasting))
     return std::nullopt;
   return shift;
@@ -99,7 +101,7 @@ std::optional<LevelShift> examine(std::span<const double> series, Bounds stretch
 double level_of(std::span<const double> values) { return values.empty() ? 0 : Sample(values).level(); }
 
 std::vector<LevelShift> find_level_shifts(std::span<const double> series, double least_rise) {
-  if (series.size() < kFewestBefore + kFewestAfter) return {};
+  if (series.size() < threshold::kStepsBeforeRise + threshold::kStepsAfterRise) return {};
   // Whatever the two levels, one of these heights lies well between them.
   const Sample all(series);
   std::set<Bounds> stretches;

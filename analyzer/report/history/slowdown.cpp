@@ -10,11 +10,10 @@
 #include "analyzer/report/history/level_shift.h"
 #include "analyzer/report/history/slowdown_cause.h"
 #include "analyzer/report/performance.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
-
-constexpr double kLeastRise = 0.05;
 
 // The job's settled steps, each as the mean of its ranks.
 struct JobSeries {
@@ -90,7 +89,8 @@ std::vector<double> at_usual_work(const JobSeries& series) {
   std::vector<double> slopes;
   for (size_t i = 1; i < series.work.size(); ++i) {
     const double more = series.work[i] - series.work[i - 1];
-    if (std::abs(more) > 0.05 * usual) slopes.push_back((series.time_s[i] - series.time_s[i - 1]) / more);
+    if (std::abs(more) > threshold::kInformativeWorkChange * usual)
+      slopes.push_back((series.time_s[i] - series.time_s[i - 1]) / more);
   }
   if (usual <= 0 || slopes.size() < std::max<size_t>(4, series.work.size() / 10)) return series.time_s;
   const double share = std::clamp(level_of(slopes) * usual / level_of(series.time_s), 0.0, 1.0);
@@ -103,7 +103,7 @@ std::vector<double> at_usual_work(const JobSeries& series) {
 // Nothing where more work explains the time, or for a spell that passed and cost little.
 std::optional<SlowSteps> slow_steps_of(const JobSeries& series, const LevelShift& shift, bool adjusted,
                                        double run_s) {
-  constexpr size_t kShortestSpell = 10, kSlack = 2;
+  constexpr size_t kSlack = 2;  // A spell that ends this close to the last step has not passed.
   const auto before = [&](std::span<const double> values) {
     return level_of(values.subspan(shift.from, shift.start - shift.from));
   };
@@ -111,9 +111,10 @@ std::optional<SlowSteps> slow_steps_of(const JobSeries& series, const LevelShift
     const double earlier = before(values);
     return earlier > 0 ? level_of(values.subspan(shift.start, shift.end - shift.start)) / earlier : 1;
   };
-  // More launches for as many tokens are new work, and no longer batch.
-  const bool new_work =
-      before(series.tokens) > 0 && growth(series.tokens) < 1.01 && growth(series.launches) > 1.01;
+  // More launches for the same tokens mean that the job does something new, which a longer batch does not
+  // excuse.
+  const bool new_work = before(series.tokens) > 0 && growth(series.tokens) < threshold::kNewWorkRatio &&
+                        growth(series.launches) > threshold::kNewWorkRatio;
   const bool passed = shift.end + kSlack < series.numbers.size();
   SlowSteps slow{series.number_at(shift.from),
                  series.number_at(shift.start),
@@ -122,32 +123,39 @@ std::optional<SlowSteps> slow_steps_of(const JobSeries& series, const LevelShift
                  shift.after,
                  new_work ? 1 : growth(series.work)};
   slow.lost_s = (slow.after_s - slow.before_s) * static_cast<double>(slow.end - slow.start);
-  // Batches of random length may by chance be shorter later, but not by much.
-  const double explained =
-      adjusted && slow.work_ratio > 0.8 ? slow.work_ratio : std::max(1.0, slow.work_ratio);
-  if (growth(series.time_s) < explained * (1 + kLeastRise / 2)) return std::nullopt;
-  if (passed && (shift.end - shift.start < kShortestSpell || slow.lost_s < 0.02 * run_s)) return std::nullopt;
+  const double explained = adjusted && slow.work_ratio > threshold::kShorterBatchesByChance
+                               ? slow.work_ratio
+                               : std::max(1.0, slow.work_ratio);
+  if (growth(series.time_s) < explained * (1 + threshold::kSlowdownRise / 2)) return std::nullopt;
+  if (passed && (shift.end - shift.start < threshold::kPassedSpellSteps ||
+                 slow.lost_s < threshold::kPassedSpellCost * run_s))
+    return std::nullopt;
   return slow;
 }
 
-// Kernels repeat closely, while networks are shared and hosts are noisy: all of a busy machine's ranks lag
-// for seconds at a time.
+// Whether the slowdown is larger than the ordinary noise of its cause.
 bool beyond_noise(const SlowSteps& slow, const SlowdownCause& cause, size_t ranks) {
   const double rise = slow.after_s / slow.before_s - 1;
   const bool of_some = !cause.ranks.empty() && ranks > 1;
   // Where every rank's sequences grow, attention's memory traffic grows with their square.
-  if (!of_some && slow.work_ratio > 1.1 && 1 + rise < slow.work_ratio * slow.work_ratio) return false;
+  if (!of_some && slow.work_ratio > threshold::kLongerSequences &&
+      1 + rise < slow.work_ratio * slow.work_ratio)
+    return false;
+  const auto reaches = [&](threshold::LeastSlowdown least) {
+    return rise >= least.rise && slow.lost_s >= least.lost_s;
+  };
   switch (cause.work) {
     case SlowWork::kKernels:
     case SlowWork::kCopies:
       return true;
     case SlowWork::kCommunication:
-      return rise >= 0.1;
+      return reaches(threshold::kSlowNetwork);
     case SlowWork::kInput:
     case SlowWork::kHost:
-      return (rise >= (of_some ? 0.15 : 0.25) && slow.lost_s >= 0.2) || (rise >= 0.1 && slow.lost_s >= 30);
+      return reaches(of_some ? threshold::kSomeSlowHosts : threshold::kAllSlowHosts) ||
+             reaches(threshold::kLastingHostSlowdown);
     default:
-      return (rise >= 0.5 && slow.lost_s >= 5) || (rise >= 0.1 && slow.lost_s >= 30);
+      return reaches(threshold::kSlowLaunches) || reaches(threshold::kLastingHostSlowdown);
   }
 }
 
@@ -212,7 +220,7 @@ void add_candidates(const JobSeries& series, std::vector<SlowSteps>& candidates)
   const double run_s = level_of(series.time_s) * static_cast<double>(series.end - series.numbers.front());
   const std::vector<double> times = at_usual_work(series);
   const bool adjusted = times != series.time_s;
-  for (const LevelShift& shift : find_level_shifts(times, kLeastRise)) {
+  for (const LevelShift& shift : find_level_shifts(times, threshold::kSlowdownRise)) {
     if (const std::optional<SlowSteps> slow = slow_steps_of(series, shift, adjusted, run_s))
       candidates.push_back(*slow);
   }

@@ -11,6 +11,7 @@
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/report/history/level_shift.h"
 #include "analyzer/report/performance.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -100,7 +101,7 @@ std::vector<RankChange> changes_of(const std::vector<RankReport>& ranks, const S
 
 // The GPU's own work comes first, since a peer that waits on the host, as in a Gloo barrier, idles too.
 SlowWork work_that_grew(const std::vector<RankChange>& changes, const SlowSteps& slow) {
-  const double enough_s = (slow.after_s - slow.before_s) / 2;
+  const double enough_s = threshold::kMainCauseShare * (slow.after_s - slow.before_s);
   const auto own = [&](const RankChange& change, SlowWork work) {
     const auto index = static_cast<size_t>(work);
     return change.after[index] - change.before[index] * std::max(1.0, slow.work_ratio);
@@ -124,13 +125,17 @@ size_t measure_of_kernels(const RankChange& change) {
   for (size_t kind = kFirstClass; kind < kFlops; ++kind) {
     const double rest_before = change.before[all] - change.before[kind],
                  rest_growth = change.growth(all) - change.growth(kind);
-    if (change.growth(kind) >= 0.75 * change.growth(all) && rest_growth <= 0.02 * rest_before) return kind;
+    if (change.growth(kind) >= threshold::kKernelClassGrowthShare * change.growth(all) &&
+        rest_growth <= threshold::kUnchangedWork * rest_before)
+      return kind;
   }
   return all;
 }
 
 std::string remark_on(const RankChange& change, SlowWork work) {
-  const auto grew = [&](size_t measure) { return change.after[measure] > 1.02 * change.before[measure]; };
+  const auto grew = [&](size_t measure) {
+    return change.after[measure] > (1 + threshold::kUnchangedWork) * change.before[measure];
+  };
   if (change.growth(kRetries) >= 0.5)
     return "The allocator now runs out of memory and empties its cache in most steps.";
   if (grew(kLaunches)) {
@@ -158,7 +163,7 @@ SlowdownCause find_slowdown_cause(const std::vector<RankReport>& ranks, const Sl
   std::ranges::stable_sort(changes, std::greater{}, growth);
   const RankChange& worst = changes.front();
   for (const RankChange& change : changes) {
-    if (growth(change) >= growth(worst) / 2) cause.ranks.push_back(change.rank);
+    if (growth(change) >= threshold::kMainCauseShare * growth(worst)) cause.ranks.push_back(change.rank);
   }
   // Ranks that wait are not at fault, and nothing shows which link is slow.
   if (cause.work == SlowWork::kCommunication || (cause.ranks.size() == changes.size() && changes.size() > 1))

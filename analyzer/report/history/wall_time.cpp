@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "analyzer/report/performance.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -14,8 +15,9 @@ int64_t start_of(const RankFacts& rank) {
 
 // On a full disk the trace ends, and the tail file goes on.
 bool outran_trace(const RankFacts& rank) {
-  constexpr int64_t kUsualLagNs = 3'000'000'000;
-  return rank.vitals.last.time_ns - rank.whole.end_ns > std::max(kUsualLagNs, rank.whole.end_ns / 100);
+  const auto long_run_lag_ns =
+      static_cast<int64_t>(threshold::kTraceLagShare * static_cast<double>(rank.whole.end_ns));
+  return rank.vitals.last.time_ns - rank.whole.end_ns > std::max(threshold::kTraceLagNs, long_run_lag_ns);
 }
 
 // Whether the job went on after its trace had ended.
@@ -40,7 +42,6 @@ const RankReport& longest_lived(const std::vector<RankReport>& ranks) {
 
 // The time for which a step stood still: far longer than its neighbours, and not for the GPU's work.
 int64_t stall_in(const std::vector<Step>& steps, size_t index) {
-  constexpr int64_t kLeastNs = 1'000'000'000, kLeastFactor = 4;
   const Step& step = steps[index];
   if (index == 0 || step.warmup) return 0;
   const Step* after = index + 1 < steps.size() ? &steps[index + 1] : nullptr;
@@ -48,7 +49,7 @@ int64_t stall_in(const std::vector<Step>& steps, size_t index) {
   const int64_t usual_ns = std::max(before.warmup && after != nullptr ? 0 : duration_of(before),
                                     after != nullptr ? duration_of(*after) : 0);
   const int64_t stall_ns = duration_of(step) - std::max(usual_ns, step.timeline.compute_ns);
-  return stall_ns >= kLeastNs && stall_ns / kLeastFactor >= usual_ns ? stall_ns : 0;
+  return stall_ns >= threshold::kStallNs && stall_ns / threshold::kStallSteps >= usual_ns ? stall_ns : 0;
 }
 
 bool some_rank_waited(const std::vector<RankReport>& ranks, int64_t number, int64_t least_ns) {

@@ -8,6 +8,7 @@
 
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/infer/vitals/collective_log.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::postmortem {
 
@@ -20,7 +21,9 @@ void sort_unique(Ranks& ranks) {
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
 }
 
-int64_t patience_ns(Rank rank) { return std::max(2 * kSecondNs, 2 * vitals_of(rank).step_ns); }
+int64_t patience_ns(Rank rank) {
+  return std::max(threshold::kHangNs, threshold::kHangSteps * vitals_of(rank).step_ns);
+}
 
 int64_t idle_ns(Rank rank) { return beat_of(rank).seen_ns - vitals_of(rank).last.time_ns; }
 

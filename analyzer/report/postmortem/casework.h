@@ -10,8 +10,6 @@
 
 namespace fastmon::postmortem {
 
-inline constexpr int64_t kSecondNs = 1'000'000'000;
-
 using Rank = const RankReport*;
 using Ranks = std::vector<Rank>;  // In order of rank, as pointers into one vector are.
 

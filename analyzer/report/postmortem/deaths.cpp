@@ -8,10 +8,10 @@
 #include <csignal>
 #include <set>
 
+#include "fastmon/thresholds.h"
+
 namespace fastmon::postmortem {
 namespace {
-
-constexpr int64_t kMillisecondNs = 1'000'000;
 
 const std::string& host_of(Rank rank) { return rank->result.process.host; }
 
@@ -25,10 +25,9 @@ bool one_process(const Ranks& ranks) {
 // How far apart the last beats of two processes can be when one command ends both.
 int64_t together_ns(Rank earlier, Rank later) {
   const int64_t beats_ns = 2 * std::max(beat_of(earlier).period_ns, beat_of(later).period_ns);
-  if (host_of(earlier) != host_of(later)) return beats_ns + kSecondNs;
-  // Each takes its own time to unwind.
+  if (host_of(earlier) != host_of(later)) return beats_ns + threshold::kEndedTogetherNs;
   const bool both_exited = beat_of(earlier).life == Life::kExited && beat_of(later).life == Life::kExited;
-  return beats_ns + (both_exited ? kSecondNs : 50 * kMillisecondNs);
+  return beats_ns + (both_exited ? threshold::kEndedTogetherNs : threshold::kKilledTogetherNs);
 }
 
 }  // namespace
@@ -128,8 +127,7 @@ void Deaths::align_clocks(const Ranks& ranks) {
     const CollectiveQueue* queue = widest(rank);
     if (queue == nullptr || queue->hash != reference->hash) continue;
     const int64_t offset_ns = unix_ns_of(rank, queue->joined_ns) - reference_ns;
-    // Less is within what the creation itself may take.
-    const bool differs = std::abs(offset_ns) > kSecondNs / 2;
+    const bool differs = std::abs(offset_ns) > threshold::kCommunicatorCreationSpreadNs;
     if (offsets_ns_.try_emplace(host_of(rank), differs ? offset_ns : 0).second) clocks_differ_ |= differs;
   }
 }
@@ -177,7 +175,7 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
     const std::optional<int> signal = signal_of(rank);
     const bool in_one_sweep = timed_ && signals.size() == 1 &&
                               (signal == SIGKILL || stops_whole_jobs(signal)) &&
-                              last_beat_ns[beat.machine] - end_ns(rank) < 20 * kMillisecondNs;
+                              last_beat_ns[beat.machine] - end_ns(rank) < threshold::kKillSweepNs;
     // A rank that unwinds by itself was not killed for another's sake.
     const bool seen =
         witnessed_.contains(key_of(rank)) || (beat.life == Life::kExited && (!timed_ || rank == earliest));

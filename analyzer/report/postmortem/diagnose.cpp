@@ -9,6 +9,7 @@
 #include "analyzer/report/postmortem/faults.h"
 #include "analyzer/report/postmortem/killed.h"
 #include "analyzer/report/postmortem/untraced.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace postmortem {
@@ -40,14 +41,12 @@ bool only_cut_off(const Evidence& evidence) {
 
 // Whether the first to die were the cause of the others' wait, and not its victims.
 bool died_by_themselves(const Deaths& deaths, const std::optional<Hang>& hang) {
-  // A rank that stayed away for longer had hung the job before anything killed it.
-  constexpr int64_t kLongAbsenceNs = 5 * kSecondNs;
   if (deaths.first().empty() || !hang) return !deaths.first().empty();
   return std::ranges::any_of(deaths.first(), [&](Rank rank) {
     if (hang->waiting.contains(rank)) return false;
     const int64_t absent_ns = deaths.end_ns(rank) - hang->began_ns;
-    return absent_ns < std::max(kLongAbsenceNs, patience_ns(rank)) || beat_of(rank).life == Life::kExited ||
-           deaths.crashed(rank);
+    return absent_ns < std::max(threshold::kLongAbsenceNs, patience_ns(rank)) ||
+           beat_of(rank).life == Life::kExited || deaths.crashed(rank);
   });
 }
 
@@ -59,7 +58,8 @@ bool is_cause(const Fault& fault, const Deaths& deaths, const std::optional<Hang
   if (other_died && deaths.timed()) {
     const bool refused = fault.nccl && beat_of(deaths.first()[0]).life == Life::kDead;
     const bool ordinary = deaths.signal_of(deaths.first()[0]) == SIGTERM;
-    if (deaths.end_ns(deaths.first()[0]) < fault.time_ns + (refused && !ordinary ? kSecondNs : 0))
+    if (deaths.end_ns(deaths.first()[0]) <
+        fault.time_ns + (refused && !ordinary ? threshold::kNcclErrorHeadStartNs : 0))
       return false;
   }
   const bool waited = hang && !hang->diagnosis.ranks.empty() && hang->waiting.contains(fault.rank);
@@ -89,16 +89,14 @@ std::optional<Diagnosis> find_cause(const Evidence& evidence, const std::optiona
 
 // A notebook rests too, so this is no diagnosis.
 void warn_if_idle(const Ranks& ranks, std::vector<Warning>& warnings) {
-  constexpr int64_t kLeastNs = 60 * kSecondNs;
   if (ranks.empty() || std::ranges::any_of(ranks, has_ended)) return;
   const Rank busiest = std::ranges::min(ranks, {}, idle_ns);
-  if (idle_ns(busiest) < std::max(kLeastNs, patience_ns(busiest))) return;
+  if (idle_ns(busiest) < std::max(threshold::kIdleJobNs, patience_ns(busiest))) return;
   warnings.push_back({"idle_job", fmt::format("The job still runs, but no rank has launched anything for {}.",
                                               format_ns(idle_ns(busiest)))});
 }
 
 RankStatus status_of(Rank rank, const Deaths& deaths, const std::optional<Hang>& hang) {
-  constexpr int64_t kLongIdleNs = 10 * kSecondNs;
   const Vitals& vitals = vitals_of(rank);
   if (vitals.heartbeat.life == Life::kUnknown) return {};
   if (contains(deaths.all(), rank)) return {RankState::kDead, false, deaths.manner_of(rank)};
@@ -109,7 +107,8 @@ RankStatus status_of(Rank rank, const Deaths& deaths, const std::optional<Hang>&
       return {RankState::kWaiting, false, wait->second};
     if (contains(hang->roots, rank)) return {RankState::kStalled, false, "keeps others waiting"};
   }
-  if (idle_ns(rank) < std::max(kLongIdleNs, patience_ns(rank))) return {RankState::kRunning};
+  if (idle_ns(rank) < std::max(threshold::kUnexplainedStallNs, patience_ns(rank)))
+    return {RankState::kRunning};
   return {RankState::kStalled, false,
           vitals.blocked_in.empty() ? "launches nothing" : "in " + vitals.blocked_in};
 }

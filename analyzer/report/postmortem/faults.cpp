@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "analyzer/infer/figures/units.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::postmortem {
 namespace {
@@ -143,7 +144,8 @@ std::optional<Fault> find_fault(const Ranks& ranks, const Deaths& deaths) {
     if (!brought_down(rank, deaths, own_ns)) continue;
     first.others.push_back(rank);
     const bool nccl = oom == nullptr && error->nccl;
-    const int64_t time_ns = deaths.common_ns(rank, own_ns), order_ns = time_ns + (nccl ? kSecondNs : 0);
+    const int64_t time_ns = deaths.common_ns(rank, own_ns),
+                  order_ns = time_ns + (nccl ? threshold::kNcclErrorHeadStartNs : 0);
     if (order_ns >= first_order_ns) continue;
     first_order_ns = order_ns;
     first.rank = rank;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/infer/vitals/operation_text.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::postmortem {
 namespace {
@@ -184,7 +185,7 @@ Hang explain(const Disagreement& disagreement, const Evidence& evidence) {
 
 void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths) {
   const Vitals& vitals = vitals_of(rank);
-  const bool idle = idle_ns(rank) >= kSecondNs;
+  const bool idle = idle_ns(rank) >= threshold::kIdleRankNs;
   std::string doing =
       idle ? "then made no CUDA call for " + format_ns(idle_ns(rank)) : "kept launching other work";
   if (idle && !vitals.blocked_in.empty())

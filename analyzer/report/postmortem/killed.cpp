@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/infer/figures/units.h"
+#include "fastmon/thresholds.h"
 #include "fastmon/time_losses.h"
 
 namespace fastmon::postmortem {
@@ -14,7 +15,7 @@ bool exited(Rank rank) { return beat_of(rank).life == Life::kExited; }
 
 // A rank that dies at work takes its last few collectives with it.
 bool count_is_final(Rank rank) {
-  return exited(rank) || (beat_of(rank).period_ns > 0 && idle_ns(rank) > kSecondNs / 4);
+  return exited(rank) || (beat_of(rank).period_ns > 0 && idle_ns(rank) > threshold::kCollectivesWrittenNs);
 }
 
 void add_waiters(Diagnosis& diagnosis, const Evidence& evidence, Rank dead) {
@@ -83,7 +84,7 @@ Diagnosis blame_first(const Evidence& evidence) {
   add_caveats(diagnosis, evidence, rank);
   if (vitals_of(rank).operations.empty()) {
     diagnosis.evidence.emplace_back("It had launched nothing yet.");
-  } else if (idle_ns(rank) >= kSecondNs) {
+  } else if (idle_ns(rank) >= threshold::kIdleRankNs) {
     diagnosis.evidence.push_back(fmt::format("It had launched nothing for {}.", format_ns(idle_ns(rank))));
   }
   add_last_operations(diagnosis, rank);
@@ -131,7 +132,7 @@ Diagnosis blame_none(const Evidence& evidence) {
     if (std::ranges::all_of(dead, [](Rank rank) { return vitals_of(rank).left_communicators; }))
       diagnosis.evidence.emplace_back(
           "They had destroyed their communicators, so it may be a normal end through _exit.");
-    if (beat_of(earliest).period_ns > kSecondNs / 2) {
+    if (beat_of(earliest).period_ns > threshold::kCoarseHeartbeatNs) {
       diagnosis.evidence.push_back(
           fmt::format("They were heard only every {}, so one may have gone just before.",
                       format_ns(beat_of(earliest).period_ns)));
@@ -169,7 +170,7 @@ void add_followers(Diagnosis& diagnosis, const Evidence& evidence, const Ranks& 
   if (!followed.empty()) {
     const auto end_of = [&](Rank rank) { return evidence.deaths.end_ns(rank); };
     const Rank last = std::ranges::max(followed, {}, end_of);
-    const bool precise = evidence.deaths.timed() && beat_of(last).period_ns < kSecondNs / 2;
+    const bool precise = evidence.deaths.timed() && beat_of(last).period_ns < threshold::kCoarseHeartbeatNs;
     diagnosis.evidence.push_back(
         fmt::format("{} followed{}{}.", capitalized(name_ranks(followed)),
                     precise ? " within " + format_ns(end_of(last) - time_ns + beat_of(last).period_ns) : "",

@@ -7,13 +7,14 @@
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/infer/vitals/operation_text.h"
 #include "analyzer/report/postmortem/hang.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::postmortem {
 namespace {
 
-// With nobody to point at, a long kernel or a slow start looks the same for a while.
+// How long a rank must be stuck to count as stalled when no other rank is to blame.
 int64_t long_patience_ns(Rank rank) {
-  return std::max(patience_ns(rank), has_ended(rank) ? 0 : 10 * kSecondNs);
+  return std::max(patience_ns(rank), has_ended(rank) ? 0 : threshold::kUnexplainedStallNs);
 }
 
 int64_t blocked_ns(Rank rank) {

@@ -9,6 +9,7 @@
 
 #include "analyzer/infer/figures/units.h"
 #include "analyzer/report/postmortem/killed.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::postmortem {
 namespace {
@@ -21,10 +22,10 @@ struct Sighting {
 
 // `lead_ns`: how long before the first traced rank it ended.
 bool brought_job_down(int32_t status, int64_t lead_ns) {
-  constexpr int64_t kOneSweepNs = kSecondNs / 50, kLongestLeadNs = 60 * kSecondNs;
-  if (status <= 0 || lead_ns > kLongestLeadNs) return false;
+  if (status <= 0 || lead_ns > threshold::kFailureToShutdownNs) return false;
   if (WIFSIGNALED(status) && stops_whole_jobs(WTERMSIG(status))) return false;
-  return lead_ns >= (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? kOneSweepNs : -kOneSweepNs);
+  return lead_ns >= (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? threshold::kKillSweepNs
+                                                                        : -threshold::kKillSweepNs);
 }
 
 std::optional<Sighting> first_untraced_failure(const Evidence& evidence) {
