@@ -1,4 +1,4 @@
-// The words that outputs for programs share.
+// Names that the JSON, CSV, Prometheus and Perfetto outputs share.
 #pragma once
 
 #include <array>

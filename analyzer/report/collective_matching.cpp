@@ -17,7 +17,8 @@ bool alike(const LaneRun& a, const LaneRun& b, CollectiveKind kind) {
   return a.bytes == b.bytes || a.bytes < 0 || b.bytes < 0 || kind == CollectiveKind::kAllToAll;
 }
 
-// Finds how far into a reference lane another starts.
+// A lane is one rank's collectives on one communicator, in order. This finds the offset at which a lane lines
+// up with a reference lane.
 struct ShiftSearch {
   std::span<const LaneRun> reference, lane;
   CollectiveKind kind;
@@ -50,7 +51,7 @@ struct ShiftSearch {
     return *high < limit_ns ? std::optional(*high) : std::nullopt;
   }
 
-  // Profilers start at another collective on each rank. Half of the shorter lane must overlap.
+  // A profiler starts at a different collective on each rank. At least half of the shorter lane must overlap.
   std::optional<int64_t> best() const {
     constexpr int64_t kFarthest = 512;
     const int64_t spare = std::min(std::ssize(lane), std::ssize(reference)) / 2;
@@ -117,7 +118,7 @@ void align(std::vector<Walker>& walkers, const Walker& reference, const std::vec
 }
 
 void match_lanes(const Channel& channel, std::vector<Walker>& walkers, const std::vector<RankReport>& ranks,
-                 const std::function<void(const Meeting&)>& visit) {
+                 const std::function<void(const MatchedCollective&)>& visit) {
   const auto meet = [&](std::span<const Arrival> arrivals) {
     visit({arrivals, channel.size, channel.sender >= 0});
   };
@@ -149,7 +150,7 @@ void match_lanes(const Channel& channel, std::vector<Walker>& walkers, const std
 }  // namespace
 
 void match_collectives(const std::vector<RankReport>& ranks,
-                       const std::function<void(const Meeting&)>& visit) {
+                       const std::function<void(const MatchedCollective&)>& visit) {
   using Members = std::vector<std::pair<uint32_t, const Lane*>>;
   std::map<Channel, Members> channels;
   for (uint32_t rank = 0; rank < ranks.size(); ++rank) {

@@ -28,13 +28,13 @@ double bus_factor(CollectiveKind kind, int group_size) {
 
 }  // namespace
 
-void CollectiveTable::Sums::add(const Meeting& meeting, const Arrival& arrival, int64_t shortest_ns,
-                                double weight) {
+void CollectiveTable::Sums::add(const MatchedCollective& collective, const Arrival& arrival,
+                                int64_t shortest_ns, double weight) {
   const double own_s = seconds(arrival.duration_ns) * weight;
   const double transfer_s = seconds(shortest_ns) * weight;
   calls += weight;
   time_s += own_s;
-  if (meeting.arrivals.size() > 1) {
+  if (collective.arrivals.size() > 1) {
     matched_s += own_s;
     wait_s += own_s - transfer_s;
   }
@@ -42,10 +42,11 @@ void CollectiveTable::Sums::add(const Meeting& meeting, const Arrival& arrival, 
   sized_calls += weight;
   bytes += static_cast<double>(arrival.bytes) * weight;
   if (shortest_ns <= 0) return;
-  Traffic& traffic =
-      std::ssize(meeting.arrivals) == (meeting.pair ? 2 : meeting.group_size) ? complete : incomplete;
+  Traffic& traffic = std::ssize(collective.arrivals) == (collective.pair ? 2 : collective.group_size)
+                         ? complete
+                         : incomplete;
   traffic.bus_bytes +=
-      static_cast<double>(arrival.bytes) * bus_factor(arrival.kind, meeting.group_size) * weight;
+      static_cast<double>(arrival.bytes) * bus_factor(arrival.kind, collective.group_size) * weight;
   traffic.time_s += transfer_s;
 }
 
@@ -93,26 +94,26 @@ CollectiveTable::CollectiveTable(Report& report) : report_(report) {
   }
 }
 
-void CollectiveTable::add(const Meeting& meeting) {
+void CollectiveTable::add(const MatchedCollective& collective) {
   const int64_t shortest_ns =
-      std::ranges::min_element(meeting.arrivals, {}, &Arrival::duration_ns)->duration_ns;
+      std::ranges::min_element(collective.arrivals, {}, &Arrival::duration_ns)->duration_ns;
   auto size = sizes_.end(), family = families_.end();  // Most arrivals belong where the one before did.
-  for (const Arrival& arrival : meeting.arrivals) {
+  for (const Arrival& arrival : collective.arrivals) {
     const Share& share = shares_[arrival.rank];
     const bool averaged =
         share.averaged.empty() || (arrival.step >= 0 && share.averaged[static_cast<size_t>(arrival.step)]);
     if (share.per_step == 0 || !averaged) continue;
-    if (meeting.arrivals.size() > 1) {
+    if (collective.arrivals.size() > 1) {
       std::optional<double>& wait_s = report_.ranks[arrival.rank].peer_wait_s;
       wait_s = wait_s.value_or(0) + seconds(arrival.duration_ns - shortest_ns) * share.per_step;
     }
-    const Table::key_type key{arrival.kind, arrival.type, meeting.group_size, arrival.bytes};
+    const Table::key_type key{arrival.kind, arrival.type, collective.group_size, arrival.bytes};
     if (size == sizes_.end() || size->first != key) {
       size = sizes_.try_emplace(key).first;
-      family = families_.try_emplace({arrival.kind, arrival.type, meeting.group_size, 0}).first;
+      family = families_.try_emplace({arrival.kind, arrival.type, collective.group_size, 0}).first;
     }
     for (const auto row : {size, family})
-      row->second.add(meeting, arrival, shortest_ns, share.per_step / counted_ranks_);
+      row->second.add(collective, arrival, shortest_ns, share.per_step / counted_ranks_);
   }
 }
 

@@ -20,23 +20,23 @@ struct Arrival : LaneRun {
 
 // One collective, on all the ranks where it was found. They finish together, so the shortest kernel is that
 // of the last to arrive, and whatever the others take beyond it is waiting. No two clocks are compared.
-struct Meeting {
+struct MatchedCollective {
   std::span<const Arrival> arrivals;
   int group_size = 0;  // 0: not known.
   bool pair = false;   // A send and its receive, whatever the size of the group.
 };
 
-// Every collective of every rank is in exactly one meeting, if need be alone. Those of the widest channels
-// come first. A large job has too many to keep, so each lasts only for its visit.
+// Visits every collective once, with all the ranks where it was found, which may be only one. Those of the
+// widest communicators come first. A large job has too many to keep, so each is valid only during its visit.
 void match_collectives(const std::vector<RankReport>& ranks,
-                       const std::function<void(const Meeting&)>& visit);
+                       const std::function<void(const MatchedCollective&)>& visit);
 
 class CollectiveTable {
  public:
   explicit CollectiveTable(Report& report);
 
   // Also adds to each rank's wait.
-  void add(const Meeting& meeting);
+  void add(const MatchedCollective& collective);
 
   // Fills in the report's tables of collectives.
   void finish();
@@ -48,7 +48,7 @@ class CollectiveTable {
 
   // Weighted so that each is a mean per step and rank.
   struct Sums {
-    void add(const Meeting& meeting, const Arrival& arrival, int64_t shortest_ns, double weight);
+    void add(const MatchedCollective& collective, const Arrival& arrival, int64_t shortest_ns, double weight);
     Figure<double> bus_bandwidth() const;
 
     double calls = 0, sized_calls = 0, bytes = 0, time_s = 0;
@@ -56,7 +56,7 @@ class CollectiveTable {
     Traffic complete, incomplete;  // By whether every member's kernel was found.
   };
 
-  // What a rank's collectives count for.
+  // Which of a rank's collectives count, and with what weight.
   struct Share {
     std::vector<bool> averaged;  // By step. Empty: all count, and those outside steps too.
     double per_step = 0;         // 0: the rank is left out.

@@ -93,7 +93,7 @@ bool is_bound(const Figure<double>& figure) {
   return figure.certainty == Certainty::kLowerBound || figure.certainty == Certainty::kUpperBound;
 }
 
-// Empty where the two can be compared.
+// Why the two figures cannot be compared. Empty if they can.
 std::string obstacle(const Diff& diff, const MetricChange& row) {
   if (!row.before.value) return "unknown before: " + row.before.reason;
   if (!row.after.value) return "unknown after: " + row.after.reason;

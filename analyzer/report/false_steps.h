@@ -8,16 +8,16 @@
 
 namespace fastmon {
 
-// Where a rank waited while another saved a checkpoint or evaluated.
+// Marks the steps in which a rank waited while another saved a checkpoint or evaluated.
 void mark_waits_for_pauses(std::vector<RankReport>& ranks);
 
-// How many of those the rank has. Its kernels' totals include them.
+// The number of steps that were marked so. The rank's kernel totals still include them.
 size_t waits_for_pauses(const PackedRank& rank);
 
-// An error or a failed allocation stopped it in its first step or before.
+// Whether an error or a failed allocation stopped the rank in its first step, or before.
 bool failed_in_first_step(const RankFacts& rank);
 
-// In a first pass that never ends, the model's layers repeat as steps would.
+// If the first pass failed, the model's repeated layers look like steps. Marks them all as partial.
 void mark_layers_of_a_failed_pass(std::vector<RankReport>& ranks);
 
 }  // namespace fastmon

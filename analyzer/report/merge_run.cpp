@@ -88,7 +88,8 @@ void add_model(Report& report) {
     report.model.size.trainable = {.reason = kReason};
   }
   if (!report.options.step_kernel.empty()) {
-    // Weights are told by what each step reads and updates, so a wrong cut would miscount them.
+    // Weights are recognized by what each step reads and updates, so wrong step boundaries would miscount
+    // them.
     for (Figure<int64_t>* count : {&whole, &report.model.size.trainable})
       qualify(*count, Certainty::kEstimate, "counted over the declared steps");
   }
@@ -130,7 +131,7 @@ MemorySummary memory_of(const std::vector<RankReport>& ranks) {
   return memory;
 }
 
-// -1 if that of any averaged step is not known.
+// Returns -1 if the tokens of any averaged step are not known.
 double mean_tokens(const RankReport& rank) {
   double sum = 0;
   const std::vector<size_t> steps = paced_steps(rank);
@@ -196,15 +197,15 @@ std::vector<KernelRow> kernels_of(const std::vector<RankReport>& ranks, std::str
 void compare_ranks(Report& report) {
   CollectiveTable table(report);
   StragglerSearch search(report.ranks);
-  match_collectives(report.ranks, [&](const Meeting& meeting) {
-    table.add(meeting);
-    search.add(meeting);
+  match_collectives(report.ranks, [&](const MatchedCollective& collective) {
+    table.add(collective);
+    search.add(collective);
   });
   table.finish();
   report.stragglers = search.finish();
 }
 
-// As much as is told of an earlier attempt.
+// The part of a report that is shown for an earlier attempt.
 Report merge_attempt(PackedRun run, const ReportOptions& options) {
   Report report{.options = options};
   add_notices(report, std::move(run.notices));
@@ -257,7 +258,7 @@ Report merge_run(PackedRun run, const ReportOptions& options) {
   for (std::vector<PackedRank>& ranks : std::exchange(run.earlier_attempts, {}))
     attempts.push_back(summarize_attempt(merge_attempt({std::move(ranks)}, options)));
   Report report = merge_attempt(std::move(run), options);
-  // Both go through every step, and neither reads what the other writes.
+  // These two can run in parallel: both go through every step, and neither reads what the other writes.
   std::future<void> tables = std::async(std::launch::async, add_tables, std::ref(report));
   if (report.source == Source::kShim) attempts.push_back(summarize_attempt(report));
   std::optional<Diagnosis> slowdown = find_slowdown(report);

@@ -90,7 +90,8 @@ std::string main_unknown_kernel(const PackedRank& result) {
   return main ? main->kernel->short_name : "";
 }
 
-// Settled steps before warm-up, and among either those with GPU times: a killed job's last steps have none.
+// Chooses the steps to average. It prefers settled steps to warm-up, and then steps with GPU times: a killed
+// job's last steps have none.
 void choose_steps(RankReport& rank, const std::vector<Step>& steps) {
   for (const bool warmup : {false, true}) {
     for (const bool gpu_timed : {true, false}) {
@@ -130,7 +131,8 @@ void name_remedy(const PackedRank& result, Throughput& throughput) {
     figure->reason += ", and FASTMON_CUBLAS_LOG=1 counts those of a static cuBLAS";
 }
 
-// What the throughput was taken over. Under sampled timing, `span_s` is that of the timed steps alone.
+// The step time that the throughput is based on. Under sampled timing, `span_s` is that of the timed steps
+// alone.
 double pace_s(const Performance& performance) {
   return performance.step_time_s.value.value_or(performance.span_s);
 }
@@ -245,7 +247,7 @@ void measure_rank(RankReport& rank, const Report& report) {
   if (!gpu_timed) add_doubt(performance, "timed on the host, since the trace has no GPU times");
 }
 
-// The mean over time of a figure that each rank has, as sure as the least sure of them.
+// The time-weighted mean of a figure that each rank has. It takes the weakest certainty among them.
 Utilization mean_over_time(const std::vector<Utilization>& parts, const std::vector<double>& weights) {
   Utilization mean;
   double low = 0, high = 0;

@@ -15,7 +15,7 @@ void measure_performance(Report& report);
 // The sum of some of a measured rank's steps.
 Work work_of(std::span<const Step> steps, const RankReport& rank, bool full_attention);
 
-// Of some of a measured rank's steps, whose sum is `work`. It leaves `at_peak` out.
+// The performance of some of a measured rank's steps, whose sum is `work`. It leaves `at_peak` out.
 Performance measure_steps(std::span<const Step> steps, const Work& work, const RankReport& rank,
                           const Report& report);
 

@@ -11,10 +11,11 @@ namespace fastmon {
 // has no other steps keeps them in its averages.
 void spread_profiled_steps(std::vector<RankReport>& ranks);
 
-// Its averages are over steps that a profiler slowed down.
+// Whether all the rank's averaged steps were slowed by a profiler.
 bool profiled_throughout(const RankFacts& rank);
 
-// Those that were marked here, which the rank's totals of kernels and shapes still include.
+// The number of steps that waited for another rank's profiler. The rank's totals of kernels and shapes still
+// include them.
 size_t steps_held_up(const PackedRank& rank);
 
 }  // namespace fastmon

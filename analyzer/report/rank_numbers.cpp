@@ -129,7 +129,8 @@ Numbering from_largest_communicator(const std::vector<PackedRank>& results) {
   return numbering;
 }
 
-// A rank cannot see that another claims its number. The first way that tells the most ranks apart wins.
+// A rank cannot see that another claims its number. So several numberings are tried, and the first that gives
+// the most distinct numbers wins.
 Numbering best_numbering(const std::vector<PackedRank>& results) {
   const std::array ways = {from_own_identity(results), from_largest_communicator(results),
                            from_blocks(results)};

@@ -13,8 +13,9 @@
 namespace fastmon {
 namespace {
 
-// Errors in the ends of untimed steps cancel, but for the last one's. So the list ends with a step that was
-// timed, or in which the host waited for the device. After a loss no such step may ever come.
+// An untimed step's end is only known on the host. Those errors cancel from step to step, except for the last
+// one's, so the list ends with a step that was timed or in which the host waited for the device. If CUPTI's
+// times were lost, no such step may ever come.
 template <typename Steps>
 std::vector<size_t> paced_among(const RankReport& rank, const Steps& steps) {
   const bool lost = lost_times(rank.result);
@@ -28,7 +29,7 @@ std::vector<size_t> paced_among(const RankReport& rank, const Steps& steps) {
     const size_t index = next++;
     const bool counts = !step.partial && !step.warmup && (step.gpu_timed || step.unsampled || lost) &&
                         rank.measured.holds(rank.result.first_step + static_cast<int64_t>(index));
-    // A lone one follows a gap that the job's own profiler left.
+    // A single unsampled step does not show sampled timing: one also follows the job's own profiler.
     sampled |= counts && step.unsampled && previous_unsampled;
     previous_unsampled = counts && step.unsampled;
     if (!counts) continue;

@@ -33,7 +33,7 @@ void add_flops(StepGroup& group, const Work& work, const RankReport& rank) {
                          "FLOPs are declared with --flops-per-step"};
 }
 
-// A step's figure is as sure as the rank's.
+// A step's figure, with the certainty of the rank's. A negative value is unknown.
 template <typename Number>
 Figure<Number> like(const Figure<int64_t>& ranks_own, Number value) {
   return {value >= 0 ? std::optional(value) : std::nullopt, ranks_own.certainty, ranks_own.reason};
@@ -73,7 +73,7 @@ StepGroup group_of(std::span<const Step> steps, int64_t first, const RankReport&
   return group;
 }
 
-// The weighted mean of the ranks that have a figure, as sure as the least sure of them.
+// The weighted mean of the ranks that have a figure. It takes the weakest certainty among them.
 class RankMean {
  public:
   void add(const Utilization& part, double weight) {

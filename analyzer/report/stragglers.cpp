@@ -1,6 +1,6 @@
-// Ranks that share collectives take equally long over a step. What gives a straggler away is that its
-// collectives are shorter than its peers', and that it has less exposed communication by the time they lose.
-// Only durations are compared, each from one clock.
+// Ranks that share collectives have equal step times. A straggler shows by arriving last: its collectives are
+// shorter than its peers', which include their wait for it. Only durations are compared, so clocks need not
+// agree.
 #include "analyzer/report/stragglers.h"
 
 #include <algorithm>
@@ -16,15 +16,15 @@ namespace fastmon {
 namespace {
 
 // A rank's step, or the typical one among its peers.
-struct Profile {
+struct StepTimes {
   double exposed_s = 0, compute_s = 0, loading_s = 0, idle_s = 0, host_wait_s = 0, flops = 0;
   double launching_s = 0;
 };
 
 // One step of a group of ranks.
-struct Field {
+struct PeerStep {
   size_t size = 0;
-  Profile typical;
+  StepTimes typical;
   double least_exposed_s = 0;  // That of the rank that is waited for most.
   double margin_s = 0;         // By which that rank stands apart from the next.
 };
@@ -32,11 +32,11 @@ struct Field {
 // A rank's step beside its peers'.
 struct Comparison {
   double late_s = 0;  // Summed over its collectives.
-  Profile own;
-  Field peers;
+  StepTimes own;
+  PeerStep peers;
 };
 
-Profile profile_of(const Step& step) {
+StepTimes times_of(const Step& step) {
   const StepFlops& flops = step.flops;
   return {seconds(step.timeline.exposed_communication_ns),
           seconds(step.timeline.compute_ns),
@@ -54,26 +54,28 @@ double quantile(std::vector<double> values, double fraction) {
   return *position;
 }
 
-// Of two middle values, the medians take that of the rank that waits.
-Field field_of(std::vector<Profile> profiles) {
-  const auto median = [&](double Profile::*part, double sign) {
+// With an even number of ranks, each median takes the middle value on the side of the ranks that wait.
+PeerStep peer_step_of(std::vector<StepTimes> all_times) {
+  const auto median = [&](double StepTimes::*part, double sign) {
     std::vector<double> values;
-    values.reserve(profiles.size());
-    for (const Profile& profile : profiles) values.push_back(sign * profile.*part);
+    values.reserve(all_times.size());
+    for (const StepTimes& times : all_times) values.push_back(sign * times.*part);
     return sign * quantile(std::move(values), 0.5);
   };
-  std::ranges::partial_sort(profiles, profiles.begin() + 2, {}, &Profile::exposed_s);
-  return {profiles.size(),
-          {median(&Profile::exposed_s, 1), median(&Profile::compute_s, -1), median(&Profile::loading_s, -1),
-           median(&Profile::idle_s, -1), median(&Profile::host_wait_s, 1), median(&Profile::flops, -1)},
-          profiles[0].exposed_s,
-          profiles[1].exposed_s - profiles[0].exposed_s};
+  std::ranges::partial_sort(all_times, all_times.begin() + 2, {}, &StepTimes::exposed_s);
+  return {
+      all_times.size(),
+      {median(&StepTimes::exposed_s, 1), median(&StepTimes::compute_s, -1), median(&StepTimes::loading_s, -1),
+       median(&StepTimes::idle_s, -1), median(&StepTimes::host_wait_s, 1), median(&StepTimes::flops, -1)},
+      all_times[0].exposed_s,
+      all_times[1].exposed_s - all_times[0].exposed_s};
 }
 
-// What is kept of each step of each rank until all meetings are in. Its peers are those of its largest.
-struct Standing {
+// What is kept of each rank's step until all collectives have been added. Its peers are the members of its
+// widest collective.
+struct RankStep {
   double late_s = 0;
-  int32_t field = -1;
+  int32_t peer_step = -1;
   bool comparable = false;
 };
 
@@ -90,7 +92,8 @@ double cost_of(const Comparison& step, double step_s) {
                                    step.own.compute_s - step.peers.typical.compute_s));
 }
 
-// Of the steps in which one rank trailed all the rest, the chance that luck gave some rank as many as this.
+// Among the steps in which one rank was clearly last, the probability that chance alone makes some rank last
+// as often as this one was.
 double chance_of_trailing(const std::vector<Comparison>& steps, double margin_s) {
   double trials = 0, hits = 0, ranks = std::numeric_limits<double>::max();
   for (const Comparison& step : steps) {
@@ -117,9 +120,9 @@ double over_steps(const std::vector<Comparison>& steps, double fraction, Measure
   return quantile(std::move(values), fraction);
 }
 
-// Luck makes a rank late in half of the steps at most. Ask for three standard deviations more, which
-// several ranks can meet at once, or else that this one trails alone too often.
-bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps, double least_cost_s) {
+// Whether the rank is late more often than chance explains. The first test can name several ranks at once;
+// the second finds one rank that is too often last alone.
+bool beyond_chance(const Straggler& suspect, const std::vector<Comparison>& steps, double least_cost_s) {
   const auto count = static_cast<double>(steps.size()), late = static_cast<double>(suspect.late_steps);
   const bool enough = count >= threshold::kStragglerEnoughSteps ||
                       least_cost_s >= threshold::kStragglerEvenCost * suspect.cost_s;
@@ -132,14 +135,14 @@ bool beyond_luck(const Straggler& suspect, const std::vector<Comparison>& steps,
 std::optional<Straggler> judge(const RankReport& rank, const std::vector<Comparison>& steps,
                                bool slow_device) {
   const double step_s = rank.performance.span_s;
-  const auto excess = [&](double Profile::*part, double fraction) {
+  const auto excess = [&](double StepTimes::*part, double fraction) {
     return over_steps(steps, fraction,
                       [&](const Comparison& step) { return step.own.*part - step.peers.typical.*part; });
   };
-  const auto typical = [&](double Profile::*part) {
+  const auto typical = [&](double StepTimes::*part) {
     return over_steps(steps, 0.5, [&](const Comparison& step) { return step.peers.typical.*part; });
   };
-  const double longer_s = excess(&Profile::compute_s, 0.25), compute_s = typical(&Profile::compute_s);
+  const double longer_s = excess(&StepTimes::compute_s, 0.25), compute_s = typical(&StepTimes::compute_s);
   // A GPU that is slow at everything is named even while slow hosts hide what it costs.
   slow_device = slow_device && longer_s >= threshold::kSlowDevice * compute_s;
   const auto cost = [&](const Comparison& step) {
@@ -147,7 +150,8 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   };
 
   Straggler suspect{rank.rank, rank.result.process.host};
-  // Neither one stall, which lifts the mean, nor a few quiet steps, which the median ignores, may inflate it.
+  // The cost is the lower of the mean and the median: one stall inflates the mean, and the median overlooks
+  // steps without a wait.
   double mean_s = 0;
   for (const Comparison& step : steps)
     mean_s += std::max(0.0, cost(step)) / static_cast<double>(steps.size());
@@ -155,20 +159,20 @@ std::optional<Straggler> judge(const RankReport& rank, const std::vector<Compari
   suspect.compared_steps = std::ssize(steps);
   suspect.late_steps =
       std::ranges::count_if(steps, [&](const Comparison& step) { return cost(step) >= suspect.cost_s / 2; });
-  suspect.compute_excess = compute_s > 0 ? excess(&Profile::compute_s, 0.5) / compute_s : 0;
+  suspect.compute_excess = compute_s > 0 ? excess(&StepTimes::compute_s, 0.5) / compute_s : 0;
 
   const double least_s = threshold::kStragglerKernelCost * step_s;
   if (slow_device || (suspect.cost_s >= least_s &&
                       longer_s >= std::max(least_s, threshold::kStragglerKernelsExplain * suspect.cost_s))) {
     const bool more_work =
-        excess(&Profile::flops, 0.5) > threshold::kStragglerExtraFlops * typical(&Profile::flops);
+        excess(&StepTimes::flops, 0.5) > threshold::kStragglerExtraFlops * typical(&StepTimes::flops);
     suspect.cause = more_work ? StragglerCause::kMoreWork : StragglerCause::kSlowKernels;
     return suspect;
   }
   if (suspect.cost_s < threshold::kStragglerHostCost * step_s ||
-      !beyond_luck(suspect, steps, over_steps(steps, 0, cost)))
+      !beyond_chance(suspect, steps, over_steps(steps, 0, cost)))
     return std::nullopt;
-  suspect.cause = excess(&Profile::loading_s, 0.5) >= threshold::kStragglerInputExplains * suspect.cost_s
+  suspect.cause = excess(&StepTimes::loading_s, 0.5) >= threshold::kStragglerInputExplains * suspect.cost_s
                       ? StragglerCause::kInput
                       : StragglerCause::kSlowHost;
   return suspect;
@@ -206,74 +210,74 @@ std::vector<bool> slow_at_everything(const std::vector<RankReport>& ranks) {
 }  // namespace
 
 struct StragglerSearch::State {
-  Standing& standing_of(const Arrival& arrival) {
-    return standings[arrival.rank][static_cast<size_t>(arrival.step)];
+  RankStep& rank_step_of(const Arrival& arrival) {
+    return rank_steps[arrival.rank][static_cast<size_t>(arrival.step)];
   }
 
-  size_t peers_of(const Standing& standing) const {
-    return standing.field < 0 ? 0 : fields[static_cast<size_t>(standing.field)].size;
+  size_t peers_of(const RankStep& rank_step) const {
+    return rank_step.peer_step < 0 ? 0 : peer_steps[static_cast<size_t>(rank_step.peer_step)].size;
   }
 
-  int32_t add_field(const std::vector<const Arrival*>& members) {
-    std::vector<Profile> profiles;
-    profiles.reserve(members.size());
+  int32_t add_peer_step(const std::vector<const Arrival*>& members) {
+    std::vector<StepTimes> all_times;
+    all_times.reserve(members.size());
     for (const Arrival* member : members)
-      profiles.push_back(profile_of(cursors[member->rank].seek(static_cast<size_t>(member->step))));
-    fields.push_back(field_of(std::move(profiles)));
-    return static_cast<int32_t>(fields.size() - 1);
+      all_times.push_back(times_of(cursors[member->rank].seek(static_cast<size_t>(member->step))));
+    peer_steps.push_back(peer_step_of(std::move(all_times)));
+    return static_cast<int32_t>(peer_steps.size() - 1);
   }
 
   std::vector<Comparison> comparisons_of(size_t rank) const {
     std::vector<Comparison> steps;
     auto cursor = ranks[rank].result.steps.begin();
     for (const size_t index : ranks[rank].averaged) {
-      const Standing& standing = standings[rank][index];
-      if (standing.field < 0) continue;
-      steps.push_back(
-          {standing.late_s, profile_of(cursor.seek(index)), fields[static_cast<size_t>(standing.field)]});
+      const RankStep& rank_step = rank_steps[rank][index];
+      if (rank_step.peer_step < 0) continue;
+      steps.push_back({rank_step.late_s, times_of(cursor.seek(index)),
+                       peer_steps[static_cast<size_t>(rank_step.peer_step)]});
     }
     return steps;
   }
 
   const std::vector<RankReport>& ranks;
-  std::vector<std::vector<Standing>> standings;  // By rank and step.
+  std::vector<std::vector<RankStep>> rank_steps;  // By rank and step.
   std::vector<PackedList<Step>::Iterator> cursors;
-  std::deque<Field> fields;
+  std::deque<PeerStep> peer_steps;
 };
 
 StragglerSearch::StragglerSearch(const std::vector<RankReport>& ranks) : state_(new State{ranks}) {
   for (const RankReport& rank : ranks) {
     state_->cursors.push_back(rank.result.steps.begin());
-    std::vector<Standing>& standings = state_->standings.emplace_back();
-    standings.reserve(rank.result.steps.size());
+    std::vector<RankStep>& rank_steps = state_->rank_steps.emplace_back();
+    rank_steps.reserve(rank.result.steps.size());
     for (const Step& step : rank.result.steps)
-      standings.push_back({.comparable = !step.partial && step.gpu_timed});
+      rank_steps.push_back({.comparable = !step.partial && step.gpu_timed});
   }
 }
 
 StragglerSearch::~StragglerSearch() = default;
 
-void StragglerSearch::add(const Meeting& meeting) {
+void StragglerSearch::add(const MatchedCollective& collective) {
   // A pipeline's stages wait for each other by design.
-  if (meeting.pair || meeting.arrivals.size() < 2) return;
+  if (collective.pair || collective.arrivals.size() < 2) return;
   std::vector<const Arrival*> members;
   std::vector<double> durations;
-  members.reserve(meeting.arrivals.size());
-  durations.reserve(meeting.arrivals.size());
-  for (const Arrival& arrival : meeting.arrivals) {
-    if (arrival.step < 0 || !state_->standing_of(arrival).comparable) continue;
+  members.reserve(collective.arrivals.size());
+  durations.reserve(collective.arrivals.size());
+  for (const Arrival& arrival : collective.arrivals) {
+    if (arrival.step < 0 || !state_->rank_step_of(arrival).comparable) continue;
     members.push_back(&arrival);
     durations.push_back(seconds(arrival.duration_ns));
   }
   if (members.size() < 2) return;
   const double usual_s = quantile(std::move(durations), 0.5);
-  int32_t field = -1;
+  int32_t peer_step = -1;
   for (const Arrival* member : members) {
-    Standing& standing = state_->standing_of(*member);
-    standing.late_s += std::max(0.0, usual_s - seconds(member->duration_ns));
-    if (state_->peers_of(standing) >= members.size()) continue;
-    if (field < 0) field = state_->add_field(members);
-    standing.field = field;
+    RankStep& rank_step = state_->rank_step_of(*member);
+    rank_step.late_s += std::max(0.0, usual_s - seconds(member->duration_ns));
+    if (state_->peers_of(rank_step) >= members.size()) continue;
+    if (peer_step < 0) peer_step = state_->add_peer_step(members);
+    rank_step.peer_step = peer_step;
   }
 }
 

@@ -12,7 +12,7 @@ class StragglerSearch {
   explicit StragglerSearch(const std::vector<RankReport>& ranks);
   ~StragglerSearch();
 
-  void add(const Meeting& meeting);
+  void add(const MatchedCollective& collective);
 
   // Costliest first. Nothing where too few steps could be compared across ranks.
   std::optional<std::vector<Straggler>> finish() const;

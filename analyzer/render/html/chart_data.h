@@ -41,8 +41,9 @@ inline std::string averaging(const std::vector<StepColumn>& columns, const char*
   return steps > 1 ? fmt::format("A {} is of up to {}.", item, format_plural(steps, "step")) : "";
 }
 
-// Reasons quote figures that differ from step to step, so one of each kind stands for all.
-class ChartDoubts {
+// Collects a chart's caveats. Reasons quote figures that differ from step to step, so only one of each kind
+// is kept.
+class ChartCaveats {
  public:
   void add(const Figure<double>& figure) {
     if (figure.exact() || figure.reason.empty()) return;

@@ -34,7 +34,7 @@ Json point_json(const AcrossRanks& point, const SeriesStyle& style) {
 bool is_known(const AcrossRanks& point) { return point.mean.value || point.mean.range; }
 
 Json series_json(const std::vector<AcrossRanks>& points, const SeriesStyle& style, const std::string& note) {
-  ChartDoubts doubts;
+  ChartCaveats doubts;
   for (const AcrossRanks& point : points) doubts.add(point.mean);
   return {{"timed", true},
           {"note", note},

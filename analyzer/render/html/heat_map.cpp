@@ -22,7 +22,7 @@ struct HeatMetric {
   Figure<double> (*of)(const StepGroup&);
 };
 
-// A part is as sure as the step.
+// A part of the step has the certainty of the step time.
 template <double TimeSplit::*kPart>
 Figure<double> time_in(const StepGroup& group) {
   const std::optional<TimeSplit>& time = group.performance.time;
@@ -58,7 +58,7 @@ struct HeatLayer {
   const HeatMetric& metric;
   std::vector<std::optional<double>> values;
   std::string marks;  // The first letter of each value's certainty; "." where it is exact.
-  ChartDoubts doubts;
+  ChartCaveats doubts;
 
   void add(size_t cell, const StepGroup& group) {
     const Figure<double> figure = metric.of(group);
@@ -99,8 +99,8 @@ Json heat_rows(const Report& report, size_t ranks_in_row) {
   return rows;
 }
 
-// Ranks wait for each other, so their step times are alike. A straggler shows in the part that it is late
-// with.
+// Ranks wait for each other, so their step times are alike. The heat map opens on the part of the step in
+// which a straggler is late.
 const char* most_telling_metric(const Report& report) {
   if (!report.stragglers || report.stragglers->empty()) return "Step time";
   const StragglerCause cause = report.stragglers->front().cause;

@@ -19,7 +19,7 @@ Json card(const char* label, const std::string& value, const std::vector<std::st
           {"timed", timed}};
 }
 
-// Empty where the figure is.
+// Empty if the figure is empty.
 std::string followed_by(const std::string& figure, std::string_view words) {
   return figure.empty() ? "" : fmt::format("{} {}", figure, words);
 }

@@ -99,7 +99,7 @@ std::optional<RunFigures> parse_saved_report(std::string_view text) {
     const Json report = Json::parse(text);
     if (report.at("schema") == kSchema) return saved_figures(report);
   } catch (const Json::exception&) {
-    // Whatever it is, it is no report.
+    // The text is not JSON, or lacks a report's keys.
   }
   return std::nullopt;
 }

@@ -7,10 +7,10 @@
 
 namespace fastmon {
 
-// The items of an array, each on a line of its own.
+// Appends the items of the "steps" array, each on a line of its own.
 void append_steps(const Report& report, const RankReport& rank, std::string& text);
 
-// An object.
+// Appends the "whole_trace" object.
 void append_whole_trace(const Report& report, const RankReport& rank, std::string& text);
 
 }  // namespace fastmon

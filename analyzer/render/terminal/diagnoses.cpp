@@ -1,4 +1,4 @@
-// What went wrong, above all else.
+// The diagnoses, which lead the terminal report.
 #include <algorithm>
 
 #include "analyzer/render/terminal/sections.h"
@@ -6,7 +6,7 @@
 namespace fastmon {
 namespace {
 
-// So that a time can be searched for in a log.
+// Keeps each timestamp on one line, so that it can be copied and searched for in a log.
 std::string keep_times_whole(std::string text) {
   constexpr std::string_view kZone = " UTC";
   const size_t length = format_utc(0).size();

@@ -85,7 +85,7 @@ void show_mfu(const Report& report, Screen& screen) {
 
 }  // namespace
 
-// A type with next to no share of the time is not worth the room.
+// The peaks that the MFU is divided by. Data types with a negligible share of the time are left out.
 std::string denominators(const std::vector<PeakUsed>& peaks) {
   const auto weight = [](const PeakUsed& peak) { return peak.tflops ? peak.flops_share / *peak.tflops : 0; };
   double all = 0;

@@ -37,7 +37,7 @@ std::string amount(const Figure<int64_t>& bytes, std::string_view of_what) {
   return tells ? unbroken(fmt::format("{} {}", marked(bytes, format_bytes), of_what)) : "";
 }
 
-// Largest first. A sliver is left to --details.
+// Largest first. Very small categories are shown only with --details.
 std::string contents_of(const MemorySplit& split) {
   std::array<size_t, kMemoryCategories.size()> order{};
   std::iota(order.begin(), order.end(), 0);
@@ -118,7 +118,7 @@ void show_steps(const RankReport& rank, Screen& screen) {
 
 }  // namespace
 
-// The ends and whatever repeats.
+// A one-line summary of a model: its first and last weights, and its repeated blocks.
 std::string outline_of(const std::vector<WeightGroup>& structure) {
   constexpr size_t kMostParts = 4;
   int64_t total = 0, outlined = 0;

@@ -1,4 +1,4 @@
-// Puts like ranks together, so that any number of them fits in a few rows.
+// Groups similar ranks, so that any number of them fits in a few rows.
 #pragma once
 
 #include <set>

@@ -1,4 +1,4 @@
-// The ranks, like ones in one row, so that any number of them fits.
+// The table of ranks. Similar ranks share a row, so that any number of them fits.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -15,21 +15,21 @@ namespace {
 
 constexpr int kScreenLines = 40;
 constexpr size_t kDetailRows = 40;
-constexpr double kSliver = 0.0005;  // A smaller share is left to --details.
+constexpr double kSmallestShownShare = 0.0005;  // A smaller share is left to --details.
 
 // The most rows that each table may take.
-struct Room {
+struct RowLimits {
   size_t ranks, collectives, kernels;
   size_t findings = std::numeric_limits<size_t>::max();
   bool memory_contents = true;
 };
 
-constexpr Room kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
+constexpr RowLimits kDetailRoom = {std::numeric_limits<size_t>::max(), kDetailRows, kDetailRows};
 constexpr auto kRooms =
-    std::to_array<Room>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}, {4, 1, 1}});
-// The tables give way to a diagnosis, and to the outliers of a large job.
-constexpr auto kTightRooms =
-    std::to_array<Room>({{4, 0, 0}, {4, 0, 0, 2}, {4, 0, 0, 1}, {4, 0, 0, 1, false}});
+    std::to_array<RowLimits>({{8, 4, 6}, {8, 3, 4}, {8, 3, 3}, {4, 3, 3}, {4, 2, 3}, {4, 2, 2}, {4, 1, 1}});
+// Ever smaller tables, for when a diagnosis or a large job's outliers need the room.
+constexpr auto kTightLimits =
+    std::to_array<RowLimits>({{4, 0, 0}, {4, 0, 0, 2}, {4, 0, 0, 1}, {4, 0, 0, 1, false}});
 
 bool has_steps(const Report& report) { return report.performance.basis != Basis::kWholeTrace; }
 
@@ -46,7 +46,7 @@ void show_waterfall(const Report& report, bool details, Screen& screen) {
   for (const WaterfallPart& part : report.waterfall) {
     const bool is_mfu = part.code == "mfu";
     if (!is_mfu) left -= part.share;
-    if (!details && !is_mfu && std::abs(part.share) < kSliver) continue;
+    if (!details && !is_mfu && std::abs(part.share) < kSmallestShownShare) continue;
     rows.push_back({{part.label, format_duration(part.time_s), format_percent(part.share),
                      reaches_mfu && !is_mfu ? format_percent(left) : "", bar(part.share, kBarWidth)},
                     is_mfu ? Style::kGood : Style::kPlain});
@@ -64,7 +64,7 @@ void show_collectives(const Report& report, bool details, size_t most_rows, Scre
   const std::vector<CollectiveRow>& all = details ? report.collectives : report.collective_families;
   std::vector<TableRow> rows;
   for (const CollectiveRow& row : all) {
-    const bool sliver = row.time_s && *row.time_s < kSliver * report.performance.span_s;
+    const bool sliver = row.time_s && *row.time_s < kSmallestShownShare * report.performance.span_s;
     if (rows.size() == most_rows || (sliver && !details && !rows.empty())) break;
     rows.push_back({{joined({std::string(name_of(row.kind)),
                              row.type == DataType::kUnknown ? "" : std::string(name_of(row.type)),
@@ -92,7 +92,7 @@ void show_kernels(const Report& report, bool details, size_t most_rows, Screen& 
   double longest_s = 0;
   for (const KernelRow& row : report.kernel_families) {
     if (rows.size() == most_rows) break;
-    // They have their own table, and much of their time is waiting.
+    // Collectives have their own table, and much of their time is waiting.
     if (!details && row.kernel.kind == KernelClass::kCommunication && !report.collectives.empty()) continue;
     const bool timed = row.time_s > 0;
     if (rows.empty()) longest_s = row.time_s;
@@ -166,7 +166,7 @@ void show_verdict(const Report& report, size_t most_findings, Screen& screen) {
   }
 }
 
-std::string render(const Report& report, const TerminalOptions& options, const Room& room) {
+std::string render(const Report& report, const TerminalOptions& options, const RowLimits& room) {
   Screen screen(options.colour);
   show_diagnoses(report, screen);
   show_warnings(options.details ? report.warnings : warnings_beside_diagnoses(report), report.ranks.size(),
@@ -202,12 +202,12 @@ std::string verdict_without_findings(const Report& report) {
 std::string render_terminal(const Report& report, const TerminalOptions& options) {
   if (options.details) return render(report, options, kDetailRoom);
   std::string text;
-  for (const Room& room : kRooms) {
+  for (const RowLimits& room : kRooms) {
     text = render(report, options, room);
     if (std::ranges::count(text, '\n') <= kScreenLines) return text;
   }
   if (report.diagnoses.empty() && report.ranks.size() <= kRooms.front().ranks) return text;
-  for (const Room& room : kTightRooms) {
+  for (const RowLimits& room : kTightLimits) {
     text = render(report, options, room);
     if (std::ranges::count(text, '\n') <= kScreenLines) break;
   }

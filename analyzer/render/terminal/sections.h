@@ -52,8 +52,8 @@ inline const Figure<int64_t>& peak_of(const RankReport& rank) {
   return memory.peak_allocated_bytes.value ? memory.peak_allocated_bytes : memory.peak_device_bytes;
 }
 
-// A stray file beside the traces takes nothing from the figures, so it does not stand above them.
-// Earlier attempts have a diagnosis there.
+// Whether a warning goes below the tables. A stray file beside the traces does not affect the figures, and
+// earlier attempts already have a diagnosis at the top.
 inline bool is_aside(const Warning& warning) {
   return warning.code == "skipped_file" || warning.code == "earlier_attempts";
 }

@@ -54,7 +54,7 @@ TableRow row_of(const RankReport& rank, const std::optional<StepGroup>& recent, 
                                        : Style::kWarning};
 }
 
-// A trace that is still being written is cut off by nature, and its old steps are not wanted here.
+// Some warnings are left out: a running job's trace is always cut off, and `top` does not read its old steps.
 void add_alerts(const Report& report, TopFrame& frame) {
   for (const Diagnosis& diagnosis : report.diagnoses)
     frame.alerts.emplace_back(diagnosis.title, stops_job(diagnosis) ? Style::kBad : Style::kWarning);
@@ -86,7 +86,7 @@ std::string model_line(const Report& report) {
 
 size_t lines_in(const Screen& screen) { return static_cast<size_t>(std::ranges::count(screen.text(), '\n')); }
 
-// The ranks come first: what stands above them gets half of the screen at most.
+// The header takes half of the screen at most, to leave room for the ranks.
 Screen head_of(const TopFrame& frame, const TopView& view) {
   Screen screen(view.colour, view.width);
   screen.paragraph(cut_to(printable(frame.title), view.width), Style::kBold);

@@ -37,8 +37,8 @@ class Sample {
 
 using Bounds = std::pair<size_t, size_t>;
 
-// The stretches in which values above `height` outnumber the rest by most, each from where they take the
-// lead.
+// Adds the stretches in which values above `height` outnumber the others by the most. Each starts where they
+// first get ahead.
 void add_stretches_above(std::span<const double> series, double height, std::set<Bounds>& found) {
   ptrdiff_t lead = 0, best = 0;
   Bounds stretch;

@@ -15,7 +15,7 @@ struct LevelShift {
 // The mean without the highest and lowest tenth, at least one of each from five values up.
 double level_of(std::span<const double> values);
 
-// Those that rise by `least_rise` of their level or more. They may overlap.
+// Returns the stretches that rise by `least_rise` of the earlier level, or more. They may overlap.
 std::vector<LevelShift> find_level_shifts(std::span<const double> series, double least_rise);
 
 }  // namespace fastmon

@@ -20,7 +20,7 @@ std::string end_of(const Attempt& attempt) {
 
 }  // namespace
 
-// It takes the place, and the first of the evidence, from the latest attempt that ended.
+// The rank, host and first evidence come from the latest attempt that ended.
 Diagnosis diagnose_restarts(std::span<const Attempt> attempts, const WallSplit& wall) {
   constexpr size_t kMostTold = 3, kMostEvidence = 3;
   const std::span<const Attempt> earlier = attempts.first(attempts.size() - 1);

@@ -25,7 +25,7 @@ struct JobSeries {
 };
 
 // What a longer batch adds to: FLOPs where they are known, else tokens, else the memory that the step uses.
-double work_of(const Step& step, const StepTensors& tensors) {
+double size_of_batch(const Step& step, const StepTensors& tensors) {
   const double flops = static_cast<double>(step.flops.gemm) + static_cast<double>(step.flops.conv) +
                        static_cast<double>(step.flops.attention);
   if (flops > 0) return flops;
@@ -54,7 +54,7 @@ JobSeries series_of(const Report& report) {
       Sum& sum = sums[place];
       const StepTensors tensors = tensors_of_step(rank.result, step.index());
       sum.time_s += seconds(step->end_ns - step->start_ns);
-      const double work = work_of(*step, tensors);
+      const double work = size_of_batch(*step, tensors);
       sum.work += work;
       sum.least_work = std::min(sum.least_work, work);
       sum.tokens += static_cast<double>(std::max<int64_t>(tensors.tokens, 0));
@@ -82,8 +82,8 @@ JobSeries series_of(const Report& report) {
   return series;
 }
 
-// Each step's time as if its batch were of the usual length. What length costs is learnt from neighbouring
-// steps, which a slowdown between two of them hardly disturbs.
+// Each step's time as if its batch had the usual length. The cost of length is fitted from differences
+// between neighbouring steps, which a slowdown hardly disturbs.
 std::vector<double> at_usual_work(const JobSeries& series) {
   const double usual = level_of(series.work);
   std::vector<double> slopes;
@@ -100,7 +100,7 @@ std::vector<double> at_usual_work(const JobSeries& series) {
   return times;
 }
 
-// Nothing where more work explains the time, or for a spell that passed and cost little.
+// Returns nothing if more work explains the time, or if the slow spell has passed and cost little.
 std::optional<SlowSteps> slow_steps_of(const JobSeries& series, const LevelShift& shift, bool adjusted,
                                        double run_s) {
   constexpr size_t kSlack = 2;  // A spell that ends this close to the last step has not passed.
@@ -234,7 +234,8 @@ std::optional<Diagnosis> find_slowdown(const Report& report) {
   if (series.numbers.empty()) return std::nullopt;
   std::vector<SlowSteps> candidates;
   add_candidates(series, candidates);
-  // The mean follows batches of varying length best, but would excuse work that only some ranks took on.
+  // Try again with the least work of any rank. The mean follows varying batches best, but would excuse extra
+  // work that only some ranks took on.
   std::swap(series.work, series.least_work);
   if (series.work != series.least_work) add_candidates(series, candidates);
   std::ranges::stable_sort(candidates, std::greater{}, &SlowSteps::lost_s);

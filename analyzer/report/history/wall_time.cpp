@@ -33,7 +33,7 @@ int64_t end_of(const RankFacts& rank) {
   return outran_trace(rank) ? rank.whole.end_ns : std::max(rank.whole.end_ns, rank.vitals.heartbeat.time_ns);
 }
 
-// Ranks keep in step, so one tells the job's story, and no two hosts' clocks need agree.
+// Ranks advance together, so the job's wall time is taken from one of them, and hosts' clocks need not agree.
 const RankReport& longest_lived(const std::vector<RankReport>& ranks) {
   return *std::ranges::max_element(ranks, {}, [](const RankReport& rank) {
     return std::pair(!rank.result.steps.empty(), end_of(rank.result) - start_of(rank.result));
@@ -60,7 +60,7 @@ bool some_rank_waited(const std::vector<RankReport>& ranks, int64_t number, int6
   });
 }
 
-// As where one rank saves a checkpoint or evaluates, and the others wait for it.
+// Whether some rank paused at that step, as when it saves a checkpoint or evaluates while the others wait.
 bool some_rank_paused(const std::vector<RankReport>& ranks, int64_t number, int64_t least_ns) {
   return std::ranges::any_of(ranks, [&](const RankReport& rank) {
     const PackedList<Step>& steps = rank.result.steps;
@@ -87,7 +87,8 @@ void split_steps(const Report& report, const PackedRank& rank, WallSplit& wall) 
   }
 }
 
-// Of all the steps of the mean rank. Its bounds are as far apart as those of the steady MFU.
+// The time that the mean rank's model FLOPs, over all steps, would take at peak. Its bounds are as far apart
+// as those of the steady MFU.
 Utilization::Range time_at_peak(const Report& report) {
   const bool declared = total(report.options.flops_per_step) > 0;
   const Performance& steady = report.performance;
@@ -107,35 +108,37 @@ Utilization::Range time_at_peak(const Report& report) {
   return {steady_s * range->low, steady_s * range->high};
 }
 
-void add_extent(const Report& report, const RankFacts& teller, Attempt& attempt) {
+void add_extent(const Report& report, const RankFacts& reference_rank, Attempt& attempt) {
   attempt.start_unix_ns = std::numeric_limits<int64_t>::max();
   for (const RankReport& rank : report.ranks) {
     const RankFacts& facts = rank.result;
     attempt.number = std::max(attempt.number, facts.process.attempt);
     attempt.steps = std::max(attempt.steps, facts.first_step + std::ssize(rank.result.steps));
-    if (facts.process.host != teller.process.host) continue;
+    if (facts.process.host != reference_rank.process.host) continue;
     attempt.start_unix_ns = std::min(attempt.start_unix_ns, facts.process.base_ns + start_of(facts));
     attempt.end_unix_ns = std::max(attempt.end_unix_ns, facts.process.base_ns + end_of(facts));
   }
 }
 
-void split_attempt(const Report& report, const PackedRank& teller, Attempt& attempt) {
+void split_attempt(const Report& report, const PackedRank& reference_rank, Attempt& attempt) {
   WallSplit& wall = attempt.wall;
-  const int64_t start_ns = attempt.start_unix_ns - teller.process.base_ns;
-  const int64_t end_ns = attempt.end_unix_ns - teller.process.base_ns;
-  const bool stepped = !teller.steps.empty();
-  const int64_t rest_ns = std::max<int64_t>(0, end_ns - (stepped ? teller.steps.back().end_ns : start_ns));
+  const int64_t start_ns = attempt.start_unix_ns - reference_rank.process.base_ns;
+  const int64_t end_ns = attempt.end_unix_ns - reference_rank.process.base_ns;
+  const bool stepped = !reference_rank.steps.empty();
+  const int64_t rest_ns =
+      std::max<int64_t>(0, end_ns - (stepped ? reference_rank.steps.back().end_ns : start_ns));
   const int64_t hung_ns = attempt.end ? std::clamp<int64_t>(attempt.end->hung_ns.value_or(0), 0, rest_ns) : 0;
   wall.hangs_s = seconds(hung_ns);
   if (!stepped) {
     wall.startup_s = seconds(rest_ns - hung_ns);
     return;
   }
-  const double before_s = seconds(std::max<int64_t>(0, teller.steps.front().start_ns - start_ns));
-  wall.steps_s = std::min(before_s, static_cast<double>(teller.first_step) * report.performance.span_s);
+  const double before_s = seconds(std::max<int64_t>(0, reference_rank.steps.front().start_ns - start_ns));
+  wall.steps_s =
+      std::min(before_s, static_cast<double>(reference_rank.first_step) * report.performance.span_s);
   wall.startup_s = before_s - wall.steps_s;
   wall.pauses_s = attempt.after_steps_s = seconds(rest_ns - hung_ns);
-  split_steps(report, teller, wall);
+  split_steps(report, reference_rank, wall);
 }
 
 bool has_mfu(const Attempt& attempt) { return attempt.steps > 0 && (attempt.mfu.value || attempt.mfu.range); }
@@ -168,18 +171,18 @@ Utilization whole_run_mfu(std::span<const Attempt> attempts, double total_s) {
 }  // namespace
 
 Attempt summarize_attempt(const Report& report) {
-  const PackedRank& teller = longest_lived(report.ranks).result;
+  const PackedRank& reference_rank = longest_lived(report.ranks).result;
   Attempt attempt{.world_size = report.world_size,
                   .ranks = static_cast<int>(report.ranks.size()),
                   .step_time_s = report.performance.step_time_s,
                   .mfu = report.performance.throughput.mfu,
                   .at_peak_s = time_at_peak(report),
-                  .start_seen = teller.vitals.heartbeat.started_ns.has_value(),
-                  .steps_lost = teller.first_step > 0};
+                  .start_seen = reference_rank.vitals.heartbeat.started_ns.has_value(),
+                  .steps_lost = reference_rank.first_step > 0};
   if (!report.diagnoses.empty()) attempt.end = report.diagnoses.front();
-  attempt.ends_early = ends_early(teller);
-  add_extent(report, teller, attempt);
-  split_attempt(report, teller, attempt);
+  attempt.ends_early = ends_early(reference_rank);
+  add_extent(report, reference_rank, attempt);
+  split_attempt(report, reference_rank, attempt);
   return attempt;
 }
 

@@ -24,9 +24,10 @@ bool one_process(const Ranks& ranks) {
 
 // How far apart the last beats of two processes can be when one command ends both.
 int64_t together_ns(Rank earlier, Rank later) {
-  const int64_t beats_ns = 2 * std::max(beat_of(earlier).period_ns, beat_of(later).period_ns);
+  const int64_t beats_ns = 2 * std::max(heartbeat_of(earlier).period_ns, heartbeat_of(later).period_ns);
   if (host_of(earlier) != host_of(later)) return beats_ns + threshold::kEndedTogetherNs;
-  const bool both_exited = beat_of(earlier).life == Life::kExited && beat_of(later).life == Life::kExited;
+  const bool both_exited =
+      heartbeat_of(earlier).life == Life::kExited && heartbeat_of(later).life == Life::kExited;
   return beats_ns + (both_exited ? threshold::kEndedTogetherNs : threshold::kKilledTogetherNs);
 }
 
@@ -60,18 +61,19 @@ std::string signal_name(int signal) {
 
 Deaths::Deaths(const Ranks& ranks) {
   for (const Rank rank : ranks) {
-    for (const WitnessedEnd& end : beat_of(rank).witnessed) {
-      int32_t& status = witnessed_.try_emplace({beat_of(rank).machine, end.pid}, -1).first->second;
+    for (const WitnessedEnd& end : heartbeat_of(rank).witnessed) {
+      int32_t& status = witnessed_.try_emplace({heartbeat_of(rank).machine, end.pid}, -1).first->second;
       status = std::max(status, end.wait_status);
     }
   }
   const bool some_left_with_0 = std::ranges::any_of(
-      ranks, [&](Rank rank) { return beat_of(rank).life == Life::kDead && status_of(rank) == 0; });
+      ranks, [&](Rank rank) { return heartbeat_of(rank).life == Life::kDead && status_of(rank) == 0; });
   std::ranges::copy_if(ranks, std::back_inserter(all_),
                        [&](Rank rank) { return ended_badly(rank, some_left_with_0); });
   if (all_.empty()) return;
-  timed_ = std::ranges::all_of(
-      all_, [](Rank rank) { return beat_of(rank).period_ns > 0 || beat_of(rank).life == Life::kExited; });
+  timed_ = std::ranges::all_of(all_, [](Rank rank) {
+    return heartbeat_of(rank).period_ns > 0 || heartbeat_of(rank).life == Life::kExited;
+  });
   align_clocks(ranks);
   first_ = find_first(ranks);
 }
@@ -83,8 +85,8 @@ std::optional<int32_t> Deaths::status_of(Rank rank) const {
 
 std::optional<int> Deaths::signal_of(Rank rank) const {
   const int32_t status = status_of(rank).value_or(0);
-  return WIFSIGNALED(status) && beat_of(rank).life == Life::kDead ? std::optional(WTERMSIG(status))
-                                                                  : std::nullopt;
+  return WIFSIGNALED(status) && heartbeat_of(rank).life == Life::kDead ? std::optional(WTERMSIG(status))
+                                                                       : std::nullopt;
 }
 
 bool Deaths::crashed(Rank rank) const {
@@ -94,16 +96,17 @@ bool Deaths::crashed(Rank rank) const {
 }
 
 bool Deaths::ended_badly(Rank rank, bool some_left_with_0) const {
-  const Heartbeat& beat = beat_of(rank);
+  const Heartbeat& beat = heartbeat_of(rank);
   if (beat.life != Life::kDead) return beat.life == Life::kExited && beat.exit_code.value_or(0) != 0;
-  // A forked worker that is done leaves through _exit(0), and so do some scripts. Nobody sees the last go.
+  // A forked worker that is done leaves through _exit(0), and so do some scripts. No process remains to
+  // witness the status of the last one.
   const bool done = vitals_of(rank).left_communicators;
   if (const std::optional<int32_t> status = status_of(rank)) return status != 0 || !(beat.forked || done);
   return !done || !(beat.forked || some_left_with_0);
 }
 
 std::string Deaths::manner_of(Rank rank) const {
-  const Heartbeat& beat = beat_of(rank);
+  const Heartbeat& beat = heartbeat_of(rank);
   if (beat.life == Life::kExited)
     return beat.exit_code ? fmt::format("exited with code {}", *beat.exit_code) : "exited";
   if (const std::optional<int> signal = signal_of(rank))
@@ -137,12 +140,12 @@ int64_t Deaths::common_ns(Rank rank, int64_t time_ns) const {
   return unix_ns_of(rank, time_ns) - (offset != offsets_ns_.end() ? offset->second : 0);
 }
 
-// Those that ended before the first clear gap.
+// The dead ranks that ended before the first clear gap between the times of death.
 Ranks Deaths::earliest_group(bool aligned) const {
   std::vector<std::pair<int64_t, Rank>> ends;
   ends.reserve(all_.size());
   for (const Rank rank : all_)
-    ends.emplace_back(aligned ? end_ns(rank) : unix_ns_of(rank, beat_of(rank).time_ns), rank);
+    ends.emplace_back(aligned ? end_ns(rank) : unix_ns_of(rank, heartbeat_of(rank).time_ns), rank);
   std::ranges::sort(ends);
   Ranks group{ends[0].second};
   for (size_t i = 1; i < ends.size(); ++i) {
@@ -153,7 +156,8 @@ Ranks Deaths::earliest_group(bool aligned) const {
   return group;
 }
 
-// Of a group that the clocks cannot part, those whose end another saw, and that saw no other's.
+// Among ranks that ended too close together for the clocks to order them, returns those whose end another
+// rank witnessed, and that witnessed no other's end themselves.
 Ranks Deaths::seen_to_go_first(const Ranks& group) const {
   std::set<ProcessKey> members;
   std::map<std::string, int64_t> last_beat_ns;  // By machine.
@@ -161,13 +165,13 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
   for (const Rank rank : group) {
     if (const std::optional<int> signal = signal_of(rank)) signals.insert(*signal);
     members.insert(key_of(rank));
-    int64_t& last_ns = last_beat_ns[beat_of(rank).machine];
+    int64_t& last_ns = last_beat_ns[heartbeat_of(rank).machine];
     last_ns = std::max(last_ns, end_ns(rank));
   }
   const Rank earliest = std::ranges::min(group, {}, [&](Rank rank) { return end_ns(rank); });
   Ranks leaders;
   for (const Rank rank : group) {
-    const Heartbeat& beat = beat_of(rank);
+    const Heartbeat& beat = heartbeat_of(rank);
     const bool followed = std::ranges::any_of(beat.witnessed, [&](const WitnessedEnd& end) {
       return members.contains({beat.machine, end.pid});
     });
@@ -176,7 +180,7 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
     const bool in_one_sweep = timed_ && signals.size() == 1 &&
                               (signal == SIGKILL || stops_whole_jobs(signal)) &&
                               last_beat_ns[beat.machine] - end_ns(rank) < threshold::kKillSweepNs;
-    // A rank that unwinds by itself was not killed for another's sake.
+    // A rank that exited by itself was not killed by the launcher because of another rank's failure.
     const bool seen =
         witnessed_.contains(key_of(rank)) || (beat.life == Life::kExited && (!timed_ || rank == earliest));
     if (seen && !followed && !in_one_sweep) leaders.push_back(rank);
@@ -184,7 +188,7 @@ Ranks Deaths::seen_to_go_first(const Ranks& group) const {
   const auto ordinary = [&](Rank rank) { return stops_whole_jobs(signal_of(rank)); };
   if (!std::ranges::all_of(leaders, ordinary)) std::erase_if(leaders, ordinary);
   const bool one_machine = std::ranges::all_of(
-      leaders, [&](Rank rank) { return beat_of(rank).machine == beat_of(leaders[0]).machine; });
+      leaders, [&](Rank rank) { return heartbeat_of(rank).machine == heartbeat_of(leaders[0]).machine; });
   // When a job is cancelled on many hosts, some rank of some host is always seen to go early.
   if (!one_machine || (last_beat_ns.size() > 2 && std::ranges::any_of(leaders, ordinary))) return {};
   return leaders;
@@ -210,12 +214,13 @@ Ranks Deaths::find_first(const Ranks& ranks) const {
   const bool interrupted = std::ranges::any_of(all_, [&](Rank rank) { return signal_of(rank) == SIGINT; });
   if (interrupted && all_.size() == ranks.size()) return {};
   Ranks group = timed_ ? earliest_group(true) : all_;
-  // Clocks that show all ending at once are right, whatever the creation of a communicator suggests.
+  // If the uncorrected clocks show all ranks ending at once, trust them over the offsets that were estimated
+  // from the communicator's creation.
   if (timed_ && clocks_differ_ && earliest_group(false).size() == all_.size()) group = all_;
   if (!one_process(group)) {
     Ranks leaders = seen_to_go_first(group);
     if (leaders.empty()) leaders = gone_before_remote_errors(group);
-    const auto exited = [](Rank rank) { return beat_of(rank).life == Life::kExited; };
+    const auto exited = [](Rank rank) { return heartbeat_of(rank).life == Life::kExited; };
     // An error in the program ends every rank, one after another.
     const bool all_unwound = group.size() == ranks.size() && std::ranges::all_of(group, exited);
     if (!leaders.empty() && leaders.size() < group.size() && !all_unwound) return leaders;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "analyzer/report/postmortem/casework.h"
+#include "analyzer/report/postmortem/rank_queries.h"
 
 namespace fastmon::postmortem {
 
@@ -18,17 +18,18 @@ class Deaths {
   // Empty where all stopped together, or where the traces cannot tell.
   const Ranks& first() const { return first_; }
 
-  // Whether the heartbeats that order them are at hand.
+  // Whether every dead rank has the heartbeats that are needed to order the deaths.
   bool timed() const { return timed_; }
 
   // On one clock for all hosts.
   int64_t common_ns(Rank rank, int64_t time_ns) const;
-  int64_t end_ns(Rank rank) const { return common_ns(rank, beat_of(rank).time_ns); }
+  int64_t end_ns(Rank rank) const { return common_ns(rank, heartbeat_of(rank).time_ns); }
   bool clocks_differ() const { return clocks_differ_; }
 
   std::optional<int> signal_of(Rank rank) const;
 
-  // By a fault of its own or through _exit, which no launcher, watchdog or user does to a rank that hangs.
+  // Whether it ended by a fault such as SIGSEGV, or through _exit. No launcher, watchdog or user ends a hung
+  // rank in those ways.
   bool crashed(Rank rank) const;
 
   // "was killed by SIGSEGV", "exited with code 1", "died".
@@ -37,7 +38,7 @@ class Deaths {
  private:
   using ProcessKey = std::pair<std::string, int64_t>;
 
-  static ProcessKey key_of(Rank rank) { return {beat_of(rank).machine, beat_of(rank).pid}; }
+  static ProcessKey key_of(Rank rank) { return {heartbeat_of(rank).machine, heartbeat_of(rank).pid}; }
 
   std::optional<int32_t> status_of(Rank rank) const;
   bool ended_badly(Rank rank, bool some_left_with_0) const;

@@ -16,14 +16,15 @@ namespace postmortem {
 namespace {
 
 bool ended_well(Rank rank) {
-  return beat_of(rank).life == Life::kExited && beat_of(rank).exit_code.value_or(0) == 0;
+  return heartbeat_of(rank).life == Life::kExited && heartbeat_of(rank).exit_code.value_or(0) == 0;
 }
 
 // Silence alone proves a death on another host only after a long time.
 void bury_those_seen_to_end(std::vector<RankReport>& ranks) {
   std::set<std::pair<std::string_view, int64_t>> gone;
   for (const RankReport& rank : ranks) {
-    for (const WitnessedEnd& end : beat_of(&rank).witnessed) gone.emplace(beat_of(&rank).machine, end.pid);
+    for (const WitnessedEnd& end : heartbeat_of(&rank).witnessed)
+      gone.emplace(heartbeat_of(&rank).machine, end.pid);
   }
   for (RankReport& rank : ranks) {
     Heartbeat& beat = rank.result.vitals.heartbeat;
@@ -45,8 +46,8 @@ bool died_by_themselves(const Deaths& deaths, const std::optional<Hang>& hang) {
   return std::ranges::any_of(deaths.first(), [&](Rank rank) {
     if (hang->waiting.contains(rank)) return false;
     const int64_t absent_ns = deaths.end_ns(rank) - hang->began_ns;
-    return absent_ns < std::max(threshold::kLongAbsenceNs, patience_ns(rank)) ||
-           beat_of(rank).life == Life::kExited || deaths.crashed(rank);
+    return absent_ns < std::max(threshold::kLongAbsenceNs, hang_timeout_ns(rank)) ||
+           heartbeat_of(rank).life == Life::kExited || deaths.crashed(rank);
   });
 }
 
@@ -56,14 +57,14 @@ bool is_cause(const Fault& fault, const Deaths& deaths, const std::optional<Hang
       died_by_themselves(deaths, hang) &&
       std::ranges::none_of(deaths.first(), [&](Rank rank) { return contains(fault.others, rank); });
   if (other_died && deaths.timed()) {
-    const bool refused = fault.nccl && beat_of(deaths.first()[0]).life == Life::kDead;
+    const bool refused = fault.nccl && heartbeat_of(deaths.first()[0]).life == Life::kDead;
     const bool ordinary = deaths.signal_of(deaths.first()[0]) == SIGTERM;
     if (deaths.end_ns(deaths.first()[0]) <
         fault.time_ns + (refused && !ordinary ? threshold::kNcclErrorHeadStartNs : 0))
       return false;
   }
   const bool waited = hang && !hang->diagnosis.ranks.empty() && hang->waiting.contains(fault.rank);
-  return !waited || fault.time_ns - hang->began_ns < patience_ns(fault.rank);
+  return !waited || fault.time_ns - hang->began_ns < hang_timeout_ns(fault.rank);
 }
 
 std::optional<Diagnosis> find_cause(const Evidence& evidence, const std::optional<Hang>& hang) {
@@ -91,7 +92,7 @@ std::optional<Diagnosis> find_cause(const Evidence& evidence, const std::optiona
 void warn_if_idle(const Ranks& ranks, std::vector<Warning>& warnings) {
   if (ranks.empty() || std::ranges::any_of(ranks, has_ended)) return;
   const Rank busiest = std::ranges::min(ranks, {}, idle_ns);
-  if (idle_ns(busiest) < std::max(threshold::kIdleJobNs, patience_ns(busiest))) return;
+  if (idle_ns(busiest) < std::max(threshold::kIdleJobNs, hang_timeout_ns(busiest))) return;
   warnings.push_back({"idle_job", fmt::format("The job still runs, but no rank has launched anything for {}.",
                                               format_ns(idle_ns(busiest)))});
 }
@@ -107,7 +108,7 @@ RankStatus status_of(Rank rank, const Deaths& deaths, const std::optional<Hang>&
       return {RankState::kWaiting, false, wait->second};
     if (contains(hang->roots, rank)) return {RankState::kStalled, false, "keeps others waiting"};
   }
-  if (idle_ns(rank) < std::max(threshold::kUnexplainedStallNs, patience_ns(rank)))
+  if (idle_ns(rank) < std::max(threshold::kUnexplainedStallNs, hang_timeout_ns(rank)))
     return {RankState::kRunning};
   return {RankState::kStalled, false,
           vitals.blocked_in.empty() ? "launches nothing" : "in " + vitals.blocked_in};
@@ -121,13 +122,14 @@ void diagnose(Report& report) {
   bury_those_seen_to_end(report.ranks);
   Ranks ranks;
   for (const RankReport& rank : report.ranks) {
-    if (beat_of(&rank).life != Life::kUnknown) ranks.push_back(&rank);
+    if (heartbeat_of(&rank).life != Life::kUnknown) ranks.push_back(&rank);
   }
   warn_of_faults_before_clean_exit(ranks, report.warnings);
   const Deaths deaths(ranks);
-  const Standoffs standoffs =
-      std::ranges::all_of(ranks, ended_well) ? Standoffs() : find_standoffs(ranks, report.world_size);
-  const Evidence evidence{ranks, report.world_size, deaths, standoffs, find_untraced(report)};
+  const StuckCollectives stuck = std::ranges::all_of(ranks, ended_well)
+                                     ? StuckCollectives()
+                                     : find_stuck_collectives(ranks, report.world_size);
+  const Evidence evidence{ranks, report.world_size, deaths, stuck, find_untraced(report)};
   const std::optional<Hang> hang = find_hang(evidence);
   std::optional<Diagnosis> cause = find_cause(evidence, hang);
 

@@ -97,7 +97,7 @@ void add_contents(Diagnosis& diagnosis, const OomState& oom) {
   if (oom.split) diagnosis.facts.emplace_back("estimated_split", *oom.split);
 }
 
-// What the driver could not give, though this process did not hold it.
+// Adds how much of the card lies outside the allocator, or is held by other processes.
 void add_rest_of_card(Diagnosis& diagnosis, const OomState& oom, int64_t card_bytes) {
   const int64_t taken = std::max(oom.device_bytes, oom.reserved_bytes);
   if (card_bytes <= 0 || taken < 0) return;
@@ -125,10 +125,12 @@ Diagnosis out_of_memory(Rank rank, const OomState& oom) {
   return diagnosis;
 }
 
-// One that lives may be about to carry on.
+// Whether the fault ended the rank's work. A rank that is still alive may recover, so it must have been
+// silent for long.
 bool brought_down(Rank rank, const Deaths& deaths, int64_t fault_ns) {
   if (has_ended(rank)) return contains(deaths.all(), rank);
-  return beat_of(rank).life != Life::kUnknown && beat_of(rank).seen_ns - fault_ns >= patience_ns(rank);
+  return heartbeat_of(rank).life != Life::kUnknown &&
+         heartbeat_of(rank).seen_ns - fault_ns >= hang_timeout_ns(rank);
 }
 
 }  // namespace
@@ -171,7 +173,8 @@ std::optional<Fault> find_fault(const Ranks& ranks, const Deaths& deaths) {
 void mention_caught_oom(Diagnosis& hang, const Ranks& ranks) {
   for (const Rank rank : ranks) {
     const std::optional<OomState>& oom = vitals_of(rank).oom;
-    // One in start-up is a search for the batch size, and the driver's refusal alone is routine.
+    // Running out of memory during start-up is usually a search for the batch size, and a driver allocation
+    // that fails without the allocator failing is routine.
     if (!oom || oom->at.step < 0 || oom->allocated_bytes < 0) continue;
     if (!std::ranges::binary_search(hang.ranks, rank->rank)) continue;
     hang.evidence.push_back(
@@ -184,7 +187,7 @@ void mention_caught_oom(Diagnosis& hang, const Ranks& ranks) {
 void warn_of_faults_before_clean_exit(const Ranks& ranks, std::vector<Warning>& warnings) {
   Ranks short_of_memory, with_error;
   for (const Rank rank : ranks) {
-    if (beat_of(rank).exit_code != 0) continue;
+    if (heartbeat_of(rank).exit_code != 0) continue;
     if (oom_first(rank) != nullptr) {
       short_of_memory.push_back(rank);
     } else if (last_error(rank) != nullptr) {

@@ -15,13 +15,13 @@ struct Fault {
   Ranks others;  // All that had one.
 };
 
-// The earliest on a rank's own GPU, unless NCCL's came clearly before it.
+// The earliest CUDA error or failed allocation of any rank, unless an NCCL error came clearly before it.
 std::optional<Fault> find_fault(const Ranks& ranks, const Deaths& deaths);
 
 // A rank that skips the batch for which it had no memory falls out of step with the others.
 void mention_caught_oom(Diagnosis& hang, const Ranks& ranks);
 
-// For those after which a rank did no more work, and yet exited with 0.
+// Warns of faults after which a rank did no more work, and yet exited with 0.
 void warn_of_faults_before_clean_exit(const Ranks& ranks, std::vector<Warning>& warnings);
 
 }  // namespace fastmon::postmortem

@@ -12,50 +12,52 @@ namespace {
 
 constexpr size_t kMostShown = 3;
 
-void add_facts(Diagnosis& diagnosis, const Rendezvous& rendezvous) {
-  if (const std::optional<CollectiveCall>& call = rendezvous.call) {
+void add_facts(Diagnosis& diagnosis, const CollectiveWait& wait) {
+  if (const std::optional<CollectiveCall>& call = wait.call) {
     diagnosis.facts.emplace_back("collective", std::string(name_of(call->kind)));
     diagnosis.facts.emplace_back("count", call->count);
     diagnosis.facts.emplace_back("type", std::string(name_of(call->type)));
   }
-  diagnosis.facts.emplace_back("number", rendezvous.number);
-  diagnosis.facts.emplace_back("communicator", format_hash(rendezvous.hash));
-  diagnosis.facts.emplace_back("communicator_size", int64_t{rendezvous.size});
+  diagnosis.facts.emplace_back("number", wait.number);
+  diagnosis.facts.emplace_back("communicator", format_hash(wait.hash));
+  diagnosis.facts.emplace_back("communicator_size", int64_t{wait.size});
 }
 
-std::string name_absent(const Standoff& standoff) {
-  if (standoff.strangers == 0) return name_ranks(standoff.absent);
-  const auto absent = standoff.strangers + std::ssize(standoff.absent);
+std::string name_absent(const StuckCollective& collective) {
+  if (collective.unidentified == 0) return name_ranks(collective.absent);
+  const auto absent = collective.unidentified + std::ssize(collective.absent);
   return absent == 1 ? "a member that has never used it"
                      : fmt::format("{} members that have not used it", absent);
 }
 
-std::string describe(const Standoff& standoff, int world_size) {
-  return fmt::format("{} enqueued {} on {}; {} did not.", capitalized(name_ranks(standoff.waiting)),
-                     name_call(standoff), name_communicator(standoff, world_size), name_absent(standoff));
+std::string describe(const StuckCollective& collective, int world_size) {
+  return fmt::format("{} enqueued {} on {}; {} did not.", capitalized(name_ranks(collective.waiting)),
+                     name_call(collective), name_communicator(collective, world_size),
+                     name_absent(collective));
 }
 
-void add_waiters(Hang& hang, const std::vector<const Standoff*>& standoffs) {
-  for (const Standoff* standoff : standoffs) {
-    const std::string detail = fmt::format("in {}, for {}", name_call(*standoff), name_absent(*standoff));
-    for (const Rank rank : standoff->waiting) hang.waiting.try_emplace(rank, detail);
+void add_waiters(Hang& hang, const std::vector<const StuckCollective*>& stuck) {
+  for (const StuckCollective* collective : stuck) {
+    const std::string detail = fmt::format("in {}, for {}", name_call(*collective), name_absent(*collective));
+    for (const Rank rank : collective->waiting) hang.waiting.try_emplace(rank, detail);
   }
 }
 
-// Nothing names a member before its first use of a communicator, but it must be one of those that do not
-// wait.
-Ranks find_roots(const Hang& hang, const Standoff& standoff, const Ranks& ranks) {
+// The ranks that the others wait for. A member is unidentified until it first uses the communicator, but it
+// must be one of the ranks that are not waiting.
+Ranks find_roots(const Hang& hang, const StuckCollective& collective, const Ranks& ranks) {
   Ranks roots;
-  std::ranges::copy_if(standoff.strangers > 0 ? ranks : standoff.absent, std::back_inserter(roots),
+  std::ranges::copy_if(collective.unidentified > 0 ? ranks : collective.absent, std::back_inserter(roots),
                        [&](Rank rank) { return !hang.waiting.contains(rank); });
-  const bool certain =
-      standoff.strangers == 0 || std::ssize(roots) <= standoff.strangers + std::ssize(standoff.absent);
+  const bool certain = collective.unidentified == 0 ||
+                       std::ssize(roots) <= collective.unidentified + std::ssize(collective.absent);
   return certain ? roots : Ranks();
 }
 
-// The first use of a group makes its communicator, where one member waits for another.
-void excuse_the_joining(Hang& hang) {
-  const auto joins = [](Rank rank) { return is_joining(rank, patience_ns(rank)); };
+// PyTorch creates a group's communicator at its first use, which blocks until all members arrive. A rank that
+// is blocked there waits too, and is not to blame.
+void exempt_joining_ranks(Hang& hang) {
+  const auto joins = [](Rank rank) { return is_joining(rank, hang_timeout_ns(rank)); };
   if (std::ranges::all_of(hang.roots, joins)) return;
   for (const Rank rank : hang.roots) {
     if (joins(rank)) hang.waiting.emplace(rank, "in " + vitals_of(rank).blocked_in);
@@ -63,61 +65,64 @@ void excuse_the_joining(Hang& hang) {
   std::erase_if(hang.roots, joins);
 }
 
-void add_chain(Diagnosis& diagnosis, const std::vector<const Standoff*>& standoffs, int world_size) {
-  for (size_t i = 0; i < std::min(standoffs.size(), kMostShown); ++i)
-    diagnosis.evidence.push_back(describe(*standoffs[i], world_size));
-  if (standoffs.size() > kMostShown)
-    diagnosis.evidence.push_back(
-        fmt::format("{} more waits follow from these.", standoffs.size() - kMostShown));
-  add_facts(diagnosis, *standoffs[0]);
-  diagnosis.facts.emplace_back("enqueued_by", numbers_of(standoffs[0]->waiting));
-  diagnosis.facts.emplace_back("absent", numbers_of(standoffs[0]->absent));
+void add_chain(Diagnosis& diagnosis, const std::vector<const StuckCollective*>& stuck, int world_size) {
+  for (size_t i = 0; i < std::min(stuck.size(), kMostShown); ++i)
+    diagnosis.evidence.push_back(describe(*stuck[i], world_size));
+  if (stuck.size() > kMostShown)
+    diagnosis.evidence.push_back(fmt::format("{} more waits follow from these.", stuck.size() - kMostShown));
+  add_facts(diagnosis, *stuck[0]);
+  diagnosis.facts.emplace_back("enqueued_by", numbers_of(stuck[0]->waiting));
+  diagnosis.facts.emplace_back("absent", numbers_of(stuck[0]->absent));
 }
 
-// No rank is free. One that stands alone against the others has most likely taken the wrong turn.
-Diagnosis deadlock(const std::vector<const Standoff*>& standoffs) {
-  const Standoff& first = *standoffs[0];
-  if (first.strangers > 0)
+// Every rank waits for another. If a minority is absent from the majority's collective, that minority has
+// most likely called the wrong one.
+Diagnosis deadlock(const std::vector<const StuckCollective*>& stuck) {
+  const StuckCollective& first = *stuck[0];
+  if (first.unidentified > 0)
     return blame(DiagnosisKind::kHung,
                  fmt::format("Hung: {} waits for {}", name_call(first), name_absent(first)), {});
   Ranks blamed = first.absent;
   if (first.absent.size() >= first.waiting.size()) {
-    for (const Standoff* standoff : standoffs)
-      blamed.insert(blamed.end(), standoff->absent.begin(), standoff->absent.end());
+    for (const StuckCollective* collective : stuck)
+      blamed.insert(blamed.end(), collective->absent.begin(), collective->absent.end());
     sort_unique(blamed);
   }
   return blame(DiagnosisKind::kHung, "Hung: ranks wait for each other in different collectives", blamed);
 }
 
 std::optional<Hang> find_absence(const Evidence& evidence) {
-  std::vector<const Standoff*> standoffs;
-  for (const Standoff& standoff : evidence.standoffs.all) {
-    if (standoff.lasting) standoffs.push_back(&standoff);
+  std::vector<const StuckCollective*> stuck;
+  for (const StuckCollective& collective : evidence.stuck.all) {
+    if (collective.lasting) stuck.push_back(&collective);
   }
-  if (standoffs.empty()) return {};
+  if (stuck.empty()) return {};
   Hang hang;
-  add_waiters(hang, standoffs);
-  std::ranges::stable_partition(standoffs, [](const Standoff* standoff) { return standoff->strangers == 0; });
-  bool strangers_sought = false;
+  add_waiters(hang, stuck);
+  std::ranges::stable_partition(
+      stuck, [](const StuckCollective* collective) { return collective->unidentified == 0; });
+  bool unidentified_sought = false;
   const auto rooted =
-      std::stable_partition(standoffs.begin(), standoffs.end(), [&](const Standoff* standoff) {
-        if (standoff->strangers > 0 && std::exchange(strangers_sought, true)) return false;
-        const Ranks roots = find_roots(hang, *standoff, evidence.ranks);
+      std::stable_partition(stuck.begin(), stuck.end(), [&](const StuckCollective* collective) {
+        if (collective->unidentified > 0 && std::exchange(unidentified_sought, true)) return false;
+        const Ranks roots = find_roots(hang, *collective, evidence.ranks);
         hang.roots.insert(hang.roots.end(), roots.begin(), roots.end());
         return !roots.empty();
       });
   sort_unique(hang.roots);
-  excuse_the_joining(hang);
+  exempt_joining_ranks(hang);
 
-  if (rooted == standoffs.begin()) {
-    std::ranges::stable_sort(standoffs, std::greater{}, [](const Standoff* standoff) {
-      return std::pair(standoff->strangers > 0, std::ssize(standoff->waiting) - std::ssize(standoff->absent));
+  if (rooted == stuck.begin()) {
+    std::ranges::stable_sort(stuck, std::greater{}, [](const StuckCollective* collective) {
+      return std::pair(collective->unidentified > 0,
+                       std::ssize(collective->waiting) - std::ssize(collective->absent));
     });
-    hang.diagnosis = deadlock(standoffs);
+    hang.diagnosis = deadlock(stuck);
   } else {
     // The ranks' files are read at different moments, so steps order the waits better than their lengths.
-    std::ranges::stable_sort(standoffs.begin(), rooted, {}, [](const Standoff* one) { return one->at.step; });
-    const Standoff& first = *standoffs[0];
+    std::ranges::stable_sort(stuck.begin(), rooted, {},
+                             [](const StuckCollective* one) { return one->at.step; });
+    const StuckCollective& first = *stuck[0];
     const std::string kind = first.call ? std::string(name_of(first.call->kind)) : "collective";
     hang.diagnosis =
         blame(DiagnosisKind::kHung,
@@ -125,42 +130,42 @@ std::optional<Hang> find_absence(const Evidence& evidence) {
                           name_ranks(first.waiting), first.waiting.size() == 1 ? "s" : ""),
               hang.roots);
   }
-  add_chain(hang.diagnosis, standoffs, evidence.world_size);
+  add_chain(hang.diagnosis, stuck, evidence.world_size);
   if (!hang.roots.empty()) {
     describe_absence(hang.diagnosis, hang.roots[0], evidence.deaths);
-  } else if (!standoffs[0]->absent.empty()) {
-    add_last_operations(hang.diagnosis, standoffs[0]->absent[0]);
+  } else if (!stuck[0]->absent.empty()) {
+    add_last_operations(hang.diagnosis, stuck[0]->absent[0]);
   }
-  set_wait(hang, evidence, standoffs[0]->earliest, standoffs[0]->at);
+  set_wait(hang, evidence, stuck[0]->earliest, stuck[0]->at);
   return hang;
 }
 
-std::string describe(const Disagreement::Party& party, bool name_root) {
-  const RankReport& first = *party.ranks[0];
+std::string describe(const CollectiveMismatch::CallGroup& group, bool name_root) {
+  const RankReport& first = *group.ranks[0];
   const std::string place =
-      party.ranks.size() == 1 ? fmt::format(" ({}, {})", first.result.process.host, first.result.device.uuid)
+      group.ranks.size() == 1 ? fmt::format(" ({}, {})", first.result.process.host, first.result.device.uuid)
                               : "";
-  return fmt::format("{}{} enqueued {}{}.", capitalized(name_ranks(party.ranks)), place, label_of(party.call),
-                     name_root ? fmt::format(" with root {}", party.call.peer) : "");
+  return fmt::format("{}{} enqueued {}{}.", capitalized(name_ranks(group.ranks)), place, label_of(group.call),
+                     name_root ? fmt::format(" with root {}", group.call.peer) : "");
 }
 
-Hang explain(const Disagreement& disagreement, const Evidence& evidence) {
-  const std::vector<Disagreement::Party>& parties = disagreement.parties;
-  const CollectiveCall &one = parties.front().call, &other = parties.back().call;
+Hang explain(const CollectiveMismatch& mismatch, const Evidence& evidence) {
+  const std::vector<CollectiveMismatch::CallGroup>& groups = mismatch.groups;
+  const CollectiveCall &one = groups.front().call, &other = groups.back().call;
   const bool transfer = one.kind == CollectiveKind::kSend || one.kind == CollectiveKind::kReceive;
   const std::string what = !transfer && one.kind != other.kind   ? "kind"
                            : !transfer && one.peer != other.peer ? "root"
                                                                  : "size";
-  const size_t most = parties.back().ranks.size();
-  const bool has_majority = parties[parties.size() - 2].ranks.size() < most;
+  const size_t most = groups.back().ranks.size();
+  const bool has_majority = groups[groups.size() - 2].ranks.size() < most;
 
   Hang hang;
   Ranks blamed;
-  for (const Disagreement::Party& party : parties) {
-    if (!has_majority || party.ranks.size() < most)
-      blamed.insert(blamed.end(), party.ranks.begin(), party.ranks.end());
-    const std::string detail = fmt::format("in {}, on whose {} ranks disagree", label_of(party.call), what);
-    for (const Rank rank : party.ranks) hang.waiting.emplace(rank, detail);
+  for (const CollectiveMismatch::CallGroup& group : groups) {
+    if (!has_majority || group.ranks.size() < most)
+      blamed.insert(blamed.end(), group.ranks.begin(), group.ranks.end());
+    const std::string detail = fmt::format("in {}, on whose {} ranks disagree", label_of(group.call), what);
+    for (const Rank rank : group.ranks) hang.waiting.emplace(rank, detail);
   }
   sort_unique(blamed);
   Diagnosis& diagnosis = hang.diagnosis =
@@ -169,15 +174,15 @@ Hang explain(const Disagreement& disagreement, const Evidence& evidence) {
                                        name_ranks(blamed), blamed.size() == 1 ? "s" : "", what)
                          : fmt::format("Hung: {} disagree on a collective's {}", name_ranks(blamed), what),
             blamed);
-  diagnosis.evidence.push_back(fmt::format("The mismatch is in number {} on {}.", disagreement.number,
-                                           name_communicator(disagreement, evidence.world_size)));
-  for (size_t i = 0; i < parties.size(); ++i) {
-    if (i + 1 < kMostShown || i + 1 == parties.size())
-      diagnosis.evidence.push_back(describe(parties[i], what == "root"));
+  diagnosis.evidence.push_back(fmt::format("The mismatch is in number {} on {}.", mismatch.number,
+                                           name_communicator(mismatch, evidence.world_size)));
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (i + 1 < kMostShown || i + 1 == groups.size())
+      diagnosis.evidence.push_back(describe(groups[i], what == "root"));
   }
-  add_facts(diagnosis, disagreement);
+  add_facts(diagnosis, mismatch);
   diagnosis.facts.emplace_back("mismatch", what);
-  set_wait(hang, evidence, disagreement.earliest, disagreement.at);
+  set_wait(hang, evidence, mismatch.earliest, mismatch.at);
   return hang;
 }
 
@@ -208,7 +213,7 @@ void set_wait(Hang& hang, const Evidence& evidence, Rank waiter, const RunPositi
   Diagnosis& diagnosis = hang.diagnosis;
   set_moment(diagnosis, waiter, at);
   hang.began_ns = evidence.deaths.common_ns(waiter, at.time_ns);
-  const int64_t hung_ns = std::max<int64_t>(beat_of(waiter).seen_ns - at.time_ns, 0);
+  const int64_t hung_ns = std::max<int64_t>(heartbeat_of(waiter).seen_ns - at.time_ns, 0);
   diagnosis.hung_ns = hung_ns;
   diagnosis.facts.emplace_back("ongoing", !has_ended(waiter));
   if (!has_ended(waiter)) {
@@ -216,7 +221,7 @@ void set_wait(Hang& hang, const Evidence& evidence, Rank waiter, const RunPositi
         fmt::format("The job still runs, and has waited for {} so far.", format_ns(hung_ns)));
     return;
   }
-  if (beat_of(waiter).period_ns == 0 && beat_of(waiter).life == Life::kDead) return;
+  if (heartbeat_of(waiter).period_ns == 0 && heartbeat_of(waiter).life == Life::kDead) return;
   const Ranks& first = evidence.deaths.first();
   const Rank ender = first.empty() ? waiter : first[0];
   const std::string end =
@@ -228,9 +233,8 @@ void set_wait(Hang& hang, const Evidence& evidence, Rank waiter, const RunPositi
 }
 
 std::optional<Hang> find_hang(const Evidence& evidence) {
-  const std::optional<Disagreement>& disagreement = evidence.standoffs.disagreement;
-  if (disagreement && (disagreement->lasting || !evidence.deaths.all().empty()))
-    return explain(*disagreement, evidence);
+  const std::optional<CollectiveMismatch>& mismatch = evidence.stuck.mismatch;
+  if (mismatch && (mismatch->lasting || !evidence.deaths.all().empty())) return explain(*mismatch, evidence);
   std::optional<Hang> hang = find_absence(evidence);
   return hang ? hang : find_stall(evidence);
 }

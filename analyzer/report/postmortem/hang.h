@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "analyzer/report/postmortem/deaths.h"
-#include "analyzer/report/postmortem/standoffs.h"
+#include "analyzer/report/postmortem/stuck_collectives.h"
 
 namespace fastmon::postmortem {
 
@@ -20,17 +20,17 @@ struct Evidence {
   const Ranks& ranks;
   int world_size;
   const Deaths& deaths;
-  const Standoffs& standoffs;
+  const StuckCollectives& stuck;
   std::vector<int> untraced;  // The ranks that have no trace here.
 };
 
 std::optional<Hang> find_hang(const Evidence& evidence);
 
-// Where every member has enqueued the same, or none has got as far as a collective.
+// Finds a hang in which all members have enqueued the same collectives, or none has reached one.
 std::optional<Hang> find_stall(const Evidence& evidence);
 
 // It waits for others in an NCCL call that has launched nothing, so that no count shows the wait.
-bool is_joining(Rank rank, int64_t patience);
+bool is_joining(Rank rank, int64_t timeout_ns);
 
 // What a rank that keeps others waiting did last, and does now.
 void describe_absence(Diagnosis& diagnosis, Rank rank, const Deaths& deaths);

@@ -11,26 +11,29 @@
 namespace fastmon::postmortem {
 namespace {
 
-bool exited(Rank rank) { return beat_of(rank).life == Life::kExited; }
+bool exited(Rank rank) { return heartbeat_of(rank).life == Life::kExited; }
 
-// A rank that dies at work takes its last few collectives with it.
+// Whether the rank's count of collectives is complete. One that dies while working has not yet written its
+// last few.
 bool count_is_final(Rank rank) {
-  return exited(rank) || (beat_of(rank).period_ns > 0 && idle_ns(rank) > threshold::kCollectivesWrittenNs);
+  return exited(rank) ||
+         (heartbeat_of(rank).period_ns > 0 && idle_ns(rank) > threshold::kCollectivesWrittenNs);
 }
 
 void add_waiters(Diagnosis& diagnosis, const Evidence& evidence, Rank dead) {
-  const std::vector<Standoff>& standoffs = evidence.standoffs.all;
-  const auto standoff =
-      std::ranges::find_if(standoffs, [&](const Standoff& one) { return contains(one.absent, dead); });
-  if (standoff == standoffs.end() || !(standoff->lasting || count_is_final(dead))) return;
-  diagnosis.evidence.push_back(fmt::format(
-      "{} waited for it in {}.", capitalized(name_ranks(standoff->waiting)),
-      count_is_final(dead) ? name_call(*standoff) + " on " + name_communicator(*standoff, evidence.world_size)
-                           : "a collective on " + name_communicator(*standoff, evidence.world_size)));
+  const std::vector<StuckCollective>& stuck = evidence.stuck.all;
+  const auto collective =
+      std::ranges::find_if(stuck, [&](const StuckCollective& one) { return contains(one.absent, dead); });
+  if (collective == stuck.end() || !(collective->lasting || count_is_final(dead))) return;
+  diagnosis.evidence.push_back(
+      fmt::format("{} waited for it in {}.", capitalized(name_ranks(collective->waiting)),
+                  count_is_final(dead)
+                      ? name_call(*collective) + " on " + name_communicator(*collective, evidence.world_size)
+                      : "a collective on " + name_communicator(*collective, evidence.world_size)));
 }
 
 void add_caveats(Diagnosis& diagnosis, const Evidence& evidence, Rank rank) {
-  const Heartbeat& beat = beat_of(rank);
+  const Heartbeat& beat = heartbeat_of(rank);
   if (exited(rank) || evidence.deaths.signal_of(rank) || evidence.deaths.manner_of(rank) != "died") return;
   if (beat.period_ns == 0) {
     diagnosis.evidence.emplace_back(
@@ -46,7 +49,7 @@ void add_caveats(Diagnosis& diagnosis, const Evidence& evidence, Rank rank) {
 
 void set_end(Diagnosis& diagnosis, Rank rank) {
   RunPosition at = vitals_of(rank).last;
-  at.time_ns = beat_of(rank).time_ns;
+  at.time_ns = heartbeat_of(rank).time_ns;
   set_moment(diagnosis, rank, at);
 }
 
@@ -77,7 +80,7 @@ Diagnosis blame_first(const Evidence& evidence) {
   set_end(diagnosis, rank);
   if (const std::optional<int> signal = evidence.deaths.signal_of(rank))
     diagnosis.facts.emplace_back("signal", signal_name(*signal));
-  if (const std::optional<int32_t>& code = beat_of(rank).exit_code)
+  if (const std::optional<int32_t>& code = heartbeat_of(rank).exit_code)
     diagnosis.facts.emplace_back("exit_code", int64_t{*code});
   if (exited(rank))
     diagnosis.evidence.push_back(errors_before({rank}) + ", so look in its log for an exception.");
@@ -94,15 +97,16 @@ Diagnosis blame_first(const Evidence& evidence) {
 }
 
 void add_laggards(Diagnosis& diagnosis, const Evidence& evidence) {
-  const std::vector<Standoff>& standoffs = evidence.standoffs.all;
-  const auto standoff =
-      std::ranges::find_if(standoffs, [](const Standoff& one) { return !one.absent.empty(); });
-  if (standoff == standoffs.end()) return add_last_operations(diagnosis, evidence.deaths.all()[0]);
-  diagnosis.evidence.push_back(fmt::format(
-      "Where the traces end, {} had enqueued {} on {}, and {} had not.", name_ranks(standoff->waiting),
-      name_call(*standoff), name_communicator(*standoff, evidence.world_size), name_ranks(standoff->absent)));
-  diagnosis.facts.emplace_back("absent", numbers_of(standoff->absent));
-  add_last_operations(diagnosis, standoff->absent[0]);
+  const std::vector<StuckCollective>& stuck = evidence.stuck.all;
+  const auto collective =
+      std::ranges::find_if(stuck, [](const StuckCollective& one) { return !one.absent.empty(); });
+  if (collective == stuck.end()) return add_last_operations(diagnosis, evidence.deaths.all()[0]);
+  diagnosis.evidence.push_back(fmt::format("Where the traces end, {} had enqueued {} on {}, and {} had not.",
+                                           name_ranks(collective->waiting), name_call(*collective),
+                                           name_communicator(*collective, evidence.world_size),
+                                           name_ranks(collective->absent)));
+  diagnosis.facts.emplace_back("absent", numbers_of(collective->absent));
+  add_last_operations(diagnosis, collective->absent[0]);
 }
 
 Diagnosis blame_none(const Evidence& evidence) {
@@ -132,20 +136,21 @@ Diagnosis blame_none(const Evidence& evidence) {
     if (std::ranges::all_of(dead, [](Rank rank) { return vitals_of(rank).left_communicators; }))
       diagnosis.evidence.emplace_back(
           "They had destroyed their communicators, so it may be a normal end through _exit.");
-    if (beat_of(earliest).period_ns > threshold::kCoarseHeartbeatNs) {
+    if (heartbeat_of(earliest).period_ns > threshold::kCoarseHeartbeatNs) {
       diagnosis.evidence.push_back(
           fmt::format("They were heard only every {}, so one may have gone just before.",
-                      format_ns(beat_of(earliest).period_ns)));
+                      format_ns(heartbeat_of(earliest).period_ns)));
     }
   }
   if (evidence.deaths.timed()) {
-    if (const Rank busiest = std::ranges::min(dead, {}, idle_ns); idle_ns(busiest) >= patience_ns(busiest)) {
+    if (const Rank busiest = std::ranges::min(dead, {}, idle_ns);
+        idle_ns(busiest) >= hang_timeout_ns(busiest)) {
       diagnosis.evidence.push_back(
           fmt::format("None had launched anything for {}: their hosts were busy or stuck elsewhere.",
                       format_ns(idle_ns(busiest))));
     }
     add_last_operations(diagnosis, dead[0]);
-    // Any of them would do, and a number would look like blame.
+    // The rank is only an example, and its number would look like blame.
     if (!vitals_of(dead[0]).operations.empty()) {
       std::string& line = diagnosis.evidence.back();
       line.replace(0, line.find(':'), "Last operations of one of them");
@@ -164,17 +169,18 @@ void add_followers(Diagnosis& diagnosis, const Evidence& evidence, const Ranks& 
   for (const Rank rank : evidence.ranks) {
     if (contains(blamed, rank)) continue;
     if (contains(evidence.deaths.all(), rank)) followed.push_back(rank);
-    if (beat_of(rank).life == Life::kAlive) alive.push_back(rank);
+    if (heartbeat_of(rank).life == Life::kAlive) alive.push_back(rank);
   }
   diagnosis.facts.emplace_back("followed", numbers_of(followed));
   if (!followed.empty()) {
     const auto end_of = [&](Rank rank) { return evidence.deaths.end_ns(rank); };
     const Rank last = std::ranges::max(followed, {}, end_of);
-    const bool precise = evidence.deaths.timed() && beat_of(last).period_ns < threshold::kCoarseHeartbeatNs;
-    diagnosis.evidence.push_back(
-        fmt::format("{} followed{}{}.", capitalized(name_ranks(followed)),
-                    precise ? " within " + format_ns(end_of(last) - time_ns + beat_of(last).period_ns) : "",
-                    evidence.deaths.clocks_differ() ? ", once the hosts' clocks are aligned" : ""));
+    const bool precise =
+        evidence.deaths.timed() && heartbeat_of(last).period_ns < threshold::kCoarseHeartbeatNs;
+    diagnosis.evidence.push_back(fmt::format(
+        "{} followed{}{}.", capitalized(name_ranks(followed)),
+        precise ? " within " + format_ns(end_of(last) - time_ns + heartbeat_of(last).period_ns) : "",
+        evidence.deaths.clocks_differ() ? ", once the hosts' clocks are aligned" : ""));
   }
   if (!alive.empty())
     diagnosis.evidence.push_back(

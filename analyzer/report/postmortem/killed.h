@@ -5,7 +5,7 @@
 
 namespace fastmon::postmortem {
 
-// There must have been one.
+// At least one rank must have died.
 Diagnosis explain_deaths(const Evidence& evidence);
 
 // What became of the ranks other than `blamed`, from `time_ns` on the hosts' common clock.

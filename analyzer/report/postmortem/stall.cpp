@@ -13,12 +13,13 @@ namespace fastmon::postmortem {
 namespace {
 
 // How long a rank must be stuck to count as stalled when no other rank is to blame.
-int64_t long_patience_ns(Rank rank) {
-  return std::max(patience_ns(rank), has_ended(rank) ? 0 : threshold::kUnexplainedStallNs);
+int64_t stall_timeout_ns(Rank rank) {
+  return std::max(hang_timeout_ns(rank), has_ended(rank) ? 0 : threshold::kUnexplainedStallNs);
 }
 
 int64_t blocked_ns(Rank rank) {
-  return vitals_of(rank).blocked_in.empty() ? 0 : beat_of(rank).seen_ns - vitals_of(rank).blocked_since_ns;
+  return vitals_of(rank).blocked_in.empty() ? 0
+                                            : heartbeat_of(rank).seen_ns - vitals_of(rank).blocked_since_ns;
 }
 
 bool has_unfinished(const Vitals& vitals) {
@@ -27,11 +28,12 @@ bool has_unfinished(const Vitals& vitals) {
          });
 }
 
-bool is_stuck(Rank rank, int64_t patience) {
+bool is_stuck(Rank rank, int64_t timeout_ns) {
   const Vitals& vitals = vitals_of(rank);
   // A watchdog aborts a communicator, but so does PyTorch on its way out after any exception.
-  const bool given_up = !vitals.timed && vitals.aborted_ns && beat_of(rank).life != Life::kExited;
-  return idle_ns(rank) >= patience && (blocked_ns(rank) >= patience || given_up || has_unfinished(vitals));
+  const bool given_up = !vitals.timed && vitals.aborted_ns && heartbeat_of(rank).life != Life::kExited;
+  return idle_ns(rank) >= timeout_ns &&
+         (blocked_ns(rank) >= timeout_ns || given_up || has_unfinished(vitals));
 }
 
 std::string title_of_joining(const Evidence& evidence, const Ranks& roots, const std::string& call) {
@@ -46,11 +48,12 @@ std::optional<Hang> find_unmade_communicator(const Evidence& evidence) {
   Hang hang;
   Ranks joining;
   for (const Rank rank : evidence.ranks)
-    (is_joining(rank, long_patience_ns(rank)) ? joining : hang.roots).push_back(rank);
+    (is_joining(rank, stall_timeout_ns(rank)) ? joining : hang.roots).push_back(rank);
   if (joining.empty()) return {};
   const Vitals& first = vitals_of(joining[0]);
   for (const Rank rank : joining) hang.waiting.emplace(rank, "in " + vitals_of(rank).blocked_in);
-  // One that came later waits all the same, and those that wait for the device are more likely victims too.
+  // A rank that began to join later is waiting too. Ranks that wait for their device are more likely victims
+  // than idle ones are.
   std::erase_if(hang.roots, [](Rank rank) { return is_joining(rank, 1); });
   Ranks idle;
   std::ranges::copy_if(hang.roots, std::back_inserter(idle), [](Rank rank) { return blocked_ns(rank) == 0; });
@@ -140,7 +143,7 @@ Diagnosis without_culprit(const Ranks& stuck) {
 
 }  // namespace
 
-bool is_joining(Rank rank, int64_t patience) {
+bool is_joining(Rank rank, int64_t timeout_ns) {
   const Vitals& vitals = vitals_of(rank);
   const std::string& call = vitals.blocked_in;
   // A collective also blocks where the launch queue is full of earlier ones.
@@ -148,19 +151,20 @@ bool is_joining(Rank rank, int64_t patience) {
       call.starts_with("nccl") && !call.starts_with("ncclComm") &&
       std::ranges::all_of(vitals.queues, [](const auto& queue) { return queue.finished >= queue.enqueued; });
   return (connects || call.starts_with("ncclCommInit") || call == "ncclCommSplit") &&
-         blocked_ns(rank) >= patience;
+         blocked_ns(rank) >= timeout_ns;
 }
 
 std::optional<Hang> find_stall(const Evidence& evidence) {
   if (std::optional<Hang> hang = find_unmade_communicator(evidence)) return hang;
   Hang hang;
   std::ranges::copy_if(evidence.ranks, std::back_inserter(hang.roots),
-                       [](Rank rank) { return beat_of(rank).life == Life::kFrozen; });
+                       [](Rank rank) { return heartbeat_of(rank).life == Life::kFrozen; });
   Ranks stuck;
   for (const Rank rank : evidence.ranks) {
-    if (beat_of(rank).life == Life::kFrozen || (has_ended(rank) && !contains(evidence.deaths.all(), rank)))
+    if (heartbeat_of(rank).life == Life::kFrozen ||
+        (has_ended(rank) && !contains(evidence.deaths.all(), rank)))
       continue;
-    if (is_stuck(rank, hang.roots.empty() ? long_patience_ns(rank) : patience_ns(rank)))
+    if (is_stuck(rank, hang.roots.empty() ? stall_timeout_ns(rank) : hang_timeout_ns(rank)))
       stuck.push_back(rank);
   }
   if (stuck.empty()) return {};

@@ -14,7 +14,7 @@
 namespace fastmon::postmortem {
 namespace {
 
-struct Sighting {
+struct WitnessedFailure {
   Rank witness;
   WitnessedEnd end;
   int64_t time_ns;  // On the hosts' common clock.
@@ -28,18 +28,19 @@ bool brought_job_down(int32_t status, int64_t lead_ns) {
                                                                         : -threshold::kKillSweepNs);
 }
 
-std::optional<Sighting> first_untraced_failure(const Evidence& evidence) {
+std::optional<WitnessedFailure> first_untraced_failure(const Evidence& evidence) {
   const Deaths& deaths = evidence.deaths;
   std::set<std::pair<std::string_view, int64_t>> traced;
-  for (const Rank rank : evidence.ranks) traced.emplace(beat_of(rank).machine, beat_of(rank).pid);
+  for (const Rank rank : evidence.ranks) traced.emplace(heartbeat_of(rank).machine, heartbeat_of(rank).pid);
   int64_t first_end_ns = INT64_MAX;
   for (const Rank rank : deaths.all()) first_end_ns = std::min(first_end_ns, deaths.end_ns(rank));
 
-  std::optional<Sighting> first;
+  std::optional<WitnessedFailure> first;
   for (const Rank rank : evidence.ranks) {
-    for (const WitnessedEnd& end : beat_of(rank).witnessed) {
+    for (const WitnessedEnd& end : heartbeat_of(rank).witnessed) {
       const int64_t time_ns = deaths.common_ns(rank, end.time_ns);
-      if (traced.contains({beat_of(rank).machine, end.pid}) || (first && first->time_ns <= time_ns)) continue;
+      if (traced.contains({heartbeat_of(rank).machine, end.pid}) || (first && first->time_ns <= time_ns))
+        continue;
       if (brought_job_down(end.wait_status, first_end_ns - time_ns)) first = {rank, end, time_ns};
     }
   }
@@ -59,7 +60,7 @@ std::vector<int> find_untraced(const Report& report) {
 
 std::optional<Diagnosis> blame_untraced(const Evidence& evidence) {
   if (evidence.untraced.empty() || evidence.deaths.all().empty()) return {};
-  const std::optional<Sighting> seen = first_untraced_failure(evidence);
+  const std::optional<WitnessedFailure> seen = first_untraced_failure(evidence);
   if (!seen) return {};
   const int32_t status = seen->end.wait_status;
   const bool killed = WIFSIGNALED(status), named = evidence.untraced.size() == 1;

@@ -10,10 +10,10 @@ namespace fastmon::postmortem {
 
 std::vector<int> find_untraced(const Report& report);
 
-// Where the ranks saw a process without a trace fail, and were then ended.
+// Blames a process without a trace, if the ranks saw it fail and were then ended.
 std::optional<Diagnosis> blame_untraced(const Evidence& evidence);
 
-// For a cause that may be the effect of what such a rank did.
+// Adds a caveat to a diagnosis whose real cause may be a rank without a trace.
 void mention_untraced(Diagnosis& diagnosis, const Evidence& evidence);
 
 }  // namespace fastmon::postmortem

@@ -14,7 +14,8 @@
 namespace fastmon {
 namespace {
 
-// Under its own name only if it is exact, so that no query takes a bound for the figure.
+// Adds a figure as an argument. One that is not exact gets its certainty in its name, so that no query
+// mistakes a bound for the figure.
 template <typename Number>
 void add_figure(SliceArguments& arguments, const std::string& name, const Figure<Number>& figure) {
   if (!figure.value) return;
@@ -80,7 +81,7 @@ void restore_starts(std::vector<PlacedCollective>& collectives, const std::map<i
   std::ranges::stable_sort(collectives, {}, &PlacedCollective::start_ns);
 }
 
-// Those that have times, in order of start.
+// The collectives that have GPU times, in order of start.
 std::vector<PlacedCollective> collectives_of(const PackedRank& rank, const RawRank& raw) {
   std::vector<PlacedCollective> collectives;
   std::map<int32_t, size_t> in_step;
@@ -191,7 +192,7 @@ class RankTracks {
   }
 
   void write_memory() {
-    // A counter cannot have gaps, and a sum of changes is of no use after one.
+    // A counter track cannot show gaps, and a running sum is wrong after one.
     const std::string where = missing_.thinned ? ", in steps with kernels" : "";
     std::erase_if(raw_.from_driver,
                   [&](const MemoryLevel& level) { return level.time_ns >= whole_until_ns_; });

@@ -1,4 +1,4 @@
-#include "analyzer/report/postmortem/casework.h"
+#include "analyzer/report/postmortem/rank_queries.h"
 
 #include <fmt/format.h>
 
@@ -12,7 +12,9 @@
 
 namespace fastmon::postmortem {
 
-bool has_ended(Rank rank) { return beat_of(rank).life == Life::kExited || beat_of(rank).life == Life::kDead; }
+bool has_ended(Rank rank) {
+  return heartbeat_of(rank).life == Life::kExited || heartbeat_of(rank).life == Life::kDead;
+}
 
 bool contains(const Ranks& ranks, Rank rank) { return std::ranges::binary_search(ranks, rank); }
 
@@ -21,14 +23,14 @@ void sort_unique(Ranks& ranks) {
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
 }
 
-int64_t patience_ns(Rank rank) {
+int64_t hang_timeout_ns(Rank rank) {
   return std::max(threshold::kHangNs, threshold::kHangSteps * vitals_of(rank).step_ns);
 }
 
-int64_t idle_ns(Rank rank) { return beat_of(rank).seen_ns - vitals_of(rank).last.time_ns; }
+int64_t idle_ns(Rank rank) { return heartbeat_of(rank).seen_ns - vitals_of(rank).last.time_ns; }
 
 int64_t without_collectives_ns(Rank rank) {
-  return beat_of(rank).seen_ns - latest_collective_ns(vitals_of(rank));
+  return heartbeat_of(rank).seen_ns - latest_collective_ns(vitals_of(rank));
 }
 
 std::vector<int> numbers_of(const Ranks& ranks) {

@@ -1,4 +1,4 @@
-// What the parts of the post-mortem share: questions about one rank, and the wording of the answers.
+// Queries about one rank, and wording, that all parts of the post-mortem share.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +14,15 @@ using Rank = const RankReport*;
 using Ranks = std::vector<Rank>;  // In order of rank, as pointers into one vector are.
 
 inline const Vitals& vitals_of(Rank rank) { return rank->result.vitals; }
-inline const Heartbeat& beat_of(Rank rank) { return rank->result.vitals.heartbeat; }
+inline const Heartbeat& heartbeat_of(Rank rank) { return rank->result.vitals.heartbeat; }
 inline int64_t unix_ns_of(Rank rank, int64_t time_ns) { return rank->result.process.base_ns + time_ns; }
 
 bool has_ended(Rank rank);
 bool contains(const Ranks& ranks, Rank rank);
 void sort_unique(Ranks& ranks);
 
-// A longer wait is a hang.
-int64_t patience_ns(Rank rank);
+// The longest that the rank may wait before that counts as a hang.
+int64_t hang_timeout_ns(Rank rank);
 
 // By the rank's own clock, until it was last heard of.
 int64_t idle_ns(Rank rank);
