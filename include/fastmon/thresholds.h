@@ -210,6 +210,10 @@ inline constexpr int64_t kNcclErrorHeadStartNs = kSecondNs;
 // A launcher ends the job soon after a process fails. One that failed earlier than this was not the cause.
 inline constexpr int64_t kFailureToShutdownNs = 60 * kSecondNs;
 
+// A failed request is blamed on another process if it would have fitted with one part in this many of the
+// card to spare. That covers the driver's context, which no allocation shows.
+inline constexpr int64_t kCardPartsPerReserve = 20;
+
 // A job survived an error if it worked on for this long,
 inline constexpr int64_t kSurvivedErrorNs = 5 * kSecondNs;
 // or launched more kernels than a last checkpoint and barrier take.

@@ -46,7 +46,8 @@ def test_finds_what_the_trainer_says(trainer, build, options):
     assert disagreements(report, facts) == []
     assert report["model"]["method"] and report["model"]["caveats"]["parameters"]["certainty"] == "estimate"
     assert warnings_of(report) == (["cublas_log"] if build == "static" else [])
-    certainty = "estimate" if build == "static" else "exact"
+    # Its kernels are named k0, k1 and so on, so any of them might multiply.
+    certainty = "estimate" if build == "static" else "lower_bound"
     assert {step["flops"]["certainty"] for step in report["ranks"][0]["steps"]} == {certainty}
     assert any(text.startswith("Model size: ~") for _, text in job.logged("info"))
 

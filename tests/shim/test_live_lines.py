@@ -33,7 +33,9 @@ def test_by_default_the_model_and_one_step_line_come_at_once(tmp_path):
     (_, model), (_, step) = run_steps(tmp_path).logged("info")
     assert model.startswith("Model size: ")
     assert re.fullmatch(
-        r"step \d \| .* \(avg .*\) \| MFU .*% \| peak GiB: 0.1\d+ on the device \| modelled times", step
+        r"step \d \| .* \(avg .*\) \| MFU ≥.*% \| peak GiB: 0.1\d+ on the device \| modelled times \| "
+        r"unknown kernels, led by touch, take [\d.]+% of GPU time and may multiply",
+        step,
     )
 
 
@@ -57,9 +59,7 @@ def test_when_step_lines_come(tmp_path, variables, numbers):
 def test_rate_utilization_and_time_left_follow_from_the_step_time(tmp_path, total):
     result = run_steps(tmp_path, FASTMON_LOG_INTERVAL=20, FASTMON_TOKENS_PER_STEP=1000, **total)
     ((_, line),) = step_lines(result)
-    pattern = (
-        r"step 20 \| (.*) \(avg ([\d.]+)( \w+)?\) \| (.*) tokens/s \| MFU (.*)% .* ETA (.*) \(total (.*)\) .*"
-    )
+    pattern = r"step 20 \| (.*) \(avg ([\d.]+)( \w+)?\) \| (.*) tokens/s \| MFU ≥(.*?)% .* ETA (.*) \(total (.*)\) .*"
     time, average, unit, rate, mfu, left, whole = re.fullmatch(pattern, line).groups()
     step_s = milliseconds(time) / 1000
     assert int(rate.replace(",", "")) == pytest.approx(1000 / step_s, rel=0.01)

@@ -194,6 +194,9 @@ std::string render(const Report& report, const TerminalOptions& options, const R
 
 std::string verdict_without_findings(const Report& report) {
   if (stopped_in_warmup(report)) return "none, since the job stopped before its steps settled.";
+  const auto has_unknown_kernels = [](const RankReport& rank) { return unknown_kernels_matter(rank.work); };
+  if (report.performance.time && std::ranges::any_of(report.ranks, has_unknown_kernels))
+    return "nothing stands out, but the unknown kernels could not be judged.";
   return !report.performance.time ? "none, since the trace has no GPU times."
          : report.stragglers      ? "nothing stands out, and no rank holds the others up."
                                   : "nothing stands out.";

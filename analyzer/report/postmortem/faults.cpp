@@ -105,7 +105,7 @@ void add_rest_of_card(Diagnosis& diagnosis, const OomState& oom, int64_t card_by
   std::string text =
       fmt::format("The process had taken {} of the card's {}", format_bytes(taken), format_bytes(card_bytes));
   if (outside > 0) text += fmt::format(", {} of it outside the allocator", format_bytes(outside));
-  if (card_bytes - taken > oom.requested_bytes + card_bytes / 20)
+  if (card_bytes - taken > oom.requested_bytes + card_bytes / threshold::kCardPartsPerReserve)
     text += ". The request would have fitted, so another process or a limit took the rest";
   diagnosis.evidence.push_back(text + ".");
   diagnosis.facts.emplace_back("device_bytes", taken);
