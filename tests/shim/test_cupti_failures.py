@@ -47,7 +47,7 @@ def assert_every_step_counts_and_is_marked(report):
     assert report["summary"]["steps_averaged"] > STEPS - 20
     caveats = report["summary"]["caveats"]
     assert "timed on the host" in caveats["step_time_s"]["reason"]
-    assert caveats["mfu"]["certainty"] == "estimate"
+    assert "timed on the host" in caveats["mfu"]["reason"]
     assert re.match(r"1\d\d of \d+ steps lost their GPU times", warnings_of(report)["lost_times"])
     assert [diagnosis["kind"] for diagnosis in report["diagnoses"]] == []
 

@@ -59,7 +59,10 @@ def test_when_step_lines_come(tmp_path, variables, numbers):
 def test_rate_utilization_and_time_left_follow_from_the_step_time(tmp_path, total):
     result = run_steps(tmp_path, FASTMON_LOG_INTERVAL=20, FASTMON_TOKENS_PER_STEP=1000, **total)
     ((_, line),) = step_lines(result)
-    pattern = r"step 20 \| (.*) \(avg ([\d.]+)( \w+)?\) \| (.*) tokens/s \| MFU ≥(.*?)% .* ETA (.*) \(total (.*)\) .*"
+    pattern = (
+        r"step 20 \| (.*) \(avg ([\d.]+)( \w+)?\) \| (.*) tokens/s \| MFU ≥(.*?)% .* "
+        r"ETA (.*) \(total (.*)\) .*"
+    )
     time, average, unit, rate, mfu, left, whole = re.fullmatch(pattern, line).groups()
     step_s = milliseconds(time) / 1000
     assert int(rate.replace(",", "")) == pytest.approx(1000 / step_s, rel=0.01)

@@ -37,7 +37,9 @@ def test_a_few_timed_steps_give_honest_figures(tmp_path):
     elapsed_s = own["ends_s"][last - 1] - own["ends_s"][first - 1]
     assert summary["step_time_s"] == pytest.approx(elapsed_s / (last - first), rel=0.02)
     assert summary["mfu"] == pytest.approx(sum(own["flops"][first:last]) / elapsed_s / PEAK_FLOPS, rel=0.02)
-    assert {summary["caveats"][figure]["certainty"] for figure in ("step_time_s", "mfu")} == {"estimate"}
+    caveats = summary["caveats"]
+    assert caveats["step_time_s"]["certainty"] == "estimate"
+    assert caveats["step_time_s"]["reason"] in caveats["mfu"]["reason"]
 
     assert sum(shape["calls"] for shape in report["shapes"]) == pytest.approx(GEMMS_IN_A_STEP)
     for shape in report["shapes"]:
