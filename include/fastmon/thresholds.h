@@ -26,6 +26,9 @@ inline constexpr double kWaitedShareOfPause = 0.5;
 
 // ---- Weights
 
+// A count that may lack more than this share of itself is a lower bound, not an estimate.
+inline constexpr double kEstimateError = 0.1;
+
 // Small sizes recur by chance. From this one on, an unused tensor as large as a weight may be another weight.
 inline constexpr long kLargeWeightBytes = 128 << 10;
 

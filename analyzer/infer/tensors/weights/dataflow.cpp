@@ -130,19 +130,31 @@ bool Dataflow::lasts(const Touch& touch) const {
   return value == values_.end() || value->second.models.empty();
 }
 
+// A kernel's unused arguments hold whatever was on the stack. So a bare pointer names no weight if it points
+// at optimizer state, or into a known tensor.
+bool Dataflow::is_stale(const Touch& touch) {
+  const Allocation& allocation = *touch.allocation;
+  if (touch.bytes > 0) return false;
+  return (allocation.born == Phase::kOptimizer && allocation.from_gradients) ||
+         evidence_.slice_holding(touch.address) != nullptr;
+}
+
 SliceId Dataflow::slice_at(const Touch& touch, bool create) {
   auto known = evidence_.live_slices.find(touch.address);
   if (known == evidence_.live_slices.end()) {
-    // Optimizer state is no weight, whatever stale pointer to it a kernel's arguments hold.
-    const bool doubtful =
-        touch.bytes == 0 && touch.allocation->born == Phase::kOptimizer && touch.allocation->from_gradients;
-    if (!create || doubtful || range_holding(written_in_step_, touch.address) != nullptr) return kNone;
+    if (!create || is_stale(touch) || range_holding(written_in_step_, touch.address) != nullptr) return kNone;
     known = evidence_.live_slices.emplace(touch.address, evidence_.slices.size()).first;
     evidence_.slices.push_back({.address = touch.address, .serial = touch.allocation->serial});
   }
   Slice& slice = evidence_.slices[known->second];
   if (create) slice.step = evidence_.step;
-  slice.bytes = std::max(slice.bytes, touch.bytes);
+  if (touch.bytes > slice.bytes) {
+    slice.bytes = touch.bytes;
+    // Bare pointers into it came before its extent was known.
+    for (auto inner = std::next(known); inner != evidence_.live_slices.end() && inner->first < slice.end();)
+      inner =
+          evidence_.slices[inner->second].bytes == 0 ? evidence_.live_slices.erase(inner) : std::next(inner);
+  }
   if (slice.type == DataType::kUnknown || is_floating(touch.type)) slice.type = touch.type;
   return known->second;
 }

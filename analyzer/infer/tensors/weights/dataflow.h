@@ -53,6 +53,7 @@ class Dataflow {
 
   bool is_old(const Allocation& allocation) const;
   bool lasts(const Touch& touch) const;
+  bool is_stale(const Touch& touch);
   SliceId slice_at(const Touch& touch, bool create);
   Origin origin_of(const Touch& touch);
   Value value_of(const Touch& touch) const;

@@ -77,11 +77,8 @@ void Dataflow::write_lasting(const Touch& touch, Update update) {
     evidence_.add(update);
   } else if (slice != nullptr) {
     slice->written_in_forward = true;
-  } else if (const auto after = evidence_.live_slices.upper_bound(touch.address);
-             after != evidence_.live_slices.begin() && update.sized &&
-             evidence_.slices[std::prev(after)->second].end() >= touch.end()) {
-    // A part of it, as in a queue.
-    evidence_.slices[std::prev(after)->second].written_in_forward = true;
+  } else if (Slice* whole = update.sized ? evidence_.slice_holding(touch.address) : nullptr) {
+    whole->written_in_forward = true;  // A part of it, as in a queue.
   } else if (range_holding(written_in_step_, touch.address) == nullptr) {
     written_in_step_[touch.address] = update;
   }

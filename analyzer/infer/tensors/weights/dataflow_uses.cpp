@@ -134,7 +134,7 @@ void Dataflow::look_up(const Operands& operands) {
     one.table_bytes = table.bytes;
     if (one.rows == 0) one.type = table.type;
     one.indices = indices ? hash_of(indices.allocation->serial, indices.address) : id;
-    one.rows_serial = output.allocation->serial;
+    if (lasts(table)) one.rows_serial = output.allocation->serial;
     value.table = id;
     value.terms = {id};
     value.term_elements = is_floating(table.type) ? output.bytes / bytes_of(table.type, 1) : 0;

@@ -37,6 +37,13 @@ void Evidence::add(Update update) {
   updates.emplace(update.address, update);
 }
 
+Slice* Evidence::slice_holding(Address address) {
+  const auto after = live_slices.upper_bound(address);
+  if (after == live_slices.begin()) return nullptr;
+  Slice& slice = slices[std::prev(after)->second];
+  return address < slice.end() ? &slice : nullptr;
+}
+
 void Evidence::forget(const Allocation& allocation) {
   live_slices.erase(live_slices.lower_bound(allocation.address), live_slices.lower_bound(allocation.end()));
   updates.erase(updates.lower_bound(allocation.address), updates.lower_bound(allocation.end()));

@@ -58,9 +58,9 @@ struct Use {
   std::vector<UseId> upstream;                            // Of a matrix: the matrices nearest before it.
 
   // Of an embedding.
-  UseId feeds = kNone;         // The first matrix that takes in its rows.
-  uint64_t indices = 0;        // Identifies the tensor of the latest lookup's indices.
-  uint64_t rows_serial = 0;    // Of the allocation that took its rows.
+  UseId feeds = kNone;                // The first matrix that takes in its rows.
+  uint64_t indices = 0;               // Identifies the tensor of the latest lookup's indices.
+  uint64_t rows_serial = UINT64_MAX;  // Of the allocation that took its rows, if they were not cast first.
   bool is_supplement = false;  // Its rows are added to another input's, as those of positions or types are.
 
   // Communicators. A matmul that is summed over one had a part of the weight as its factor.
@@ -110,6 +110,9 @@ struct Evidence {
 
   // Notes a write, joining it with those that it overlaps.
   void add(Update update);
+
+  // The slice whose known extent holds the address; or null.
+  Slice* slice_holding(Address address);
 
   void forget(const Allocation& allocation);
 

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "analyzer/infer/figures/units.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace {
@@ -36,15 +37,25 @@ constexpr auto effects() {
 void Remainder::qualify(RankModel& model) const {
   constexpr auto kEffects = effects();
   static_assert(kEffects.size() == std::tuple_size_v<decltype(elements_)>);
+  int64_t left_out = 0;
   for (size_t kind = 0; kind < kEffects.size(); ++kind) {
     if (elements_[kind] <= 0) continue;
     const Effect& effect = kEffects[kind];
+    left_out += effect.total == Certainty::kLowerBound ? elements_[kind] : 0;
     const std::string reason = format_count(elements_[kind]) + " " + std::string(effect.reason);
     model.stage.weaken(effect.total, reason);
     model.stage_trainable.weaken(effect.trainable, reason);
     if (!effect.local) continue;
     model.local.weaken(effect.total, reason);
     model.local_trainable.weaken(effect.trainable, reason);
+  }
+  // An estimate claims to be close, which a count is not that may lack much of the model.
+  if (static_cast<double>(left_out) <=
+      threshold::kEstimateError * static_cast<double>(model.local.value.value_or(0)))
+    return;
+  for (Figure<int64_t>* figure :
+       {&model.local, &model.local_trainable, &model.stage, &model.stage_trainable}) {
+    if (figure->certainty == Certainty::kEstimate) figure->certainty = Certainty::kLowerBound;
   }
 }
 

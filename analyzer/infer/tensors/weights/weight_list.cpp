@@ -119,6 +119,15 @@ class Lister {
            !evidence_.slices[weight.slice].gathered_with_others;
   }
 
+  // For a slice amid an updated range. A bare pointer there may be a stale one, unless a layer made use of
+  // it.
+  bool is_own_tensor(SliceId id, const Update& update) const {
+    const Slice& slice = evidence_.slices[id];
+    const Weight weight = describe(id, update.type);
+    const bool aligned = (slice.address - update.address) % static_cast<Address>(element_bytes(weight)) == 0;
+    return slice.bytes > 0 || (aligned && (slice.scales_or_shifts || main_use(weight) != nullptr));
+  }
+
   // False if no forward pass was seen to read any of it.
   bool add_trainable(const Update& update) {
     const auto& slices = evidence_.live_slices;
@@ -130,13 +139,19 @@ class Lister {
       if (before.end() >= update.end()) --slice;
     }
     if (slice == last) return false;
-    const bool flat = std::next(slice) != last;
-    for (Address begin = update.address; slice != last; ++slice) {
-      const Address end = std::next(slice) == last ? update.end() : std::next(slice)->first;
-      Weight found = describe(slice->second, update.type);
+    std::vector<SliceId> parts{slice->second};
+    while (++slice != last) {
+      if (is_own_tensor(slice->second, update)) parts.push_back(slice->second);
+    }
+    const bool flat = parts.size() > 1;
+    Address begin = update.address;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const SliceId id = parts[i];
+      const Address end = i + 1 == parts.size() ? update.end() : evidence_.slices[parts[i + 1]].address;
+      Weight found = describe(id, update.type);
       if (is_only_saved(found)) continue;
       if (update.from_host && classify(found, true) != Constant::kWeight) continue;
-      Weight& weight = weights_.try_emplace(slice->second, std::move(found)).first->second;
+      Weight& weight = weights_.try_emplace(id, std::move(found)).first->second;
       auto bytes = static_cast<int64_t>(end - std::exchange(begin, end));
       bool guessed = weight.type == DataType::kUnknown;
       weight.type = type_of(weight);
@@ -151,7 +166,7 @@ class Lister {
       const int64_t elements = bytes * 8 / bits_of(weight.type);
       if (guessed) list_.remainder.add(Unexplained::kTrainedSize, elements);
       if (update.from_host) list_.remainder.add(Unexplained::kUpdatedOnHost, elements);
-      if (flat && (update.by_gather || weight.shards > 1)) padded_.insert(slice->second);
+      if (flat && (update.by_gather || weight.shards > 1)) padded_.insert(id);
     }
     return true;
   }
