@@ -34,6 +34,9 @@ WeightShape shape_of(const Weight& weight, const Use& use, int64_t elements) {
   if (use.rows > 0) {
     shape.rows = use.rows * std::clamp<int64_t>(elements / (use.rows * use.columns), 1, use.batch);
     shape.columns = use.columns;
+  } else if (use.role == WeightRole::kMatrix && shape.trainable) {
+    // Only a bare pointer says so, and a stale one would set one block apart from the others.
+    shape.role = WeightRole::kOther;
   } else if (use.row_bytes > 0) {
     shape.columns =
         std::max<int64_t>(use.row_bytes / bytes_of(is_floating(use.type) ? use.type : weight.type, 1), 1);

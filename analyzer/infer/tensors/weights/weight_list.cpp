@@ -125,7 +125,11 @@ class Lister {
     const Slice& slice = evidence_.slices[id];
     const Weight weight = describe(id, update.type);
     const bool aligned = (slice.address - update.address) % static_cast<Address>(element_bytes(weight)) == 0;
-    return slice.bytes > 0 || (aligned && (slice.scales_or_shifts || main_use(weight) != nullptr));
+    const Use* use = main_use(weight);
+    if (slice.bytes > 0 || (use != nullptr && use->rows > 0)) return true;
+    // A norm's vector is far shorter than a matrix.
+    const int64_t longest = sides_.empty() ? 0 : *sides_.rbegin();
+    return aligned && slice.scales_or_shifts && stored_bytes(weight) / element_bytes(weight) <= 2 * longest;
   }
 
   // False if no forward pass was seen to read any of it.
