@@ -10,7 +10,7 @@ from benchmarks.cost.turns import PROGRAMS, WorkMissing, environment_for, in_tur
 
 MODES = ["empty_subscriber", "fastmon"]
 SETS, ROUNDS, CALLS = 10, 8, 2000
-TARGETS_NS = {"launch": 150, "allocator_event": 40, "cublasSgemm": None, "cublasLtMatmul": None}
+TARGETS_NS = {"launch": 60, "allocator_event": 40, "cublasSgemm": None, "cublasLtMatmul": None}
 
 
 def check_trace(folder, rounds):
