@@ -137,6 +137,8 @@ REFUSED = {
     "UTF-16": TORCH.decode().encode("utf-16"),
     "no GPU events": TORCH[: TORCH.index(b',\n    {"ph": "X", "cat": "kernel"')] + b"]}",
     "128 levels": b'{"traceEvents": ' + b"[" * 100_000,
+    "format 1": SHIM.replace(b'"version":2', b'"version":1'),
+    "not one JSON object a line": b"# saved from the cluster\n" + SHIM,
     "newer fastmon": SHIM.replace(b'"version":2', b'"version":999'),
     "memory snapshot": pickle.dumps(
         {"segments": [{"device": 0, "total_size": 2**21}], "device_traces": [[]]}

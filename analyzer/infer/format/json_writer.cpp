@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace fastmon {
 
@@ -12,28 +13,28 @@ void JsonWriter::grow(size_t bytes) {
   buffer_.resize(std::max(2 * (size_ + bytes), kLeastBytes));
 }
 
-// The arguments are those of std::to_chars.
 template <typename... Arguments>
-void JsonWriter::put_number(Arguments... arguments) {
+void JsonWriter::put_number(std::string_view before, std::string_view after, Arguments... arguments) {
   constexpr size_t kLongestNumber = 32;
-  char* const start = room_for(kLongestNumber + 1);
-  char* const end = std::to_chars(start, start + kLongestNumber, arguments...).ptr;
-  size_ += static_cast<size_t>(end + 1 - start);
-  *end = ',';
+  char* const start = room_for(before.size() + kLongestNumber + after.size());
+  char* next = start + before.copy(start, before.size());
+  next = std::to_chars(next, next + kLongestNumber, arguments...).ptr;
+  size_ += static_cast<size_t>(next - start) + after.size();
+  after.copy(next, after.size());
 }
 
-[[gnu::flatten]] void JsonWriter::integer(int64_t number) { put_number(number); }
-
-[[gnu::flatten]] void JsonWriter::hex_string(uint64_t number) {
-  put("\"");
-  put_number(number, 16);
-  close("\",");
+// Most numbers are small, and those take fewer instructions as 32 bits.
+[[gnu::flatten]] void JsonWriter::integer(int64_t number) {
+  if (std::in_range<uint32_t>(number)) return put_number("", ",", static_cast<uint32_t>(number));
+  put_number("", ",", number);
 }
 
-void JsonWriter::real(double number) { std::isfinite(number) ? put_number(number) : null(); }
+[[gnu::flatten]] void JsonWriter::hex_string(uint64_t number) { put_number("\"", "\",", number, 16); }
+
+void JsonWriter::real(double number) { std::isfinite(number) ? put_number("", ",", number) : null(); }
 
 void JsonWriter::real_with_exponent(double number) {
-  std::isfinite(number) ? put_number(number, std::chars_format::scientific) : null();
+  std::isfinite(number) ? put_number("", ",", number, std::chars_format::scientific) : null();
 }
 
 void JsonWriter::string(std::string_view text) {

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <vector>
 
 namespace fastmon {
 
-// Each value is written with a comma after it, which a closing bracket or finish() takes back.
+// Each value is written with a comma after it, which a closing bracket takes back.
 class JsonWriter {
  public:
   void begin_object() { put("{"); }
@@ -16,11 +17,11 @@ class JsonWriter {
   void end_array() { close("],"); }
 
   // Keys and words are the program's own, and are not escaped.
-  JsonWriter& key(std::string_view name) {
+  [[gnu::always_inline]] JsonWriter& key(std::string_view name) {
     put("\"", name, "\":");
     return *this;
   }
-  void word(std::string_view text) { put("\"", text, "\","); }
+  [[gnu::always_inline]] void word(std::string_view text) { put("\"", text, "\","); }
 
   // Bytes that are not UTF-8 become U+FFFD.
   void string(std::string_view text);
@@ -34,36 +35,43 @@ class JsonWriter {
   void real(double number);
   void real_with_exponent(double number);
 
-  // Ends a top-level value, and puts `separator` after it.
-  void finish(std::string_view separator = {}) { close(separator); }
+  // Ends the outermost object, and its line.
+  void end_line() { close("}\n"); }
+
+  // Takes back the comma after the outermost value.
+  void finish() { close(""); }
 
   std::string_view text() const { return {buffer_.data(), size_}; }
   size_t size() const { return size_; }
   void truncate(size_t size) { size_ = size; }
 
  private:
-  char* room_for(size_t bytes) {
+  [[gnu::always_inline]] char* room_for(size_t bytes) {
     if (size_ + bytes > buffer_.size()) grow(bytes);
     return buffer_.data() + size_;
   }
 
-  template <typename... Texts>
-  void put(const Texts&... texts) {
-    const size_t bytes = (std::string_view(texts).size() + ...), end = size_ + bytes;
-    char* next = room_for(bytes);
-    ((next += std::string_view(texts).copy(next, std::string_view::npos)), ...);
+  // Inlined, the lengths are constants and each copy is a move or two.
+  [[gnu::always_inline]] void put(std::string_view text, std::string_view more = "",
+                                  std::string_view rest = "") {
+    const size_t bytes = text.size() + more.size() + rest.size(), end = size_ + bytes;
+    char* const next = room_for(bytes);
+    std::memcpy(next, text.data(), text.size());
+    std::memcpy(next + text.size(), more.data(), more.size());
+    std::memcpy(next + text.size() + more.size(), rest.data(), rest.size());
     size_ = end;
   }
 
-  void close(std::string_view text) {
+  [[gnu::always_inline]] void close(std::string_view text) {
     if (buffer_[size_ - 1] == ',') --size_;
     put(text);
   }
 
   [[gnu::noinline]] void grow(size_t bytes);
 
+  // The arguments are those of std::to_chars.
   template <typename... Arguments>
-  void put_number(Arguments... arguments);
+  void put_number(std::string_view before, std::string_view after, Arguments... arguments);
 
   std::vector<char> buffer_;
   size_t size_ = 0;

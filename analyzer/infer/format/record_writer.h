@@ -26,15 +26,12 @@ class RecordWriter {
   void clear() { json_.truncate(0); }
 
  protected:
-  void begin_line(std::string_view name) {
+  [[gnu::always_inline]] void begin_line(std::string_view name) {
     json_.begin_object();
     json_.key(kRecordKey).word(name);
   }
 
-  void end_line() {
-    json_.end_object();
-    json_.finish("\n");
-  }
+  void end_line() { json_.end_line(); }
 
   template <typename Value>
   void add_field(std::string_view key, const Value& value) {

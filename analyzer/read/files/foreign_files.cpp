@@ -66,6 +66,11 @@ constexpr auto kForeignKinds = std::to_array<ForeignKind>({
      "its lines end in a carriage return alone. Convert it, as with: tr '\\r' '\\n'"},
     {R"({"e":"header")", {}, "it is a fastmon trace whose first line is cut off or damaged"},
     {R"({"e":")", {}, "it is a fastmon trace that has lost its first line. Copy the whole file"},
+    {"",
+     {"\"format\"", "\"fastmon-trace\""},
+     "it holds a fastmon trace that is not one JSON object a line, from its first line on. Use the file as "
+     "the "
+     "shim wrote it"},
 });
 
 std::string shell_quoted(const std::string& path) {

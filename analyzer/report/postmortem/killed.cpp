@@ -37,7 +37,8 @@ void add_caveats(Diagnosis& diagnosis, const Evidence& evidence, Rank rank) {
   if (exited(rank) || evidence.deaths.signal_of(rank) || evidence.deaths.manner_of(rank) != "died") return;
   if (beat.period_ns == 0) {
     diagnosis.evidence.emplace_back(
-        "The trace stops without its last line and no .tail file lies beside it, so it may only be a partial "
+        "The trace stops without its last line and no usable .tail file lies beside it, so it may only be a "
+        "partial "
         "copy. "
         "The time is that of the last operation.");
   } else {
