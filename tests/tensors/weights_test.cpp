@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "tests/tensors/made_up_training.h"
 
 namespace fastmon {
@@ -96,6 +98,28 @@ TEST(Segments, AreOneWhereTwoModelsTakeTurns) {
     const int64_t both = critic.parameters() + generator.parameters();
     expect_exactly(job.result().model, both, both);
     EXPECT_TRUE(job.result().earlier.empty());
+  }
+}
+
+TEST(Segments, FollowEachOtherInTimeWhateverTheJobDoes) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    std::mt19937 random(seed);
+    Job job(random() % 3);
+    std::vector<Stack> stacks;
+    for (int change = 0; change < 12; ++change) {
+      if (stacks.empty() || random() % 3 == 0) stacks.push_back(job.load_stack(32 + 16 * (random() % 2), 3));
+      const auto chosen = stacks.begin() + static_cast<ptrdiff_t>(random() % stacks.size());
+      job.train(*chosen, static_cast<int>(1 + random() % 5), static_cast<ptrdiff_t>(random() % 3));
+      if (random() % 3 != 0) continue;
+      for (const Tensor& weight : chosen->weights) job.free(weight);
+      stacks.erase(chosen);
+    }
+    const TensorResult result = job.result();
+    int64_t end_ns = 0;
+    for (const ModelSegment& segment : result.earlier) {
+      EXPECT_GT(segment.end_ns, std::exchange(end_ns, segment.end_ns)) << seed;
+      EXPECT_GE(segment.model.stage.value, segment.model.stage_trainable.value) << seed;
+    }
   }
 }
 

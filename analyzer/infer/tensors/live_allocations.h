@@ -20,7 +20,7 @@ struct Allocation {
   Phase born = Phase::kUnknown;  // kUnknown: outside the steps.
   DataType type = DataType::kUnknown;
 
-  bool initialised : 1 = false;  // It was filled from the host, or by work outside the followed steps.
+  bool initialised : 1 = false;  // It was filled from the host, or by work outside the steps.
   bool multiplied : 1 = false;   // A matmul that no window covered took it in the place of a weight.
 
   // Known only for the steps that a window covered.

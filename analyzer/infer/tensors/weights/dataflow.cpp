@@ -40,6 +40,7 @@ void Dataflow::begin_step(uint64_t first_serial) {
   phase_ = Phase::kForward;
   latest_ = {};
   written_in_step_.clear();
+  copies_.forget_clones();
   successors_.clear();
   predecessors_.clear();
   exchanges_.begin_step();
@@ -282,6 +283,7 @@ void Dataflow::add(const Operation& operation) {
     }
   }
   made_from.unchanged = made_from.unchanged && operation.copies;
+  made_from.cloned = made_from.unchanged && operation.kernel == nullptr;
 
   for (const Touch& touch : operation.writes) {
     update.follows_weight = follows_weight(operation, touch);

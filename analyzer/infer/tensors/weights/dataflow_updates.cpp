@@ -69,8 +69,10 @@ void Dataflow::write_lasting(const Touch& touch, Update update) {
   const bool averages = update.follows_weight && !update.from_gradients;
   const bool gradient =
       allocation.written_in_backward && (!evidence_.updates_in_backward || allocation.communicated);
-  allocation.holds_state |= updating() && update.from_gradients && !update.by_gather && !update.from_host &&
-                            slice == nullptr && !gradient;
+  // A bare pointer may be a stale one, to a library's workspace for instance.
+  const bool written = update.sized || update.by_optimizer_kernel || allocation.born == Phase::kOptimizer;
+  allocation.holds_state |= written && updating() && update.from_gradients && !update.by_gather &&
+                            !update.from_host && slice == nullptr && !gradient;
   if (updating() || update.by_gather || in_backward || between_passes || averages) {
     allocation.averaged |= averages;
     if (averages) written_in_step_.erase(touch.address);

@@ -24,7 +24,7 @@ class TokenCount {
   // The step's library calls, whether they ran or were captured, took in these tokens.
   void calibrate(const Rows& tokens_by_layer);
 
-  bool knows_layers() const { return !scales_.empty(); }
+  size_t layers() const { return scales_.size(); }
   void forget_layers() { scales_.clear(); }
 
   // Of the work that ran in this step; -1 where that is not known.

@@ -30,6 +30,11 @@ void WeightCopies::erase(Address begin, Address end) {
   copies_.erase(copies_.lower_bound(begin), copies_.lower_bound(end));
 }
 
+void WeightCopies::forget_clones() {
+  std::erase_if(
+      copies_, [](const auto& entry) { return entry.second.origin.cloned && !entry.second.origin.gathered; });
+}
+
 std::vector<SliceId> WeightCopies::gather(const Touch& shard, const Touch& whole, int ranks) {
   std::vector<Copy> parts;
   if (const Copy* first = range_holding(copies_, shard.address)) {

@@ -15,6 +15,7 @@ struct Origin {
   int64_t offset = 0;           // Elements into the gathered copy of the first.
   bool unchanged = true;        // Only moved or cast.
   bool gathered = false;
+  bool cloned = false;  // Byte for byte.
 };
 
 class WeightCopies {
@@ -24,6 +25,9 @@ class WeightCopies {
 
   void record(const Touch& copy, Origin origin);
   void erase(Address begin, Address end);
+
+  // A clone that outlives its step is a tensor of its own, as a target network is. A cast is only a cache.
+  void forget_clones();
 
   // The parts of `shard` are now in each rank's slot of `whole`. Returns their slices.
   std::vector<SliceId> gather(const Touch& shard, const Touch& whole, int ranks);

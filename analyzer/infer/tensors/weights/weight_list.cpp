@@ -260,7 +260,9 @@ class Lister {
     const bool rewritten =
         update != nullptr && !update->from_host ? !is_average(*update) : slice.written_in_forward;
     // A matrix that is written from activations, such as a codebook, is a parameter in some libraries only.
-    if (rewritten) return use != nullptr && use->row_bytes > 0 ? Constant::kUnexplained : Constant::kBuffer;
+    if (rewritten)
+      return use != nullptr && (use->row_bytes > 0 || update != nullptr) ? Constant::kUnexplained
+                                                                         : Constant::kBuffer;
     if (slice.partner != kNone && weights_.contains(slice.partner))
       return slice.scales_partner ? Constant::kBuffer : Constant::kWeight;
     // Beside ordinary layers, a matrix in the input's place is more often data, as a graph's adjacency is.

@@ -45,15 +45,16 @@ void WeightWatch::add(const Event& event, Phase phase, uint64_t next_serial) {
   coverage_.add(event, phase, follows ? &*dataflow_ : nullptr);
   if (event.as<Gemm>() != nullptr || event.as<Convolution>() != nullptr)
     ran_without_weights_ |= phase != Phase::kUnknown && segments_.lost_weights();
-  if (!following_) return learn_sizes(event);
+  if (!following_) return learn_sizes(event, phase);
   if (event.phase == Phase::kBackward && !saved_noted_) note_saved_activations();
   dataflow_->add(event, next_serial);
 }
 
 // The work that fills and casts the weights gives away their exact sizes and types.
-void WeightWatch::learn_sizes(const Event& event) {
-  const auto learn = [](const Operation& operation) {
-    for (const Touch& written : operation.writes) written.allocation->initialised = true;
+void WeightWatch::learn_sizes(const Event& event, Phase phase) {
+  const auto learn = [&](const Operation& operation) {
+    for (const Touch& written : operation.writes)
+      written.allocation->initialised |= phase == Phase::kUnknown || operation.from_host;
   };
   if (const auto* launch = event.as<Launch>()) {
     kernel_ = launch->kernel;
@@ -136,8 +137,8 @@ void WeightWatch::adopt(Census census) {
   // A step that only replays graphs shows no lookup.
   if (census.model.tokens.value) {
     tokens_.calibrate(census.tokens_by_layer);
-    rows_follow_tokens_ = census.rows_follow_tokens;
-  } else if (model_ && tokens_.knows_layers()) {
+    rows_follow_tokens_ = census.rows_follow_tokens && tokens_.layers() == 1;
+  } else if (model_ && tokens_.layers() > 0) {
     census.model.tokens = model_->tokens;
   }
   measure_block(census);

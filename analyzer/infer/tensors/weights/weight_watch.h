@@ -49,7 +49,7 @@ class WeightWatch {
   std::optional<int64_t> activation_bytes_per_block() const { return activation_bytes_per_block_; }
 
  private:
-  void learn_sizes(const Event& event);
+  void learn_sizes(const Event& event, Phase phase);
   void note_saved_activations();
   void measure_block(const Census& census);
   void count_weights(int64_t since_ns);
