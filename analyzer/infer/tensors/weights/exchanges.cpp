@@ -47,7 +47,12 @@ void Exchanges::weights_follow() {
 
 void Exchanges::begin_step() {
   pending_.clear();
-  for (auto& [id, exchange] : exchanges_) exchange.reduced_in_step = 0;
+  // The first step may hold the end of the set-up, where a gathered weight can pass for an activation.
+  const bool after_first = ++steps_ == 2;
+  for (auto& [id, exchange] : exchanges_) {
+    exchange.reduced_in_step = 0;
+    if (after_first) exchange.feeds_attention = exchange.gathers_activations = false;
+  }
 }
 
 }  // namespace fastmon

@@ -48,6 +48,7 @@ class Exchanges {
   std::map<uint32_t, Exchange> exchanges_;
   std::set<std::pair<uint32_t, CollectiveKind>> pending_;
   int bits_ = 0;
+  int64_t steps_ = 0;
 };
 
 }  // namespace fastmon
