@@ -1,219 +1,16 @@
 #include "analyzer/infer/inference.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <optional>
 
-#include "analyzer/infer/rehearsal.h"
-#include "analyzer/infer/steps/step_finder.h"
-#include "analyzer/infer/tensors/tensor_inference.h"
-#include "analyzer/infer/vitals/oom_breakdown.h"
-#include "analyzer/infer/vitals/vitals_watch.h"
-#include "analyzer/infer/work/ledger.h"
+#include "analyzer/infer/rank_inference.h"
 #include "fastmon/time_losses.h"
 
 namespace fastmon {
 namespace {
 
 constexpr size_t kMostNotices = 64;
-
-template <typename Item, typename Key>
-void upsert(std::vector<Item>& items, const Item& item, Key Item::*key) {
-  const auto found = std::ranges::find(items, item.*key, key);
-  if (found == items.end()) {
-    items.push_back(item);
-  } else {
-    *found = item;
-  }
-}
-
-// One device of one process.
-class Rank final : SegmentSink, StepLogListener {
- public:
-  Rank(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
-       const std::string& step_kernel)
-      : kernels_(kernels),
-        finder_(kernels, process.source, *this, step_kernel),
-        tensors_(kernels),
-        ledger_(kernels, process.source, live) {
-    result_.process = process;
-    result_.device_index = index;
-  }
-
-  void tell(StepObserver& observer) {
-    observer_ = &observer;
-    ledger_.log().tell(*this);
-  }
-
-  void add(Event&& event) {
-    if (result_.process.source == Source::kShim) watch_.add(event, kernels_);
-    if (const auto* time = event.as<GpuTime>()) return add_time(*time);
-    if (const auto* refusal = event.as<OutOfMemory>()) explain(*refusal);
-    if (const auto* gap = event.as<Gap>()) return ledger_.gaps().add(*gap, event.time_ns);
-    if (const auto* device = event.as<Device>()) result_.device = *device;
-    if (const auto* notice = event.as<Notice>()) add_notice(result_.notices, *notice);
-    if (const auto* group = event.as<Communicator>())
-      upsert(result_.communicators, *group, &Communicator::id);
-    worked_ = worked_ || event.as<Launch>() || event.as<Gemm>() || event.as<Convolution>() ||
-              event.as<Attention>() || event.as<Collective>();
-    ++received_;
-    finder_.add(std::move(event));
-    watch_.take_count(steps_found_);
-  }
-
-  void lose_times(bool launches_too) {
-    watch_.lose_times(launches_too);
-    ledger_.lose_times();
-    if (launches_too) finder_.lose_launches();
-    watch_.take_count(steps_found_);
-  }
-
-  VitalsWatch& watch() { return watch_; }
-
-  Vitals vitals(int64_t now_ns) const {
-    Vitals vitals = watch_.vitals(kernels_, now_ns);
-    vitals.device = result_.device_index;
-    return vitals;
-  }
-
-  bool worked() const { return worked_; }
-  bool wants_operands() const { return tensors_.wants_operands() || finder_.wants_operands(); }
-  TensorResult tensors() const { return tensors_.result(result_.device.memory_bytes); }
-
-  LiveRank poll() {
-    LiveRank live{result_.device_index, result_.device, result_.communicators, steps_found_};
-    live.new_steps = ledger_.log().take_steps();
-    live.steps_finished = ledger_.log().steps_finished();
-    live.new_tensors = tensors_.take_steps();
-    return live;
-  }
-
-  void flush() {
-    finder_.flush();
-    release_times();
-    ledger_.flush();
-  }
-
-  RankResult finish() {
-    result_.vitals = vitals(VitalsWatch::kLongAfterNs);
-    flush();
-    ledger_.log().fill(result_);
-    result_.step_method = finder_.method();
-    for (const Notice& notice : finder_.notices()) add_notice(result_.notices, notice);
-    result_.tensors = tensors_.result(result_.device.memory_bytes);
-    // Repetitions that turned out to be an evaluation before training are no longer steps.
-    std::vector<StepTensors>& tensors = result_.tensors.steps;
-    if (tensors.size() > result_.steps.size())
-      tensors.erase(tensors.begin(), tensors.end() - std::ssize(result_.steps));
-    return std::move(result_);
-  }
-
-  RankSnapshot snapshot(StepObserver& rest) {
-    const Rehearsal finder(finder_);
-    const Rehearsal ledger(ledger_);
-    const Rehearsal result(result_);
-    const Rehearsal early(early_);
-    const Rehearsal unlogged(unlogged_);
-    const Rehearsal handed_over(handed_over_);
-    const Rehearsal found(steps_found_);
-    const Rehearsal observer(observer_);
-    observer_ = &rest;
-    RankSnapshot snapshot;
-    tensors_.rehearse([&] {
-      snapshot = {finish(), ledger_.log().steps_finished(), ledger_.log().steps_totalled(),
-                  tensors_.trains()};
-    });
-    snapshot.result.steps = {};
-    snapshot.result.tensors.steps = {};
-    snapshot.result.tensors.memory.leak.reset();
-    return snapshot;
-  }
-
- private:
-  // A step that waits for its GPU times.
-  struct UnloggedStep {
-    StepTensors tensors;
-    TimeSpan host{INT64_MAX, 0};
-    bool whole = false;
-  };
-
-  // A time whose launch the finder may still hold.
-  struct EarlyTime {
-    GpuTime time;
-    uint64_t after_events;
-  };
-
-  void explain(const OutOfMemory& refusal) {
-    OomBreakdown split(kernels_, steps_found_ > 0);
-    tensors_.visit_allocations([&](const Allocation& held, auto category) { split.add(held, category); });
-    const Backlog& backlog = finder_.backlog();
-    for (uint64_t at = backlog.first_event(); at < backlog.end_event(); ++at) split.add(backlog.event(at));
-    watch_.explain_oom(split.split(refusal.allocated_bytes));
-  }
-
-  void add_time(const GpuTime& time) {
-    // Far more than the finder's events can launch, unless each replays a huge graph.
-    constexpr size_t kMostEarlyTimes = 1 << 18;
-    if (ledger_.add(time)) return;
-    early_.push_back({time, received_});
-    if (early_.size() < kMostEarlyTimes) return;
-    finder_.make_room();
-    if (early_.size() >= kMostEarlyTimes) early_.pop_front();
-  }
-
-  void take(const Segment& segment) override {
-    if (segment.kind == SegmentKind::kStep && !segment.unfinished) ++steps_found_;
-    handed_over_ += segment.events.size();
-    tensors_.add(segment);
-    if (observer_ != nullptr && segment.kind == SegmentKind::kStep) await_log(segment);
-    ledger_.add(segment);
-    release_times();
-  }
-
-  void await_log(const Segment& segment) {
-    if (unlogged_.empty() || unlogged_.back().whole) unlogged_.emplace_back();
-    UnloggedStep& step = unlogged_.back();
-    if (!segment.events.empty())
-      step.host = {std::min(step.host.start_ns, segment.events.front().time_ns),
-                   segment.events.back().time_ns};
-    if (segment.unfinished) return;
-    step.tensors = tensors_.latest_step();
-    step.whole = true;
-    observer_->steps_found(result_.device_index, steps_found_, step.host.end_ns);
-  }
-
-  void add_step(int64_t number, const Step& step) override {
-    observer_->add_step(result_.device_index,
-                        {number, step, unlogged_.front().tensors, unlogged_.front().host});
-    unlogged_.pop_front();
-  }
-
-  void add_between(const Step& stretch, bool pause) override {
-    observer_->add_between(result_.device_index, stretch, pause);
-  }
-
-  void start_over(bool keep_steps) override { observer_->start_over(result_.device_index, keep_steps); }
-
-  void release_times() {
-    while (!early_.empty() &&
-           (ledger_.add(early_.front().time) || early_.front().after_events <= handed_over_))
-      early_.pop_front();
-  }
-
-  const KernelTable& kernels_;
-  VitalsWatch watch_;
-  StepFinder finder_;
-  TensorInference tensors_;
-  Ledger ledger_;
-  RankResult result_;
-  std::deque<EarlyTime> early_;
-  StepObserver* observer_ = nullptr;
-  std::deque<UnloggedStep> unlogged_;
-  uint64_t received_ = 0, handed_over_ = 0;
-  int64_t steps_found_ = 0;
-  bool worked_ = false;
-};
 
 }  // namespace
 
@@ -224,7 +21,7 @@ void add_notice(std::vector<Notice>& notices, const Notice& notice) {
 }
 
 struct Inference::State {
-  Rank& rank_of(int device) {
+  RankInference& rank_of(int device) {
     if (latest != nullptr && device == latest_device) return *latest;
     const auto [at, added] = ranks.try_emplace(device, process, device, kernels, live, step_kernel);
     if (added) {
@@ -255,8 +52,17 @@ struct Inference::State {
     }
   }
 
+  // nn.DataParallel's replicas have no optimizer of their own.
+  void share_update(const Event& event) {
+    const auto* launch = event.as<Launch>();
+    if (launch == nullptr || kernels[launch->kernel].role != KernelRole::kUpdate) return;
+    for (auto& [device, rank] : ranks) {
+      if (device != event.device) rank.add_update_elsewhere(event.thread);
+    }
+  }
+
   // A job that died while it loaded its model has memory to explain, and no work.
-  bool has_result(const Rank& rank) const {
+  bool has_result(const RankInference& rank) const {
     return rank.worked() ||
            std::ranges::none_of(ranks, [](const auto& entry) { return entry.second.worked(); });
   }
@@ -281,8 +87,8 @@ struct Inference::State {
   std::string step_kernel;
   ProcessInfo process;
   KernelTable kernels;
-  std::map<int, Rank> ranks;
-  Rank* latest = nullptr;
+  std::map<int, RankInference> ranks;
+  RankInference* latest = nullptr;
   int latest_device = 0;
 
   // Of the whole process, kept for the devices that appear later.
@@ -306,9 +112,9 @@ void Inference::begin(const ProcessInfo& process) {
 }
 
 void Inference::add(Event&& event) {
-  if (event.as<Annotation>() != nullptr && state_->process.source == Source::kShim) return;
   if (const auto* kernel = event.as<KernelName>()) return state_->kernels.add(*kernel);
   if (event.device < 0) return state_->add_to_process(event);
+  if (state_->ranks.size() > 1) state_->share_update(event);
   state_->rank_of(event.device).add(std::move(event));
 }
 

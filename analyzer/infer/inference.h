@@ -19,7 +19,7 @@ struct LiveRank {
   int64_t steps_found = 0;      // So far. Their tensors are known, though their times may be still to come.
   int64_t steps_finished = 0;   // So far, `new_steps` included.
   std::vector<Step> new_steps;  // In order, with their times.
-  std::vector<StepTensors> new_tensors;  // Of the steps found since the last poll.
+  std::vector<StepTensors> new_tensors;  // One for each of `new_steps`.
 };
 
 // Keeps one of each, and no more than a report could show.

@@ -96,7 +96,9 @@ struct RankFacts {
   std::vector<Communicator> communicators;
 
   std::string step_method;  // How the steps were found, or why none were.
-  int64_t first_step = 0;   // The number of the first that is listed, where the older ones are lost.
+  std::string step_doubt;   // Why their count may be wrong. Empty: it is exact.
+  Figure<int64_t> updates_per_step;
+  int64_t first_step = 0;  // The number of the first that is listed, where the older ones are lost.
   std::vector<Pause> pauses;
   Step whole;  // The whole trace reckoned as one step; it lists only the collectives outside steps.
                // Its FLOPs stop at the largest int64_t.

@@ -8,6 +8,13 @@
 
 namespace fastmon {
 
+// What is known of a step besides its work.
+struct StepSummary {
+  StepTensors tensors;
+  TimeSpan host;  // From its first event to its last.
+  int32_t updates = 0;
+};
+
 struct FinishedStep {
   int64_t number = 0;
   const Step& step;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 #include <stdexcept>
+#include "analyzer/report/step_count.h"
 
 namespace fastmon {
 namespace {
@@ -34,6 +35,11 @@ std::vector<Warning> warnings_of(const RunFigures& before, const RunFigures& aft
   if (before.modelled != after.modelled) unlike("One run's times are modelled and the other's measured.");
   if (before.per_step != after.per_step) unlike("Only one run has steps, so their kernels are not compared.");
   if (before.full_attention != after.full_attention) unlike("Only one run's MFU counts masked attention.");
+  if (before.counts_updates != after.counts_updates) {
+    unlike(
+        "One run was counted by an earlier release, whose steps differ where a job has several optimizers or "
+        "skips updates.");
+  }
   if (before.world_size != after.world_size || before.device != after.device) {
     unlike(fmt::format("The hardware differs: {} × {} before, {} × {} after.", before.world_size,
                        before.device, after.world_size, after.device));
@@ -149,6 +155,7 @@ RunFigures figures_of(const Report& report) {
   return {.modelled = report.modelled,
           .per_step = job.basis != Basis::kWholeTrace,
           .full_attention = report.options.full_attention,
+          .counts_updates = counts_updates(report.ranks.front().result),
           .world_size = report.world_size,
           .device = report.ranks.front().result.device.name,
           .parameters = report.model.size.parameters,

@@ -15,6 +15,7 @@ namespace fastmon {
 struct RunFigures {
   std::string path;
   bool modelled = false, per_step = false, full_attention = false;
+  bool counts_updates = true;  // False from release 0.1.0, where a step could be one optimizer's turn.
   int world_size = 0;
   std::string device;
   Figure<int64_t> parameters;

@@ -20,6 +20,7 @@
 #include "analyzer/report/sampled_timing.h"
 #include "analyzer/report/segments.h"
 #include "analyzer/report/shapes.h"
+#include "analyzer/report/step_count.h"
 #include "analyzer/report/stragglers.h"
 #include "fastmon/time_losses.h"
 
@@ -220,6 +221,7 @@ Report merge_attempt(PackedRun run, const ReportOptions& options) {
   spread_profiled_steps(report.ranks);
   mark_waits_for_pauses(report.ranks);
   mark_layers_of_a_failed_pass(report.ranks);
+  count_steps(report);
   measure_segments(report);
   add_rank_notices(report);
   if (std::optional<Warning> warning = sampled_timing_warning(report))

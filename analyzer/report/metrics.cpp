@@ -39,6 +39,9 @@ constexpr bool kMoreIsBetter = true, kLessIsBetter = false;
 // Keys, gauges' names and the order of the CSV's columns are released.
 // clang-format off
 constexpr auto kMetrics = std::to_array<Metric>({
+    {"steps", Unit::kCount, kJsonSummary, [](const MetricSource& of) { return value_of(of.report.steps); }},
+    {"updates_per_step", Unit::kCount, kJsonSummary,
+     [](const MetricSource& of) { return value_of(of.report.updates_per_step); }},
     {"step_time_s", Unit::kSeconds, kHeadlineSpeed,
      [](const MetricSource& of) { return value_of(of.performance.step_time_s); },
      {"step_time_seconds", "Mean time of a step"}, {"Step time", kLessIsBetter, "step-time"}},

@@ -237,6 +237,7 @@ void measure_rank(RankReport& rank, const Report& report) {
   name_remedy(result, performance.throughput);
   doubt_count(result, performance);
   if (total(options.flops_per_step) > 0) declare_flops(rank, report);
+  if (!result.step_doubt.empty()) qualify(performance.step_time_s, Certainty::kEstimate, result.step_doubt);
   if (!options.step_kernel.empty()) qualify(performance.step_time_s, Certainty::kDeclared, kDeclaredSteps);
   if (performance.basis == Basis::kWarmupSteps) add_doubt(performance, "the trace ends during warm-up");
   if (std::cmp_greater(performance.steps, rank.averaged.size())) {

@@ -166,6 +166,7 @@ struct Report {
   std::vector<Warning> warnings;
 
   JobModel model;
+  Figure<int64_t> steps, updates_per_step;
   std::vector<RunSegment> segments;  // The model and the performance are those of the longest.
   MemorySummary memory;
   Performance performance;

@@ -351,6 +351,8 @@ AttentionKernel attention_kernel(std::string_view name) { return first_meaning(n
 
 bool is_nccl_kernel(std::string_view name) { return matches(name, "nccl") && matches(name, "Kernel"); }
 
+bool is_foreach_kernel(std::string_view name) { return matches(name, "multi_tensor_apply"); }
+
 void KernelTable::add(const KernelName& kernel) {
   // Ids count up from 1, so a huge one is damage and must not size the table.
   constexpr KernelId kMostKernels = 1 << 20;

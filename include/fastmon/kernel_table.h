@@ -115,8 +115,9 @@ enum class AttentionKernel : uint8_t {
   kEfficientBackward,
 };
 
-// These two take a mangled name too, and do not allocate, so the job's threads may call them.
+// These take a mangled name too, and do not allocate, so the job's threads may call them.
 AttentionKernel attention_kernel(std::string_view name);
 bool is_nccl_kernel(std::string_view name);
+bool is_foreach_kernel(std::string_view name);
 
 }  // namespace fastmon

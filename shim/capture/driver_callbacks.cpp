@@ -147,8 +147,9 @@ void copy_arguments(const Kernel& kernel, void** arguments, std::byte* to) {
   if (recorder.follows_cublas_log) owner = claim_logged_gemms(owner, device);
   const Kernel* kernel = find_kernel(function, call.data.symbolName, owner != 0);
   if (kernel == nullptr) return;
-  const bool wanted = owner == 0 && kernel->argument_bytes > 0 &&
-                      (kernel->attention || recorder.wants_operands.load(std::memory_order_relaxed));
+  const bool wanted =
+      owner == 0 && kernel->argument_bytes > 0 &&
+      (kernel->attention || kernel->foreach || recorder.wants_operands.load(std::memory_order_relaxed));
   const void* packed =
       wanted && arguments == nullptr ? packed_arguments(extra, kernel->argument_bytes) : nullptr;
   const bool has_arguments = wanted && (arguments != nullptr || packed != nullptr);

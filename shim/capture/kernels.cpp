@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "fastmon/kernel_table.h"
 #include "shim/capture/hook.h"
 #include "shim/decode/attention.h"
 #include "shim/record/handle_table.h"
@@ -76,6 +77,7 @@ const Kernel* learn_kernel(const void* handle, const char* symbol, bool launched
   if (!kernel.parameters.empty()) {
     kernel.argument_bytes = kernel.parameters.back().offset + kernel.parameters.back().size;
     kernel.attention = is_decodable_attention(name);
+    kernel.foreach = is_foreach_kernel(name);
   }
   const std::lock_guard lock(registry().mutex);
   const Kernel* known = &*registry().kernels.insert(std::move(kernel)).first;

@@ -16,6 +16,7 @@ struct Kernel {
   KernelId id = 0;  // That of its name. What every launch reads comes first.
   uint32_t argument_bytes = 0;
   bool attention = false;  // Its arguments are needed at every launch.
+  bool foreach = false;    // So are these, which tell one optimizer from another.
   const KernelName* name = nullptr;
   std::vector<Parameter> parameters;  // Empty if they are not known.
 

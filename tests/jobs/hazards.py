@@ -9,7 +9,6 @@ import resource
 import signal
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import formulas
@@ -160,7 +159,6 @@ def skipped_steps():
     job.optimizer.register_step_post_hook(lambda *_: updated.append(number))
     job.facts["overflowed"] = overflowed = [0, 1, 9, 15, 16]
     job.facts["updated"] = updated = []
-    flops = Counter()
     for number in range(24):
         batch = torch.randn(job.rows, WIDTH) * (1e6 if number in overflowed else 1)
         scaler.scale(job.loss(batch.cuda())).backward()
@@ -171,10 +169,7 @@ def skipped_steps():
         scaler.step(job.optimizer)
         scaler.update()
         job.optimizer.zero_grad()
-        flops += job.flops
-        if number in updated:  # An iteration without an update belongs to the next step.
-            job.witness.end_step(flops)
-            flops = Counter()
+        job.witness.end_step(job.flops)
     job.witness.write()
 
 

@@ -205,6 +205,7 @@ template <> inline constexpr auto kRecord<TensorResult> = Record{"",
 template <> inline constexpr auto kRecord<RankFacts> = Record{"",
     Field{"dev", &RankFacts::device_index}, Field{"device", &RankFacts::device},
     Field{"communicators", &RankFacts::communicators}, Field{"method", &RankFacts::step_method},
+    Field{"step_doubt", &RankFacts::step_doubt}, Field{"updates_per_step", &RankFacts::updates_per_step},
     Field{"whole", &RankFacts::whole}, Field{"tensors", &RankFacts::tensors},
     Field{"notices", &RankFacts::notices}};
 

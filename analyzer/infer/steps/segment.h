@@ -23,13 +23,8 @@ struct Segment {
   // A step found by repetition alone. If a backward pass comes later, these were an evaluation before
   // training.
   bool repetition = false;
-  bool interrupts = false;  // A pause in the recording, which may hold no events.
-};
-
-class SegmentSink {
- public:
-  virtual ~SegmentSink() = default;
-  virtual void take(const Segment& segment) = 0;
+  bool backward_guessed = false;  // No thread or mark told where its backward passes are, if it has any.
+  bool interrupts = false;        // A pause in the recording, which may hold no events.
 };
 
 }  // namespace fastmon

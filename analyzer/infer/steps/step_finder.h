@@ -1,58 +1,59 @@
-// Cuts one rank's host events into segments, by the best evidence that the trace offers: a profiler's
-// annotations, else the backward thread, else repetition.
+// Finds the steps in a run's blocks. It is a pure function, so the report, the live lines and a snapshot can
+// each call it at any moment. docs/architecture.md works through an example.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "analyzer/infer/steps/annotated_steps.h"
-#include "analyzer/infer/steps/backlog.h"
-#include "analyzer/infer/steps/call_steps.h"
-#include "analyzer/infer/steps/declared_steps.h"
-#include "analyzer/infer/steps/repeated_steps.h"
-#include "analyzer/infer/steps/training_steps.h"
+#include "analyzer/infer/steps/block.h"
+#include "analyzer/infer/steps/segment.h"
 
 namespace fastmon {
 
-class StepFinder {
- public:
-  StepFinder(const KernelTable& kernels, Source source, SegmentSink& sink,
-             const std::string& step_kernel = {})
-      : from_start_(source == Source::kShim), backlog_(kernels, sink), repeated_(backlog_, from_start_) {
-    if (!step_kernel.empty()) declared_.emplace(backlog_, kernels, step_kernel, from_start_);
-  }
-
-  void add(Event&& event);
-
-  // Only library calls come from here on.
-  void lose_launches();
-
-  // Hands some events over before their step is known to have ended.
-  void make_room();
-
-  // Hands over all events, as at the end of the stream.
-  void flush();
-
-  bool wants_operands() const;
-  const Backlog& backlog() const { return backlog_; }
-
-  // How the steps were found, or why none were.
-  std::string method() const;
-  std::vector<Notice> notices() const;
-
- private:
-  void add_marks(uint64_t from);
-
-  const bool from_start_;
-  Backlog backlog_;
-  std::optional<CallSteps> by_calls_;      // Takes over from all the others.
-  std::optional<DeclaredSteps> declared_;  // Goes before all evidence.
-  std::optional<AnnotatedSteps> annotated_;
-  std::optional<TrainingSteps> training_;
-  RepeatedSteps repeated_;
-  bool call_seen_ = false, unseen_calls_ = false;
-  bool flushed_ = false;
+struct RunExtent {
+  bool from_start = true;     // The blocks begin with the job, and not anywhere in a step.
+  bool ended = true;          // No more will come.
+  size_t settled_blocks = 0;  // The first so many are steps that have been counted, kept to compare with.
+  std::string step_kernel;    // If set, steps end after the kernels with this in their name.
 };
+
+enum class StepMethod : uint8_t {
+  kNone,
+  kRepetition,
+  kBackwardPasses,  // No update was seen.
+  kRecurringWork,
+  kWeightWrites,
+  kOptimizerKernels,
+  kOptimizerMarks,
+  kAnnotations,
+  kStepKernel,
+};
+
+// A run of blocks that is one step, or lies outside all steps.
+struct BlockRun {
+  SegmentKind kind = SegmentKind::kRest;
+  size_t end = 0;  // Its blocks begin where those of the run before it end.
+  int32_t iterations = 0, updates = 0;
+  uint64_t weight_sets = 0;  // Those of its first update.
+  bool unfinished = false;   // A step that later blocks go on with.
+  bool partial = false;      // A step cut by an edge of the trace.
+};
+
+struct FoundSteps {
+  std::vector<BlockRun> runs;  // They cover all the blocks.
+  std::vector<Phase> phases;   // For each block's events that have none yet.
+  StepMethod method = StepMethod::kNone;
+  std::string doubt;  // Why the count of steps may be wrong. Empty: it is exact.
+
+  // Later blocks are unlikely to change the first `likely` runs, except by joining them into longer steps as
+  // another model's update appears, and are not expected to change the first `settled` at all.
+  size_t likely = 0, settled = 0;
+};
+
+FoundSteps find_steps(Blocks blocks, const RunExtent& extent);
+
+// How the steps were found, or why none were.
+std::string describe(StepMethod method, const std::string& step_kernel);
 
 }  // namespace fastmon

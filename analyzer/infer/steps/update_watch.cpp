@@ -1,70 +1,90 @@
 #include "analyzer/infer/steps/update_watch.h"
 
 #include <algorithm>
-#include <utility>
 
-namespace fastmon {
+namespace fastmon::steps {
 namespace {
 
 // A sample is evidence enough.
-constexpr size_t kMostAddresses = 1 << 14;
+constexpr size_t kMostGradients = 1 << 14, kMostWritten = 256;
 
 }  // namespace
 
-bool UpdateWatch::add(const Event& event, const KernelTable& kernels) {
-  if (!watching_) return false;
-  if (const auto* block = event.as<TensorMemory>()) add_memory(*block, event.phase == Phase::kBackward);
-  if (event.phase == Phase::kBackward) return false;
-
-  if (const auto* gemm = event.as<Gemm>(); gemm != nullptr && gemm->batch == 1) add_weight(gemm->a);
-  if (const auto* convolution = event.as<Convolution>()) add_weight(convolution->weights);
-  // Without the frees, any address may since have passed to another tensor.
-  if (const auto* launch = event.as<Launch>()) {
-    casting_ = kernels[launch->kernel].kind == KernelClass::kCopy;
-    return frees_seen_ && launch->direction == CopyDirection::kHostToDevice &&
-           holds_weight(launch->to, launch->size);
+void UpdateWatch::add(const TensorMemory& memory, bool backward) {
+  if (memory.address == 0 || memory.bytes == INT64_MIN) return;
+  if (memory.bytes < 0) weights_.free(memory.address, -memory.bytes);
+  if (!counts_frees_) return;
+  if (memory.bytes < 0) {
+    if (gradients_.erase(memory.address) > 0 && !backward) ++freed_gradients_;
+  } else if (backward && gradients_.size() < kMostGradients) {
+    gradients_.insert(memory.address);
   }
-  const auto* operands = event.as<Operands>();
-  return operands != nullptr && writes_weight(*operands) && frees_seen_;
 }
 
-int64_t UpdateWatch::take_dropped_gradients() {
-  const int64_t dropped = std::exchange(dropped_, 0);
-  return std::cmp_greater(dropped, gradients_.size()) ? dropped : 0;
+void UpdateWatch::stop_counting_frees() {
+  if (std::exchange(counts_frees_, false)) gradients_ = {};
 }
 
-void UpdateWatch::add_weight(Address address) {
-  if (address == 0 || weights_.size() >= kMostAddresses) return;
-  const auto cast = casts_.find(address);
-  weights_.insert(cast == casts_.end() ? address : cast->second);
-}
-
-void UpdateWatch::add_memory(const TensorMemory& block, bool backward) {
-  if (block.address == 0) return;
-  if (block.bytes > 0) {
-    if (backward && gradients_.size() < kMostAddresses) gradients_.insert(block.address);
-    return;
+void UpdateWatch::begin_backward() {
+  for (auto& [token, writer] : writers_) {
+    if (writer.witnessed > 0)
+      writer.least = writer.least == 0 ? writer.witnessed : std::min(writer.least, writer.witnessed);
+    writer.launches = writer.witnessed = 0;
   }
-  frees_seen_ = true;
-  dropped_ += gradients_.erase(block.address) > 0 && !backward;
-  casts_.erase(block.address);
-  const Address end = block.address - static_cast<Address>(block.bytes);
-  for (auto at = weights_.lower_bound(block.address); at != weights_.end() && *at < end;)
-    at = weights_.erase(at);
+  written_.clear();
+  first_weight_written_ = 0;
+  set_ = 0;
 }
 
-bool UpdateWatch::writes_weight(const Operands& operands) {
-  const std::vector<Operand>& tensors = operands.tensors;
-  if (operands.layout != OperandLayout::kElementwise || tensors.empty()) return false;
-  operands_seen_ = true;
-  if (casting_ && tensors.size() == 2 && casts_.size() < kMostAddresses)
-    casts_[tensors[0].address] = tensors[1].address;
-  return holds_weight(tensors[0].address, 1);
+void UpdateWatch::add(Operation& operation) {
+  Writer& writer = writers_[operation.token];
+  // Some weights may have had no gradient. Accumulating by hand, with the same kernel, makes half as many.
+  ++writer.launches;
+  operation.writes_weights = writer.least > 0 && 4 * int64_t{writer.launches} >= 3 * int64_t{writer.least};
 }
 
-bool UpdateWatch::holds_weight(Address address, int64_t bytes) const {
-  const auto first = weights_.lower_bound(address);
-  return address != 0 && first != weights_.end() && std::cmp_less(*first - address, bytes);
+void UpdateWatch::note_write(Operation& operation, bool writes) {
+  operation.writes_weights = writes;
+  if (!writes) return;
+  Writer& writer = writers_[operation.token];
+  writer.witnessed = writer.launches;
 }
 
-}  // namespace fastmon
+void UpdateWatch::add(Operation& operation, const Operands& operands, bool named) {
+  const bool foreach = operands.layout == OperandLayout::kForeach;
+  if (!foreach && operands.layout != OperandLayout::kElementwise) return;
+  const size_t row = foreach ? std::max<size_t>(operands.lists, 1) : operands.tensors.size();
+  bool writes = false;
+  for (size_t at = 0; at < operands.tensors.size(); ++at) {
+    const Operand& tensor = operands.tensors[at];
+    if (tensor.access == Access::kUnknown ? at % row != 0 : tensor.access != Access::kWrite) continue;
+    const uint64_t weight = weights_.weight_in(tensor.address, 1);
+    writes |= weight != 0;
+    if (first_weight_written_ == 0) first_weight_written_ = weight;
+    if (!named || written_.size() == kMostWritten) continue;
+    written_.push_back(tensor.address);
+    weights_.follow(tensor.address);
+  }
+  note_write(operation, writes);
+}
+
+void UpdateWatch::add(Operation& operation, const Launch& copy) {
+  // Every copy has its addresses, so none is judged by an earlier one.
+  operation.writes_weights = weights_.weight_in(copy.to, copy.size) != 0;
+}
+
+uint32_t UpdateWatch::set_of_optimizer(const std::vector<uint32_t>& gradient_shapes) {
+  if (set_ == 0) set_ = weights_.weight_set(written_, gradient_shapes);
+  written_.clear();
+  return set_;
+}
+
+uint32_t UpdateWatch::set_of_writes(uint32_t gradient_shapes) {
+  if (first_weight_by_shapes_.size() == kMostGradients) first_weight_by_shapes_.clear();
+  uint64_t& weight = first_weight_by_shapes_[gradient_shapes];
+  if (first_weight_written_ != 0) weight = first_weight_written_;
+  // Apart from the optimizers' numbers, which count up from 1.
+  return static_cast<uint32_t>(weight != 0 ? weight : gradient_shapes) | 1U << 31;
+}
+
+}  // namespace fastmon::steps

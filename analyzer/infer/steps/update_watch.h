@@ -1,47 +1,64 @@
-// Evidence of an update that needs no kernel's name: weights are written, and gradients are dropped.
+// Evidence of an update that needs no mark and no kernel's name: after a backward pass, weights are written
+// and gradients are freed.
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
-#include "fastmon/events.h"
-#include "fastmon/kernel_table.h"
+#include "analyzer/infer/steps/operation.h"
+#include "analyzer/infer/steps/weight_addresses.h"
 
-namespace fastmon {
+namespace fastmon::steps {
 
 class UpdateWatch {
  public:
-  // True if the event shows that the latest launch writes a weight.
-  bool add(const Event& event, const KernelTable& kernels);
+  WeightAddresses& weights() { return weights_; }
+  const WeightAddresses& weights() const { return weights_; }
 
-  // How many of the backward pass's blocks other threads have freed since the last take, if that was most of
-  // them.
-  int64_t take_dropped_gradients();
+  void add(const TensorMemory& memory, bool backward);
+  void begin_backward();
 
-  // Whether a write to a weight would have been seen.
-  bool sees_writes() const { return watching_ && operands_seen_ && !weights_.empty(); }
+  // Takes each operation between a backward pass and the next forward pass. Operands are recorded only in
+  // windows, so elsewhere a kernel writes weights if it runs as often as it did when it was seen to.
+  void add(Operation& operation);
 
-  bool watching() const { return watching_; }
-  void stop() { *this = UpdateWatch(false); }
+  // Takes the operands of such an operation. `named`: a mark or its name says that it is an optimizer's.
+  void add(Operation& operation, const Operands& operands, bool named);
 
-  UpdateWatch() = default;
+  // The H2D copy of an optimizer that runs on the CPU.
+  void add(Operation& operation, const Launch& copy);
+
+  // The set of weights that the update under way belongs to, for one that is named and for one that is not.
+  uint32_t set_of_optimizer(const std::vector<uint32_t>& gradient_shapes);
+  uint32_t set_of_writes(uint32_t gradient_shapes);
+  void end_optimizer() { set_ = 0; }
+
+  int32_t take_freed_gradients() { return std::exchange(freed_gradients_, 0); }
+
+  // Better evidence has been seen, so the gradients need no following.
+  void stop_counting_frees();
 
  private:
-  explicit UpdateWatch(bool watching) : watching_(watching) {}
+  struct Writer {
+    int32_t launches = 0;   // Since the latest backward pass.
+    int32_t witnessed = 0;  // How many of them had run when the last one wrote a weight.
+    int32_t least = 0;      // The fewest that an earlier update had. 0: it has never written one.
+  };
 
-  void add_weight(Address address);
-  void add_memory(const TensorMemory& block, bool backward);
-  bool writes_weight(const Operands& operands);
-  bool holds_weight(Address address, int64_t bytes) const;
+  void note_write(Operation& operation, bool writes);
 
-  bool watching_ = true;
-  bool operands_seen_ = false, frees_seen_ = false, casting_ = false;
-  std::set<Address> weights_;                   // Live tensors that a forward matmul took as its weight.
-  std::unordered_map<Address, Address> casts_;  // From a copy in another type to its source.
+  WeightAddresses weights_;
+  std::unordered_map<uint32_t, Writer> writers_;  // By token.
+  std::vector<Address> written_;                  // By the named update under way.
+  uint64_t first_weight_written_ = 0;
+  std::unordered_map<uint32_t, uint64_t> first_weight_by_shapes_;
+  uint32_t set_ = 0;
   std::unordered_set<Address> gradients_;
-  int64_t dropped_ = 0;
+  int32_t freed_gradients_ = 0;
+  bool counts_frees_ = true;
 };
 
-}  // namespace fastmon
+}  // namespace fastmon::steps

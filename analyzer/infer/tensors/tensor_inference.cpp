@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "analyzer/infer/rehearsal.h"
 #include "analyzer/infer/tensors/memory/leak.h"
 #include "analyzer/infer/tensors/memory/memory_ledger.h"
 #include "analyzer/infer/tensors/weights/carved_count.h"
@@ -155,11 +154,6 @@ std::vector<StepTensors> TensorInference::take_steps() { return std::exchange(st
 const StepTensors& TensorInference::latest_step() const { return state_->steps.back(); }
 
 bool TensorInference::trains() const { return state_->trains; }
-
-void TensorInference::rehearse(const std::function<void()>& work) {
-  const Rehearsal rehearsal(*state_);
-  work();
-}
 
 void TensorInference::visit_allocations(
     const std::function<void(const Allocation&, std::optional<MemoryCategory>)>& visit) const {

@@ -38,9 +38,6 @@ class TensorInference {
   // Whether there has been a backward pass.
   bool trains() const;
 
-  // Forgets what is added during `work`.
-  void rehearse(const std::function<void()>& work);
-
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -21,16 +21,21 @@ void PositionTracker::add(WorkRole work, const Event& event) {
   }
 }
 
+void PositionTracker::take_count(const StepCount& count) {
+  steps_found_ = count.steps;
+  passes_per_step_ = count.passes_per_step;
+  first_pass_ = passes_ - count.passes_since;
+}
+
 void PositionTracker::begin_forward() {
-  if (steps_found_ > found_ && passes_ > 0) {
-    // The latest backward pass, which let the finder end a step, was the first of the next.
-    passes_per_step_ = (passes_ - 1 - first_pass_) / (steps_found_ - found_);
-    first_pass_ = passes_ - 1;
-    at_.step = found_ = steps_found_;
-  }
-  // Several updates in one step, as of a generator and its critic, are known once a step has been found.
-  if (at_.step < 0 || (passes_per_step_ > 0 ? passes_complete() && at_.step == found_ : updated_))
+  if (passes_ > 0 && passes_per_step_ > 0) {
+    // Several updates in one step, as of a generator and its critic, are known once a step has been found.
+    const int64_t step = steps_found_ + (passes_ - first_pass_) / passes_per_step_;
+    if (step > at_.step) begin_step();
+    at_.step = step;
+  } else if (at_.step < 0 || updated_) {
     begin_step();
+  }
   at_.phase = Phase::kForward;
   updated_ = false;
 }
@@ -44,8 +49,6 @@ void PositionTracker::begin_step() {
   step_began_ns_ = at_.time_ns;
   ++at_.step;
 }
-
-bool PositionTracker::passes_complete() const { return passes_ - first_pass_ >= passes_per_step_; }
 
 RunPosition PositionTracker::now() const {
   RunPosition position = at_;

@@ -1,6 +1,5 @@
-// The step and phase of each event as it comes. The step finder decides a step only in the next one's
-// backward pass, which a dying job never reaches, so this runs ahead of it and takes its count wherever it
-// has one.
+// The step and phase of each event as it comes. The step finder confirms a step only in the next one's
+// backward pass, which a dying job never reaches, so this runs ahead from the finder's latest count.
 #pragma once
 
 #include <array>
@@ -12,9 +11,15 @@ namespace fastmon {
 
 enum class WorkRole : uint8_t { kPlain, kMatmul, kUpdate };
 
+struct StepCount {
+  int64_t steps = 0;
+  int64_t passes_per_step = 0;  // The backward passes of the latest.
+  int64_t passes_since = 0;     // Those that have begun since.
+};
+
 class PositionTracker {
  public:
-  void take_count(int64_t steps_found) { steps_found_ = steps_found; }
+  void take_count(const StepCount& count);
   void add(WorkRole work, const Event& event);
 
   RunPosition now() const;
@@ -23,12 +28,10 @@ class PositionTracker {
  private:
   void begin_forward();
   void begin_step();
-  bool passes_complete() const;
 
   int64_t steps_found_ = 0;
   RunPosition at_;
   bool updated_ = false;                                       // Since the last backward pass.
-  int64_t found_ = 0;                                          // As of the last forward pass.
   int64_t passes_ = 0, first_pass_ = 0, passes_per_step_ = 0;  // Backward passes.
   int64_t step_began_ns_ = 0;
   std::array<int64_t, 3> latest_steps_ns_{};

@@ -17,7 +17,7 @@ class VitalsWatch {
   static constexpr int64_t kLongAfterNs = int64_t{1} << 60;
 
   void add(const Event& event, const KernelTable& kernels);
-  void take_count(int64_t steps_found) { position_.take_count(steps_found); }
+  void take_count(const StepCount& count) { position_.take_count(count); }
 
   // A launch without a time may have ended all the same, from here on.
   void lose_times(bool launches_too);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/infer/work/step_log.h"
+
 namespace fastmon {
 namespace {
 
@@ -89,8 +91,8 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
   step.flops.shapeless_kernels += unseen_node && kernel.multiplies;
   step.flops.shapeless_ns += shapeless_ns;
   step.kernel_ns[static_cast<size_t>(kind)] += duration_ns;
-  totals.add_kernel(time.kernel,
-                    {1, duration_ns, kind == KernelClass::kUnknown ? duration_ns : shapeless_ns});
+  timed_kernels.push_back(
+      {time.kernel, duration_ns, kind == KernelClass::kUnknown ? duration_ns : shapeless_ns});
 
   if (unseen_node && activity == Activity::kCommunication) {
     step.collectives.push_back(
@@ -103,23 +105,69 @@ bool Account::add(const GpuTime& time, const KernelTable& kernels) {
     }
   } else {
     // One call can hold several matmuls, such as both gradients of a convolution.
-    for (ShapeTotal& call : std::span(calls).subspan(launch->first, launch->count))
+    for (CountedCall& call : std::span(calls).subspan(launch->first, launch->count))
       call.time_ns += duration_ns / launch->count;
   }
   return true;
 }
 
-Account AccountOpener::open(const Segment& segment) {
+void Account::append(Account&& next) {
+  if (next.step.unsampled) forget_launches();
+  for (Issued& launch : next.issued)
+    launch.first += static_cast<uint32_t>(launch.communicates ? step.collectives.size() : calls.size());
+  const auto extend = [](auto& list, const auto& more) { list.insert(list.end(), more.begin(), more.end()); };
+  extend(issued, next.issued);
+  extend(calls, next.calls);
+  extend(timed_kernels, next.timed_kernels);
+  extend(busy, next.busy);
+  extend(loading, next.loading);
+  extend(step.collectives, next.step.collectives);
+  add_counts(step, next.step);
+
+  if (next.any_events) {
+    if (!std::exchange(any_events, true)) host = {next.host.start_ns, next.host.start_ns};
+    if (next.any_work) host.end_ns = std::max(host.end_ns, next.host.end_ns);
+  }
+  if (next.any_times) {
+    step.gpu_start_ns =
+        any_times ? std::min(step.gpu_start_ns, next.step.gpu_start_ns) : next.step.gpu_start_ns;
+    gpu_end_ns = any_times ? std::max(gpu_end_ns, next.gpu_end_ns) : next.gpu_end_ns;
+    any_times = true;
+  }
+  for (const auto count : {&Account::operations, &Account::matmuls, &Account::kernels_issued,
+                           &Account::kernels_untimed, &Account::untimed})
+    this->*count += next.*count;
+  captures |= next.captures;
+  replays |= next.replays;
+}
+
+void Account::disown_inputs() {
+  for (Issued& launch : issued) launch.input = false;
+  for (Busy& work : busy) work.input = false;
+}
+
+void Account::forget_launches() {
+  step.unsampled = true;
+  issued.clear();
+  busy.clear();
+  kernels_issued = kernels_untimed = untimed = 0;
+  replays = any_times = false;
+}
+
+void Account::sort_launches() {
+  if (!std::ranges::is_sorted(issued, {}, key_of)) std::ranges::stable_sort(issued, {}, key_of);
+}
+
+Account AccountOpener::open(std::span<const Event> events) {
   account_ = {};
-  account_.segment = segment;
-  account_.segment.events = {};
-  if (!segment.events.empty())
-    account_.host = {segment.events.front().time_ns, segment.events.front().time_ns};
+  account_.any_events = !events.empty();
+  if (!events.empty()) account_.host = {events.front().time_ns, events.front().time_ns};
+  awaiting_input_ = true;
 
   // A call comes before the launches that show it to be captured.
   std::unordered_map<CallId, uint32_t> captured_calls;
   size_t launches = 0;
-  for (const Event& event : segment.events) {
+  for (const Event& event : events) {
     const auto* launch = event.as<Launch>();
     if (launch == nullptr) continue;
     ++launches;
@@ -128,7 +176,7 @@ Account AccountOpener::open(const Segment& segment) {
   account_.issued.reserve(launches);
   account_.busy.reserve(launches);
 
-  for (const Event& event : segment.events) {
+  for (const Event& event : events) {
     const auto* launch = event.as<Launch>();
     const auto call = captured_calls.empty() ? captured_calls.end() : captured_calls.find(call_of(event));
     if (launch != nullptr && captured(*launch)) {
@@ -139,26 +187,23 @@ Account AccountOpener::open(const Segment& segment) {
       add(event, event.phase, nullptr);
     }
   }
-  for (Call& call : calls_) close_group(call);
-  calls_.clear();
-
-  if (!segment.unfinished) {
-    add_flops(account_.step.flops, flops_.take(segment.repetition));
-    awaiting_input_ = true;
+  // Another thread's work can end a block between a call and its launches, which then still have a call.
+  for (Call& call : calls_) {
+    close_group(call);
+    call.first = call.count = 0;
   }
   if (account_.step.unsampled) {
     account_.issued.shrink_to_fit();
     account_.busy.shrink_to_fit();
   }
-  if (!std::ranges::is_sorted(account_.issued, {}, key_of))
-    std::ranges::stable_sort(account_.issued, {}, key_of);
+  account_.sort_launches();
   return std::move(account_);
 }
 
 void AccountOpener::add(const Event& event, Phase phase, const Event* replay) {
   int64_t& host_end_ns = account_.host.end_ns;
   if (event.as<Launch>()) {
-    add_launch(event, phase, replay);
+    add_launch(event, replay);
   } else if (const auto* gemm = event.as<Gemm>()) {
     add_shape(gemm->call, *gemm, phase);
   } else if (const auto* convolution = event.as<Convolution>()) {
@@ -172,6 +217,7 @@ void AccountOpener::add(const Event& event, Phase phase, const Event* replay) {
       ++account_.step.synchronizations;
       account_.step.host_wait_ns += wait->end_ns - event.time_ns;
       host_end_ns = std::max(host_end_ns, wait->end_ns);
+      account_.any_work = true;
     } else if (const auto* span = event.as<Annotation>(); span && span->kind == AnnotationKind::kDataLoader) {
       account_.loading.push_back({event.time_ns, span->end_ns});
     } else if (const auto* communicator = event.as<Communicator>()) {
@@ -180,21 +226,21 @@ void AccountOpener::add(const Event& event, Phase phase, const Event* replay) {
     return;
   }
   host_end_ns = std::max(host_end_ns, event.time_ns);
+  account_.any_work = true;
 }
 
 void AccountOpener::add_shape(CallId id, const Shape& shape, Phase phase) {
   const std::optional<CallFlops> flops = flops_of(shape);
   if (!flops) return;
-  flops_.add(shape, *flops, phase);
   ++account_.operations;
   ++account_.matmuls;
   Call& call = open_call(id, false);
   if (call.count == 0) call.first = static_cast<uint32_t>(account_.calls.size());
   if (call.first + call.count == account_.calls.size()) ++call.count;
-  account_.calls.push_back({.shape = shape, .calls = 1, .flops = static_cast<double>(flops->executed)});
+  account_.calls.push_back({shape, *flops, phase});
 }
 
-void AccountOpener::add_launch(const Event& event, Phase phase, const Event* replay) {
+void AccountOpener::add_launch(const Event& event, const Event* replay) {
   const Launch& launch = *event.as<Launch>();
   const KernelInfo& kernel = kernels_[launch.kernel];
   const bool is_kernel = launch.kind == LaunchKind::kKernel;
@@ -237,13 +283,10 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
                            kernel.kind == KernelClass::kOther || kernel.kind == KernelClass::kOptimizer;
   }
 
-  issued.input =
-      awaiting_input_ && launch.direction == CopyDirection::kHostToDevice && phase == Phase::kForward;
+  issued.input = awaiting_input_ && launch.direction == CopyDirection::kHostToDevice;
   // FSDP sends lists of addresses to the device as it unpacks the weights that it has gathered.
-  const bool gathers =
-      communicates && kernel.collective == CollectiveKind::kAllGather && phase == Phase::kForward;
+  const bool gathers = communicates && kernel.collective == CollectiveKind::kAllGather;
   if (kernel.multiplies || gathers || launch.kind == LaunchKind::kGraph) awaiting_input_ = false;
-  if (phase == Phase::kBackward) awaiting_input_ = true;
 
   const auto graph = launch.kind == LaunchKind::kGraph ? graphs_.find(launch.graph) : graphs_.end();
   const bool capture_seen = graph != graphs_.end() && !graph->second.too_large;
@@ -257,16 +300,7 @@ void AccountOpener::add_launch(const Event& event, Phase phase, const Event* rep
   account_.kernels_untimed += is_kernel;
   account_.issued.push_back(issued);
   if (capture_seen) add_replay(event, graph->second);
-  if (launch.unsampled && replay == nullptr) forget_issued();
-}
-
-// Of a step that was not timed throughout, only the times of its last work are of use: they say when the next
-// step begins.
-void AccountOpener::forget_issued() {
-  account_.step.unsampled = true;
-  account_.issued.clear();
-  account_.kernels_issued = account_.kernels_untimed = account_.untimed = 0;
-  account_.replays = false;
+  if (launch.unsampled && replay == nullptr) account_.forget_launches();
 }
 
 void AccountOpener::add_replay(const Event& replay, Graph& graph) {

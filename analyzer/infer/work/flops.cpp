@@ -180,8 +180,16 @@ void FlopCounter::add_matmul(const Shape& shape, const CallFlops& flops, Phase p
 
 StepFlops FlopCounter::take(bool phases_guessed) {
   bool any_recomputed = false, any_doubt = false;
+  // A matmul has two gradients. More are gradients of gradients, some of which look like forward calls.
+  const bool second_order = std::ranges::any_of(families_, [](const auto& entry) {
+    return entry.second.backward - entry.second.like_forward > 2 * entry.second.forward;
+  });
   for (const auto& [sizes, family] : families_) {
     int64_t again = family.like_forward;
+    if (second_order) {
+      flops_.recomputation_unknown |= again > 0;
+      continue;
+    }
     if (family.flops.type == DataType::kFp8 || family.flops.type == DataType::kFp4) {
       // The hardware takes these in one form, so a gradient shows only by being one of two for each matmul.
       again = std::clamp<int64_t>(family.backward - 2 * family.forward, 0, again);

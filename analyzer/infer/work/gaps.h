@@ -28,6 +28,8 @@ class Gaps {
   // From here on, a step without times is no sign of a gap.
   void lose_times() { times_lost_ = true; }
 
+  bool times_lost() const { return times_lost_; }
+
   // Takes the steps in their order, and whether timing was on for their launches. True if this one is marked.
   bool mark(Step& step, bool timing_on) {
     const bool touches = touches_gap(step);

@@ -5,17 +5,62 @@
 
 namespace fastmon {
 
-void Ledger::add(const Segment& segment) {
-  const Account& account = open_.emplace_back(opener_.open(segment));
-  strays_after_ = strays_before_ = 0;
-  open_launches_ += account.issued.size();
+void Ledger::add_block(std::span<const Event> events) {
+  Account account = opener_.open(events);
   if (!account.issued.empty())
     highest_correlation_ = std::max(highest_correlation_, account.issued.back().correlation);
+  waiting_launches_ += account.issued.size() + account.calls.size();
+  waiting_.push_back({std::move(account), highest_correlation_});
+}
+
+bool Ledger::is_full() const {
+  constexpr size_t kMostBlocks = 4096, kMostLaunches = 1 << 16;
+  return waiting_.size() >= kMostBlocks || waiting_launches_ >= kMostLaunches;
+}
+
+void Ledger::assign(const Segment& segment, Blocks blocks, std::span<const Phase> phases,
+                    const StepSummary& summary) {
+  Account& account = open_.emplace_back(Account{.segment = segment, .summary = summary});
+  for (size_t at = 0; at < blocks.size(); ++at) {
+    Account& block = waiting_.front().account;
+    waiting_launches_ -= block.issued.size() + block.calls.size();
+    const Phase phase = segment.kind == SegmentKind::kStep ? phases[at] : Phase::kUnknown;
+    for (const CountedCall& call : block.calls)
+      flops_.add(call.shape, call.flops, call.phase == Phase::kUnknown ? phase : call.phase);
+    // A batch comes before a micro-batch's first matmul.
+    if (!awaiting_input_ || phase != Phase::kForward || blocks[at].backward) block.disown_inputs();
+    awaiting_input_ = blocks[at].backward || (awaiting_input_ && !blocks[at].forward);
+    account.append(std::move(block));
+    waiting_.pop_front();
+  }
+  if (!segment.unfinished) {
+    add_flops(account.step.flops, flops_.take(segment.backward_guessed));
+    awaiting_input_ = true;
+  }
+  account.sort_launches();
+  strays_after_ = strays_before_ = 0;
+  open_launches_ += account.issued.size();
   while (first_is_ready()) close_first();
+}
+
+bool Ledger::add_to_waiting(const GpuTime& time) {
+  // Two threads' launches can be recorded slightly out of order.
+  constexpr std::ptrdiff_t kMostTried = 16;
+  const auto first =
+      std::ranges::lower_bound(waiting_, time.correlation, {}, &WaitingBlock::highest_correlation);
+  return std::any_of(first, first + std::min(kMostTried, waiting_.end() - first),
+                     [&](WaitingBlock& block) { return block.account.add(time, kernels_); });
 }
 
 bool Ledger::add(const GpuTime& time) {
   if (time.correlation > highest_correlation_) return false;
+  const bool may_wait = open_.empty() || open_.back().issued.empty() ||
+                        time.correlation > open_.back().issued.back().correlation;
+  if (may_wait && add_to_waiting(time)) return any_times_ = true;
+  return add_to_open(time) || (!may_wait && add_to_waiting(time));
+}
+
+bool Ledger::add_to_open(const GpuTime& time) {
   if (time.correlation > strays_after_ && time.correlation < strays_before_) return false;
   // Times come roughly in order, so the search starts where the last one ended.
   for (size_t tried = 0; tried < open_.size(); ++tried) {
@@ -49,12 +94,12 @@ bool Ledger::first_is_ready() const {
   // A job that launches little takes minutes to fill one, and its times are worth the wait unless they are
   // lost.
   const int64_t live_patience_ns =
-      any_times_ && !times_lost_ && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;
+      any_times_ && !gaps_.times_lost() && latest_ == 0 ? 300'000'000'000 : 10'000'000'000;
   if (open_.empty()) return false;
   const Account& first = open_.front();
   // Nothing says how many times a replay will bring, and an empty copy brings none.
   const size_t witness = first.replays ? 2 : 1;
-  const bool overtaken = open_.size() > witness && latest_ >= witness;
+  const bool overtaken = open_.size() > witness && (latest_ >= witness || open_[witness].any_times);
   if (first.kernels_untimed == 0 && (overtaken || (first.untimed == 0 && !first.replays))) return true;
   if (open_.size() < 3) return false;
   return open_launches_ > most_launches || open_.size() > most_accounts ||
@@ -69,15 +114,20 @@ void Ledger::close_first() {
 
   // A few lost records do not spoil a step, but a lost tail does.
   account.step.gpu_timed = account.any_times && account.kernels_untimed * 50 <= account.kernels_issued;
-  for (const ShapeTotal& call : account.calls) account.totals.add_shape(call);
+  for (const CountedCall& call : account.calls)
+    account.totals.add_shape({call.shape, 1, call.time_ns, static_cast<double>(call.flops.executed)});
+  for (const TimedKernel& run : account.timed_kernels)
+    account.totals.add_kernel(run.kernel, {1, run.time_ns, run.shapeless_ns});
   timeline_.add(account.busy);
   // Moving from an empty vector gives the memory back, as clear() would not.
   account.issued = std::vector<Issued>();
-  account.calls = std::vector<ShapeTotal>();
+  account.calls = std::vector<CountedCall>();
+  account.timed_kernels = std::vector<TimedKernel>();
   account.busy = std::vector<Busy>();
   // Where only library calls are seen, the update and all else after a step's last call fill the time until
   // the next.
-  if (closed_ && times_lost_ && closed_->step.launches == 0 && account.segment.kind != SegmentKind::kRest)
+  if (closed_ && gaps_.times_lost() && closed_->step.launches == 0 &&
+      account.segment.kind != SegmentKind::kRest)
     closed_->host.end_ns = std::max(closed_->host.end_ns, account.host.start_ns);
   if (closed_) place(std::move(*closed_));
   closed_ = std::move(account);
@@ -112,7 +162,7 @@ void Ledger::place(Account&& account) {
   const bool timing_on = !step.unsampled;
   // A step that begins at a guess is no sample either.
   step.unsampled |= previous_end_guessed_;
-  previous_end_guessed_ = !times_lost_ && step.unsampled && (!any_times || end_ns < start_ns);
+  previous_end_guessed_ = !gaps_.times_lost() && step.unsampled && (!any_times || end_ns < start_ns);
   if (!any_times) step.gpu_start_ns = start_ns;
   step.partial = segment.partial;
   previous_end_ns_ = step.end_ns;
@@ -122,8 +172,8 @@ void Ledger::place(Account&& account) {
   timeline_.sweep({step.start_ns, step.end_ns}, account.loading, step.gpu_timed ? step : untimed);
   if (is_step && step.gpu_timed && !step.unsampled && !segment.unfinished) untimed_ends_.learn(account);
 
-  Stretch stretch{segment.kind,    segment.repetition, account.captures,         account.operations,
-                  account.matmuls, std::move(step),    std::move(account.totals)};
+  Stretch stretch{segment.kind,    segment.repetition, account.captures, account.operations,
+                  account.matmuls, std::move(step),    account.summary,  std::move(account.totals)};
   if (unfinished_) {
     unfinished_->append(std::move(stretch));
   } else {
@@ -140,8 +190,8 @@ void Ledger::place(Account&& account) {
 int64_t Ledger::end_of(const Account& account, int64_t start_ns) {
   if (account.step.gpu_timed) return account.gpu_end_ns;
   if (account.any_times) return std::max(account.gpu_end_ns, account.host.end_ns);
-  return account.step.unsampled || times_lost_ ? untimed_ends_.guess_ns(account, start_ns)
-                                               : account.host.end_ns;
+  return account.step.unsampled || gaps_.times_lost() ? untimed_ends_.guess_ns(account, start_ns)
+                                                      : account.host.end_ns;
 }
 
 void Ledger::flush() {

@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include "analyzer/infer/step_observer.h"
 #include "analyzer/infer/work/flops.h"
 
 namespace fastmon {
@@ -57,6 +56,7 @@ void Stretch::append(Stretch&& next) {
   captures = captures || next.captures;
   operations += next.operations;
   matmuls += next.matmuls;
+  summary = next.summary;
   totals.add(next.totals);
 }
 
@@ -80,7 +80,7 @@ void StepLog::add(Stretch&& stretch) {
 
   if (!is_step) {
     const bool pause = stretch.kind == SegmentKind::kPause;
-    if (listener_ != nullptr) listener_->add_between(step, pause);
+    if (observer_ != nullptr) observer_->add_between(device_, step, pause);
     if (live_) return;
     whole.collectives.insert(whole.collectives.end(), step.collectives.begin(), step.collectives.end());
     if (pause) add_pause(pauses_, {step.start_ns, step.end_ns});
@@ -99,10 +99,11 @@ void StepLog::start_over(bool keep_steps) {
   settled_ = any_settled_ = any_timed_ = false;
   settled_totals_ = {};
   totalled_ = 0;
-  if (listener_ != nullptr && finished_ > 0) listener_->start_over(keep_steps);
+  if (observer_ != nullptr && finished_ > 0) observer_->start_over(device_, keep_steps);
   for (Step& step : steps_) step.warmup = true;
   if (keep_steps) return;
   steps_.clear();
+  tensors_.clear();
   pauses_.clear();
   finished_ = 0;
 }
@@ -156,8 +157,15 @@ void StepLog::keep(Stretch&& stretch) {
   // For a live reader that has stopped polling.
   constexpr size_t kMostUnpolledSteps = 4096;
   if (!stretch.step.warmup && !stretch.step.partial) add_to_totals(stretch);
-  if (listener_ != nullptr) listener_->add_step(finished_, stretch.step);
-  if (live_ && steps_.size() == kMostUnpolledSteps) steps_.clear();
+  const StepSummary& summary = stretch.summary;
+  if (observer_ != nullptr)
+    observer_->add_step(device_, {finished_, stretch.step, summary.tensors, summary.host});
+  if (live_ && steps_.size() == kMostUnpolledSteps) {
+    steps_.clear();
+    tensors_.clear();
+  }
+  if (summary.updates > 0 && !stretch.step.partial) ++steps_by_updates_[summary.updates];
+  tensors_.push_back(summary.tensors);
   steps_.push_back(std::move(stretch.step));
   ++finished_;
 }
@@ -166,7 +174,16 @@ void StepLog::flush() { settle(0); }
 
 std::vector<Step> StepLog::take_steps() { return std::exchange(steps_, {}); }
 
+std::vector<StepTensors> StepLog::take_tensors() { return std::exchange(tensors_, {}); }
+
+int32_t StepLog::usual_updates() const {
+  const auto usual =
+      std::ranges::max_element(steps_by_updates_, {}, [](const auto& entry) { return entry.second; });
+  return usual == steps_by_updates_.end() ? 0 : usual->first;
+}
+
 void StepLog::fill(RankResult& result) {
+  result.tensors.steps = take_tensors();
   result.steps = take_steps();
   result.pauses = std::move(pauses_);
   result.whole = std::move(whole_.step);

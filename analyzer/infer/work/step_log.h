@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "analyzer/infer/rank_result.h"
+#include "analyzer/infer/step_observer.h"
 #include "analyzer/infer/steps/segment.h"
 #include "analyzer/infer/work/totals.h"
 
@@ -22,6 +24,7 @@ struct Stretch {
   bool repetition = false, captures = false;
   int64_t operations = 0, matmuls = 0;
   Step step;
+  StepSummary summary;
   Totals totals;
 };
 
@@ -31,22 +34,16 @@ void add_counts(Step& total, const Step& part);
 // Joins it to the pause before it, if that ends where it starts.
 void add_pause(std::vector<Pause>& pauses, Pause pause);
 
-// As StepObserver, for one rank.
-class StepLogListener {
- public:
-  virtual ~StepLogListener() = default;
-  virtual void add_step(int64_t number, const Step& step) = 0;
-  virtual void add_between(const Step& stretch, bool pause) = 0;
-  virtual void start_over(bool keep_steps) = 0;
-};
-
 class StepLog {
  public:
   // `from_start`: the trace began with the job, so its first step loads kernels and allocates state.
   StepLog(const KernelTable& kernels, bool from_start, bool live)
       : kernels_(kernels), from_start_(from_start), live_(live) {}
 
-  void tell(StepLogListener& listener) { listener_ = &listener; }
+  void tell(StepObserver& observer, int device) {
+    observer_ = &observer;
+    device_ = device;
+  }
 
   void add(Stretch&& stretch);
   void flush();
@@ -54,6 +51,10 @@ class StepLog {
   int64_t steps_finished() const { return finished_; }
   int64_t steps_totalled() const { return totalled_; }
   std::vector<Step> take_steps();
+  std::vector<StepTensors> take_tensors();
+
+  // That of most steps, leaving out those that loss scaling skipped.
+  int32_t usual_updates() const;
 
   // Moves all that was logged into the result.
   void fill(RankResult& result);
@@ -69,9 +70,12 @@ class StepLog {
   const bool from_start_, live_;
   std::deque<Stretch> undecided_;  // Early steps, each waiting to be compared with the next two.
   bool settled_ = false, any_settled_ = false, any_timed_ = false, only_repetitions_ = true;
-  StepLogListener* listener_ = nullptr;
+  StepObserver* observer_ = nullptr;
+  int device_ = 0;
   int64_t finished_ = 0, totalled_ = 0;
   std::vector<Step> steps_;
+  std::vector<StepTensors> tensors_;
+  std::map<int32_t, int64_t> steps_by_updates_;
   std::vector<Pause> pauses_;
   Stretch whole_;
   bool whole_begun_ = false;

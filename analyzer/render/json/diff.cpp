@@ -51,6 +51,7 @@ RunFigures saved_figures(const Json& report) {
   RunFigures run{.modelled = report.at("timing") == timing_name(true),
                  .per_step = summary.at("basis") != "whole_trace",
                  .full_attention = report.at("attention") == "full",
+                 .counts_updates = report.at("summary").contains("updates_per_step"),
                  .world_size = report.at("world_size"),
                  .device = summary.at("device").is_null() ? "" : summary.at("device").get<std::string>(),
                  .parameters = saved_figure<int64_t>(report.at("model"), "parameters")};

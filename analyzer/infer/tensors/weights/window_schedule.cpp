@@ -5,6 +5,15 @@
 #include "fastmon/thresholds.h"
 
 namespace fastmon {
+namespace {
+
+// Those of foreach kernels are read outside the windows too, for the step finder.
+bool shows_window(const Event& event) {
+  const auto* operands = event.as<Operands>();
+  return operands != nullptr && operands->layout != OperandLayout::kForeach;
+}
+
+}  // namespace
 
 bool WindowSchedule::covers(std::span<const Event> events) {
   // A kernel has no operands now and then, where none of its pointers is on the device.
@@ -14,7 +23,7 @@ bool WindowSchedule::covers(std::span<const Event> events) {
   bool any = false;
   for (const Event& event : events) {
     if (const auto* next = event.as<Launch>()) launch = next;
-    if (event.as<Operands>() == nullptr) continue;
+    if (!shows_window(event)) continue;
     any = true;
     if (launch == nullptr || launch->kernel >= kMostKernels) continue;
     has_operands_.resize(std::max<size_t>(has_operands_.size(), launch->kernel + 1));
@@ -26,7 +35,7 @@ bool WindowSchedule::covers(std::span<const Event> events) {
 
   int missed = 0;
   for (const Event& event : events) {
-    if (event.as<Operands>() != nullptr) missed = 0;
+    if (shows_window(event)) missed = 0;
     launch = event.as<Launch>();
     if (launch == nullptr || launch->kind != LaunchKind::kKernel || launch->call != 0) continue;
     if (launch->kernel < has_operands_.size() && has_operands_[launch->kernel] &&

@@ -1,0 +1,177 @@
+#include "analyzer/infer/rank_inference.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analyzer/infer/vitals/oom_breakdown.h"
+
+namespace fastmon {
+namespace {
+
+void upsert(std::vector<Communicator>& communicators, const Communicator& communicator) {
+  const auto found = std::ranges::find(communicators, communicator.id, &Communicator::id);
+  (found == communicators.end() ? communicators.emplace_back() : *found) = communicator;
+}
+
+size_t end_of_runs(const FoundSteps& found, size_t runs) { return runs == 0 ? 0 : found.runs[runs - 1].end; }
+
+// The cutter begins each backward pass with an empty block.
+bool begins_backward(const Block& block) { return block.backward && block.operations == 0; }
+
+}  // namespace
+
+RankInference::RankInference(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
+                             const std::string& step_kernel)
+    : kernels_(kernels),
+      live_(live),
+      counter_(kernels, process.source, live, step_kernel),
+      tensors_(kernels) {
+  facts_.process = process;
+  facts_.device_index = index;
+}
+
+void RankInference::tell(StepObserver& observer) {
+  observer_ = &observer;
+  counter_.ledger().log().tell(observer, facts_.device_index);
+}
+
+void RankInference::add(Event&& event) {
+  if (facts_.process.source == Source::kShim) watch_.add(event, kernels_);
+  if (const auto* time = event.as<GpuTime>()) return counter_.add(*time);
+  if (const auto* refusal = event.as<OutOfMemory>()) explain(*refusal);
+  if (const auto* gap = event.as<Gap>()) return counter_.ledger().gaps().add(*gap, event.time_ns);
+  if (const auto* device = event.as<Device>()) facts_.device = *device;
+  if (const auto* notice = event.as<Notice>()) add_notice(facts_.notices, *notice);
+  if (const auto* communicator = event.as<Communicator>()) upsert(facts_.communicators, *communicator);
+  worked_ = worked_ || event.as<Launch>() || event.as<Gemm>() || event.as<Convolution>() ||
+            event.as<Attention>() || event.as<Collective>();
+  counter_.cutter().add(std::move(event));
+  if (counter_.cutter().finished().empty()) return;
+
+  // The finder reads the whole history, so it runs only after a proportionate number of events. A new
+  // backward pass is the moment that confirms a step.
+  const bool confirms = take_blocks();
+  const size_t blocks = counter_.history().blocks().size();
+  if (unexamined_events_ >= (confirms ? blocks / 4 : 4 * blocks) || window_.is_full() ||
+      counter_.ledger().is_full())
+    find_steps(false);
+}
+
+// True if a backward pass begins among them.
+bool RankInference::take_blocks() {
+  bool backward = false;
+  for (steps::CutBlock& cut : counter_.cutter().finished()) {
+    backward |= begins_backward(cut.block);
+    unexamined_events_ += cut.events.size() + 1;
+    counter_.add(cut);
+    window_.add_block(std::move(cut.events));
+  }
+  counter_.cutter().finished().clear();
+  return backward;
+}
+
+void RankInference::find_steps(bool ended) {
+  unexamined_events_ = 0;
+  FoundSteps found = counter_.find(ended);
+  const Blocks blocks = counter_.history().blocks();
+  if (flushed_) found.runs = {{.end = blocks.size()}};
+
+  // Where memory runs short, the finder's present opinion has to do for the older half.
+  size_t settled = flushed_ ? blocks.size() : end_of_runs(found, found.settled);
+  if (counter_.ledger().is_full()) settled = std::max(settled, (counter_.counted() + blocks.size() + 1) / 2);
+  size_t likely = flushed_ ? settled : std::max(settled, end_of_runs(found, found.likely));
+  if (window_.is_full()) likely = std::max(likely, followed_.next() + window_.older_half());
+
+  followed_.advance(found, likely,
+                    [&](const BlockRun& run, size_t begin) { follow_tensors(found, run, begin); });
+  found_.passes_since =
+      open_step_passes_ + std::ranges::count_if(blocks.subspan(followed_.next()), begins_backward);
+  watch_.take_count(found_);
+  followed_.move_back(counter_.count(found, settled));
+}
+
+void RankInference::follow_tensors(const FoundSteps& found, const BlockRun& run, size_t begin) {
+  const bool is_step = run.kind == SegmentKind::kStep;
+  const size_t blocks = run.end - begin;
+  const std::span<const Event> events =
+      window_.oldest(std::span(found.phases).subspan(begin, blocks), is_step);
+  tensors_.add({.kind = run.kind, .events = events, .unfinished = run.unfinished, .partial = run.partial});
+  if (is_step) {
+    open_step_passes_ +=
+        std::ranges::count_if(counter_.history().blocks().subspan(begin, blocks), begins_backward);
+  }
+  if (is_step && !run.unfinished) {
+    ++found_.steps;
+    found_.passes_per_step = std::exchange(open_step_passes_, 0);
+    if (run.end > 0) counter_.history().set_tensors(run.end - 1, tensors_.latest_step());
+    if (live_) tensors_.take_steps();
+    if (observer_ != nullptr && !events.empty())
+      observer_->steps_found(facts_.device_index, found_.steps, events.back().time_ns);
+  }
+  window_.drop_oldest(blocks);
+}
+
+void RankInference::explain(const OutOfMemory& refusal) {
+  OomBreakdown breakdown(kernels_, found_.steps > 0);
+  tensors_.visit_allocations(
+      [&](const Allocation& allocation, auto category) { breakdown.add(allocation, category); });
+  for (const Event& event : window_.events()) breakdown.add(event);
+  for (const Event& event : counter_.cutter().open_events()) breakdown.add(event);
+  watch_.explain_oom(breakdown.split(refusal.allocated_bytes));
+}
+
+void RankInference::lose_times(bool launches_too) {
+  watch_.lose_times(launches_too);
+  counter_.ledger().lose_times();
+  if (launches_too) counter_.cutter().lose_launches();
+  take_blocks();
+}
+
+Vitals RankInference::vitals(int64_t now_ns) const {
+  Vitals vitals = watch_.vitals(kernels_, now_ns);
+  vitals.device = facts_.device_index;
+  return vitals;
+}
+
+LiveRank RankInference::poll() {
+  if (unexamined_events_ > 0) find_steps(false);
+  StepLog& log = counter_.ledger().log();
+  return {facts_.device_index,  facts_.device,    facts_.communicators, found_.steps,
+          log.steps_finished(), log.take_steps(), log.take_tensors()};
+}
+
+void RankInference::flush() {
+  counter_.cutter().flush();
+  take_blocks();
+  find_steps(true);
+  counter_.ledger().flush();
+  flushed_ = true;
+}
+
+RankResult RankInference::result_with(StepCounter& counter) const {
+  RankResult result{facts_};
+  result.tensors = tensors();
+  counter.fill(result);
+  return result;
+}
+
+RankResult RankInference::finish() {
+  facts_.vitals = vitals(VitalsWatch::kLongAfterNs);
+  flush();
+  return result_with(counter_);
+}
+
+RankSnapshot RankInference::snapshot(StepObserver& rest) const {
+  StepCounter counter = counter_;
+  StepLog& log = counter.ledger().log();
+  log.tell(rest, facts_.device_index);
+  if (!flushed_) counter.finish();
+  RankSnapshot snapshot{result_with(counter), log.steps_finished(), log.steps_totalled(), tensors_.trains()};
+  snapshot.result.vitals = vitals(VitalsWatch::kLongAfterNs);
+  snapshot.result.steps = {};
+  snapshot.result.tensors.steps = {};
+  snapshot.result.tensors.memory.leak.reset();
+  return snapshot;
+}
+
+}  // namespace fastmon

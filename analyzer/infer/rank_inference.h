@@ -1,0 +1,60 @@
+// Infers all about one rank: one device of one process. Events become blocks, and blocks steps. The work is
+// added up once a step is settled; the tensors are followed as soon as it is likely, so that windows close
+// early.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "analyzer/infer/inference.h"
+#include "analyzer/infer/step_counter.h"
+#include "analyzer/infer/tensors/tensor_inference.h"
+#include "analyzer/infer/tensors/window.h"
+#include "analyzer/infer/vitals/vitals_watch.h"
+
+namespace fastmon {
+
+class RankInference {
+ public:
+  RankInference(const ProcessInfo& process, int index, const KernelTable& kernels, bool live,
+                const std::string& step_kernel);
+
+  void tell(StepObserver& observer);
+  void add(Event&& event);
+  void add_update_elsewhere(uint32_t thread) { counter_.cutter().add_update_elsewhere(thread); }
+  void lose_times(bool launches_too);
+
+  VitalsWatch& watch() { return watch_; }
+  Vitals vitals(int64_t now_ns) const;
+  bool worked() const { return worked_; }
+  bool wants_operands() const { return tensors_.wants_operands(); }
+  TensorResult tensors() const { return tensors_.result(facts_.device.memory_bytes); }
+
+  LiveRank poll();
+  void flush();
+  RankResult finish();
+  RankSnapshot snapshot(StepObserver& rest) const;
+
+ private:
+  void explain(const OutOfMemory& refusal);
+  bool take_blocks();
+  void find_steps(bool ended);
+  void follow_tensors(const FoundSteps& found, const BlockRun& run, size_t begin);
+  RankResult result_with(StepCounter& counter) const;
+
+  const KernelTable& kernels_;
+  const bool live_;
+  RankFacts facts_;
+  VitalsWatch watch_;
+  StepCounter counter_;
+  Window window_;
+  RunCursor followed_;
+  TensorInference tensors_;
+  StepObserver* observer_ = nullptr;
+  StepCount found_;
+  int64_t open_step_passes_ = 0;
+  size_t unexamined_events_ = 0;  // In the blocks that have ended since the finder last ran.
+  bool worked_ = false, flushed_ = false;
+};
+
+}  // namespace fastmon

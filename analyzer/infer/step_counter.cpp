@@ -1,0 +1,110 @@
+#include "analyzer/infer/step_counter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "analyzer/infer/inference.h"
+
+namespace fastmon {
+
+void StepCounter::add(const steps::CutBlock& cut) {
+  const std::vector<Event>& events = cut.events;
+  history_.add(cut.block, events.empty() ? TimeSpan{INT64_MAX, 0}
+                                         : TimeSpan{events.front().time_ns, events.back().time_ns});
+  ledger_.add_block(events);
+  updates_marked_ |= cut.block.update == UpdateEvidence::kMark;
+  if (events.empty()) return;
+  // A time that the ledger does not take, though it has later launches, has lost its own.
+  std::erase_if(early_times_,
+                [&](const GpuTime& time) { return ledger_.add(time) || ledger_.is_past(time); });
+}
+
+void StepCounter::add(const GpuTime& time) {
+  // Far more than one block can launch, unless it replays huge graphs.
+  constexpr size_t kMostEarlyTimes = 1 << 18;
+  if (ledger_.add(time) || ledger_.is_past(time)) return;
+  if (early_times_.size() == kMostEarlyTimes) early_times_.pop_front();
+  early_times_.push_back(time);
+}
+
+FoundSteps StepCounter::find(bool ended) {
+  extent_.ended = ended;
+  extent_.settled_blocks = history_.end_of_counted_steps();
+  return find_steps(history_.blocks(), extent_);
+}
+
+size_t StepCounter::count(const FoundSteps& found, size_t end) {
+  const size_t before = cursor_.next();
+  if (end > before && doubt_.empty() && method_ != StepMethod::kRepetition &&
+      history_.joins_counted_steps(found))
+    doubt_ =
+        "some updates were counted as steps before another optimizer's turn showed them to be parts of one";
+  cursor_.advance(found, end, [&](const BlockRun& run, size_t begin) { count(found, run, begin); });
+  if (cursor_.next() == before) return 0;
+  const size_t forgotten = history_.trim(cursor_.next());
+  cursor_.move_back(forgotten);
+  return forgotten;
+}
+
+void StepCounter::count(const FoundSteps& found, const BlockRun& run, size_t begin) {
+  const Blocks blocks = history_.blocks().subspan(begin, run.end - begin);
+  const bool is_step = run.kind == SegmentKind::kStep;
+  if (method_ != StepMethod::kNone && !blocks.empty() &&
+      blocks[0].annotated == AnnotatedStep::kBeginsAfterGap)
+    ledger_.assign({.kind = SegmentKind::kPause, .interrupts = true}, {}, {}, {});
+  const bool repetition = found.method == StepMethod::kRepetition;
+  ledger_.assign({.kind = run.kind,
+                  .unfinished = run.unfinished,
+                  .partial = run.partial,
+                  .repetition = repetition,
+                  .backward_guessed = repetition || std::ranges::any_of(blocks, &Block::backward_guessed)},
+                 blocks, std::span(found.phases).subspan(begin, blocks.size()), history_.count(run, begin));
+  if (is_step && !run.unfinished) weigh(found, run);
+}
+
+// The count is as doubtful as the most doubtful of its steps.
+void StepCounter::weigh(const FoundSteps& found, const BlockRun& step) {
+  // Forward passes before training were no steps after all.
+  if (method_ == StepMethod::kRepetition && found.method != method_) doubt_.clear();
+  if (doubt_.empty()) doubt_ = found.doubt;
+  const bool evidence_grew = method_ > StepMethod::kRepetition && method_ <= StepMethod::kRecurringWork &&
+                             found.method > StepMethod::kRecurringWork && step.iterations > 0;
+  if (doubt_.empty() && evidence_grew) doubt_ = "the first steps were counted before any update was seen";
+  method_ = std::max(method_, found.method);
+
+  if (step.updates == 0 || method_ >= StepMethod::kAnnotations || step.weight_sets == latest_sets_) return;
+  constexpr size_t kMostSets = 4096;
+  if (doubt_.empty() && step.iterations == 1 && sets_left_.contains(step.weight_sets))
+    doubt_ = "several optimizers take turns, rarely or unevenly, so each turn counts as a step";
+  if (sets_left_.size() < kMostSets) sets_left_.insert(std::exchange(latest_sets_, step.weight_sets));
+}
+
+void StepCounter::finish() {
+  cutter_.flush();
+  for (const steps::CutBlock& cut : std::exchange(cutter_.finished(), {})) add(cut);
+  count(find(true), history_.blocks().size());
+  ledger_.flush();
+}
+
+void StepCounter::fill(RankResult& result) {
+  ledger_.log().fill(result);
+  result.step_method = describe(method_, extent_.step_kernel);
+  result.step_doubt = doubt_;
+
+  Figure<int64_t>& updates = result.updates_per_step = {ledger_.log().usual_updates()};
+  if (method_ == StepMethod::kNone || method_ == StepMethod::kBackwardPasses) {
+    updates = {.reason = method_ == StepMethod::kNone ? "no step was found" : "no update was seen"};
+  } else if (!doubt_.empty() && *updates.value > 0) {
+    updates.weaken(Certainty::kEstimate, doubt_);
+  } else if (!updates_marked_ && *updates.value > 0) {
+    updates.weaken(Certainty::kLowerBound, "without marks, optimizers that run back to back count as one");
+  }
+  if (method_ != StepMethod::kBackwardPasses) return;
+  add_notice(
+      result.notices,
+      {"no_update_seen",
+       "No update of the weights was seen, so each forward and backward pass counts as a step. If the job "
+       "accumulates gradients, its steps are longer than those shown."});
+}
+
+}  // namespace fastmon

@@ -1,0 +1,63 @@
+// Runs the step finder over one rank's blocks as they come, and adds up the work of the steps that it
+// settles. It holds no raw events but those of the open block, so a snapshot is a copy of it that is told to
+// finish.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <unordered_set>
+
+#include "analyzer/infer/steps/block_cutter.h"
+#include "analyzer/infer/steps/block_history.h"
+#include "analyzer/infer/work/ledger.h"
+
+namespace fastmon {
+
+class StepCounter {
+ public:
+  StepCounter(const KernelTable& kernels, Source source, bool live, const std::string& step_kernel)
+      : cutter_(kernels, step_kernel),
+        ledger_(kernels, source, live),
+        extent_{.from_start = source == Source::kShim, .step_kernel = step_kernel} {}
+
+  steps::BlockCutter& cutter() { return cutter_; }
+  const steps::BlockCutter& cutter() const { return cutter_; }
+  BlockHistory& history() { return history_; }
+  Ledger& ledger() { return ledger_; }
+
+  // Takes a block that the cutter has finished.
+  void add(const steps::CutBlock& cut);
+  void add(const GpuTime& time);
+
+  FoundSteps find(bool ended);
+
+  // Adds up the blocks before `end`, as `found` has them. Returns how many the history has since forgotten.
+  size_t count(const FoundSteps& found, size_t end);
+  size_t counted() const { return cursor_.next(); }
+
+  // Counts all that is left, as at the end of the stream.
+  void finish();
+
+  // Sets the steps, the pauses, the totals and how sure they are.
+  void fill(RankResult& result);
+
+ private:
+  void count(const FoundSteps& found, const BlockRun& run, size_t begin);
+  void weigh(const FoundSteps& found, const BlockRun& step);
+
+  steps::BlockCutter cutter_;
+  BlockHistory history_;
+  RunCursor cursor_;
+  Ledger ledger_;
+  RunExtent extent_;
+  std::deque<GpuTime> early_times_;  // Their launches may be in the open block.
+
+  StepMethod method_ = StepMethod::kNone;
+  std::string doubt_;
+  bool updates_marked_ = false;
+  std::unordered_set<uint64_t> sets_left_;  // Weights whose training gave way to that of others.
+  uint64_t latest_sets_ = 0;
+};
+
+}  // namespace fastmon

@@ -1,0 +1,125 @@
+#include "analyzer/infer/steps/forward_passes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analyzer/infer/hash.h"
+#include "analyzer/infer/steps/statistics.h"
+
+namespace fastmon::steps {
+namespace {
+
+using Starts = std::vector<size_t>;
+
+// The blocks that share a key, for each key that recurs, in the order of their first blocks. 0 is no key.
+template <typename KeyOf>
+std::vector<Starts> recurring(Blocks blocks, KeyOf key_of) {
+  std::unordered_map<uint64_t, size_t> groups;
+  std::vector<Starts> all;
+  for (size_t at = 0; at < blocks.size(); ++at) {
+    const uint64_t key = blocks[at].before_trace ? 0 : key_of(blocks[at]);
+    if (key == 0) continue;
+    const auto [group, added] = groups.try_emplace(key, all.size());
+    (added ? all.emplace_back() : all[group->second]).push_back(at);
+  }
+  std::erase_if(all, [](const Starts& starts) { return starts.size() < 2; });
+  return all;
+}
+
+Blocks stretch(Blocks blocks, const Starts& starts, size_t number) {
+  const size_t end = number + 1 < starts.size() ? starts[number + 1] : blocks.size();
+  return blocks.subspan(starts[number], end - starts[number]);
+}
+
+int64_t sum(Blocks blocks, int32_t Block::*count) {
+  return std::accumulate(blocks.begin(), blocks.end(), int64_t{0},
+                         [&](int64_t total, const Block& block) { return total + block.*count; });
+}
+
+// The first of the groups that begin most of the work. Those before it warm up, or run once for a request.
+Starts first_to_cover(Blocks blocks, const std::vector<Starts>& groups, int32_t Block::*work) {
+  const int64_t total = sum(blocks, work);
+  for (const Starts& starts : groups) {
+    const Blocks spanned = blocks.subspan(starts.front(), starts.back() - starts.front());
+    if (2 * sum(spanned, work) * std::ssize(starts) >= total * (std::ssize(starts) - 1)) return starts;
+  }
+  return {};
+}
+
+// Whether the stretches of `inner` are parts of those of `outer`, as the time steps of a recurrent layer are:
+// the host takes no part in them, and the outer one has matmuls that they do not all have.
+bool are_parts(Blocks blocks, const Starts& inner, const Starts& outer) {
+  if (outer.size() >= inner.size()) return false;
+  const auto with_host = [&](size_t at) { return blocks[at].opening.edge >= PassEdge::kWait; };
+  const auto inside = std::ssize(inner) - std::ssize(outer);
+  if (2 * (std::ranges::count_if(inner, with_host) - std::ssize(outer)) >= inside) return false;
+  std::unordered_set<int32_t> sizes;
+  for (const Block& block : stretch(blocks, outer, outer.size() - 2)) {
+    if (block.forward) sizes.insert(block.matmuls);
+  }
+  return sizes.size() > 1;
+}
+
+Starts passes_of_a_model(Blocks blocks, const RunExtent& extent, std::string& doubt) {
+  // A pass uses each weight once, so the weight that opens the most blocks opens the passes.
+  const std::vector<Starts> by_weight =
+      recurring(blocks, [](const Block& block) { return block.opening.weight; });
+  const Starts reuses =
+      by_weight.empty() ? Starts() : *std::ranges::max_element(by_weight, {}, &Starts::size);
+
+  const auto opened_by = [&](PassEdge least, PassEdge most) {
+    return first_to_cover(blocks,
+                          recurring(blocks,
+                                    [&](const Block& block) -> uint64_t {
+                                      return block.opening.edge >= least && block.opening.edge <= most
+                                                 ? hash_of(block.opening.matmul)
+                                                 : 0;
+                                    }),
+                          &Block::matmuls);
+  };
+  Starts inputs = opened_by(PassEdge::kInput, PassEdge::kInput);
+  if (!reuses.empty() && (inputs.empty() || !are_parts(blocks, reuses, inputs))) return reuses;
+  if (!inputs.empty()) return inputs;
+
+  // Layers wait and repeat too, and a slice of a run may hold nothing else.
+  if (!extent.from_start) return {};
+  Starts starts = opened_by(PassEdge::kRepetition, PassEdge::kWait);
+  // Nothing comes before a job's first pass, so it has no edge.
+  for (size_t at = starts.empty() ? 0 : starts.front(); at-- > 0;) {
+    if (blocks[at].opening.matmul == blocks[starts.front()].opening.matmul) starts.insert(starts.begin(), at);
+  }
+  if (!starts.empty() && blocks[starts.back()].opening.edge == PassEdge::kRepetition)
+    doubt = "only the order of the kernels repeats, so the steps may be a model's layers";
+  return starts;
+}
+
+}  // namespace
+
+ForwardPasses find_forward_passes(Blocks blocks, const RunExtent& extent) {
+  ForwardPasses passes;
+  const bool multiplies = std::ranges::any_of(blocks, &Block::forward);
+  if (multiplies) {
+    passes.starts = passes_of_a_model(blocks, extent, passes.doubt);
+  } else {
+    const auto kind = [](const Block& block) { return block.kernels > 0 ? block.kind : 0; };
+    passes.starts = first_to_cover(blocks, recurring(blocks, kind), &Block::kernels);
+    passes.doubt = "the job has no matmuls, so a step is what repeats between its waits for the GPU";
+  }
+  if (passes.starts.empty() || !passes.doubt.empty()) return passes;
+
+  // A stretch that holds several passes' work may be several passes.
+  std::vector<int64_t> sizes;
+  for (size_t at = 0; at < passes.starts.size(); ++at)
+    sizes.push_back(sum(stretch(blocks, passes.starts, at), &Block::matmuls));
+  const int64_t usual = lower_median(sizes);
+  int64_t unexplained = 0;
+  for (const int64_t size : sizes) unexplained += size >= 2 * usual ? size - usual : 0;
+  if (unexplained > 0)
+    passes.doubt = std::to_string(100 * unexplained / sum(blocks, &Block::matmuls)) +
+                   "% of the matmuls belong to passes of another kind, which count with the step before them";
+  return passes;
+}
+
+}  // namespace fastmon::steps
