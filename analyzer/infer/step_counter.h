@@ -17,7 +17,7 @@ namespace fastmon {
 class StepCounter {
  public:
   StepCounter(const KernelTable& kernels, Source source, bool live, const std::string& step_kernel)
-      : cutter_(kernels, step_kernel),
+      : cutter_(kernels, step_kernel, source == Source::kShim),
         ledger_(kernels, source, live),
         extent_{.from_start = source == Source::kShim, .step_kernel = step_kernel} {}
 

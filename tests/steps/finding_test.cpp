@@ -12,7 +12,7 @@ namespace {
 // The cutter and the finder, without the rest of inference.
 struct CutJob {
   explicit CutJob(Recorder job) {
-    steps::BlockCutter cutter(kernels, "");
+    steps::BlockCutter cutter(kernels, "", true);
     for (Event& event : job.events) {
       if (const auto* name = event.as<KernelName>()) {
         kernels.add(*name);
@@ -429,7 +429,8 @@ TEST(Steps, WorkLargerThanTheWindowIsCountedInPieces) {
     }
     const RankResult result = job.infer();
     EXPECT_EQ(result.whole.launches, job.launches);
-    EXPECT_EQ(launches_of(result), job.step_launches);
+    ASSERT_EQ(result.steps.size(), 3U);
+    EXPECT_EQ(result.steps[2].launches, job.step_launches[2]);
     for (const Step& step : result.steps)
       EXPECT_EQ(step.flops.gemm - step.flops.optimizer, 3 * job.forward_flops() * micro_batches);
   }

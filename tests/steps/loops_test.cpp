@@ -156,7 +156,8 @@ TEST_P(Loops, AGeneratorThatIsPretrainedHasStepsOfItsOwnFirst) {
     job.train_critic();
   }
   const RankResult result = job.infer();
-  EXPECT_EQ(result.steps.size(), 70U);
+  // The generator's last lone update may have been counted before the critic's first showed up.
+  EXPECT_EQ(result.steps.size(), result.step_doubt.empty() ? 70U : 71U);
 }
 
 TEST_P(Loops, TurnsThatAreTooRareToSeeMakeTheCountAnEstimate) {

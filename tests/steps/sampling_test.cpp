@@ -94,12 +94,12 @@ TEST(SampledTiming, TablesHoldTheCallsOfTimedStepsAlone) {
 
 TEST(SampledTiming, LiveStepsWaitForNoTimesThatAreNotDue) {
   Trainer job;
-  for (int step = 0; step < 12; ++step) job.step();
+  for (int step = 0; step < 60; ++step) job.step();
   sample(job, [&](int64_t launch) { return launch > 5 * job.step_launches[0]; });
   Inference live(Inference::Mode::kLive);
   live.begin({});
   job.feed(live);
-  EXPECT_GE(live.poll().at(0).steps_finished, 9);
+  EXPECT_GE(live.poll().at(0).steps_finished, 57);
 }
 
 }  // namespace

@@ -169,6 +169,7 @@ TEST(Live, GivesEachStepOnceAndAsTheWholeRunDoes) {
     return rank.steps_found;
   };
   for (int step = 0; step < 12; ++step) {
+    job.now_ns += 1'000'000'000;
     truth.push_back(run_timed_steps(job, 1).back());
     job.feed(live);
     // The second update shows that the first was a whole step.

@@ -28,8 +28,8 @@ struct CutBlock {
 
 class BlockCutter {
  public:
-  BlockCutter(const KernelTable& kernels, std::string step_kernel)
-      : kernels_(kernels), reader_(kernels, std::move(step_kernel)) {}
+  BlockCutter(const KernelTable& kernels, std::string step_kernel, bool from_start)
+      : kernels_(kernels), from_start_(from_start), reader_(kernels, std::move(step_kernel)) {}
 
   void add(Event&& event);
 
@@ -78,6 +78,7 @@ class BlockCutter {
   void emit(size_t operations);
 
   const KernelTable& kernels_;
+  bool from_start_;  // The events begin with the job, and not anywhere in a step.
   OperationReader reader_;
   PassShapes shapes_;
   UpdateWatch updates_;

@@ -37,8 +37,10 @@ size_t first_forward(Blocks blocks, const Interval& interval) {
 std::map<uint64_t, UsualStart> find_usual_starts(Blocks blocks, std::span<const Interval> intervals,
                                                  bool from_start) {
   std::map<uint64_t, UsualStart> usual;
+  // Start-up may evaluate, or be cut by the trace's edge, so it is only a last resort.
+  const bool first_counts = from_start && intervals.size() <= 3;
   const auto is_whole = [&](const Interval& interval) {
-    return !interval.last && (from_start || !interval.first);
+    return !interval.last && (!interval.first || first_counts);
   };
   for (const Interval& interval : intervals) {
     if (is_whole(interval))

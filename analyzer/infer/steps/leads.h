@@ -27,7 +27,7 @@ class Leads {
 
   // How many of the operations `before` the matmul belong to its pass: all from the first input on, and all
   // that came before it the first time too. Nothing if this is the first time.
-  // `may_hold_update`: they follow a backward pass, and no update was seen among them.
+  // `may_hold_update`: they may follow a backward pass, and no update was seen among them.
   std::optional<size_t> find(uint32_t matmul, std::span<const Operation> before, bool may_hold_update);
 
  private:

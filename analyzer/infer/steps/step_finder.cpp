@@ -170,8 +170,9 @@ std::vector<Interval> intervals_around(Blocks blocks, const Iterations& iteratio
     if (!list.empty()) {
       const size_t like = !trailing ? next : step < 2 ? 0 : cycles.ends[step - 2];
       interval.weight_sets = list[like].weight_sets;
-      interval.new_model = !trailing && next > 0 && last_turn[list[next - 1].weight_sets] == next - 1 &&
-                           cycles.ends[step] == next + 1;
+      interval.new_model = !trailing && next > 1 &&
+                           list[next - 2].weight_sets == list[next - 1].weight_sets &&
+                           last_turn[list[next - 1].weight_sets] == next - 1 && cycles.ends[step] == next + 1;
     }
     intervals.push_back(interval);
   }
