@@ -280,11 +280,11 @@ void BlockCutter::take_held_matmuls_as_a_pass() {
 // The operations from the matmul's lead on become the open block.
 void BlockCutter::begin_pass(size_t matmul) {
   size_t floor = end_of_update(matmul);
+  const bool may_hold_update =
+      floor == body_size_ && (body_ == Body::kBackward || (!from_start_ && !pass_open_));
   for (size_t at = floor; at < matmul; ++at) floor = saves_tensor(operations_[at]) ? at + 1 : floor;
   const Operation first = operations_[matmul];
   const PassEdge edge = edge_before(matmul);
-  const bool may_hold_update =
-      floor == body_size_ && (body_ == Body::kBackward || (!from_start_ && !pass_open_));
   const std::optional<size_t> lead =
       leads_.find(first.token, std::span(operations_).subspan(floor, matmul - floor), may_hold_update);
   const size_t unsure = lead ? 0 : std::min(matmul - floor, Leads::kLongest);
