@@ -449,7 +449,8 @@ bool count_is_doubtful(const RankFacts& result) {
 double kernel_total_steps(const RankReport& rank) {
   const size_t steps = rank.performance.basis == Basis::kWarmupSteps
                            ? rank.result.steps.size()
-                           : rank.averaged.size() + static_cast<size_t>(rank.steps_in_other_segments);
+                           : rank.averaged.size() +
+                                 static_cast<size_t>(rank.steps_in_other_segments + rank.later_warmup_steps);
   return static_cast<double>(
       std::max<size_t>(steps + steps_held_up(rank.result) + waits_for_pauses(rank.result), 1));
 }

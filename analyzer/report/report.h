@@ -81,8 +81,9 @@ struct RankReport {
   std::optional<double> sharding_ratio;  // The whole model's parameters over this rank's.
   std::optional<double> peer_wait_s;     // In collectives, hidden under compute or not.
   RankStatus status;
-  StepRange measured;                   // The longest segment, where there are several.
-  int64_t steps_in_other_segments = 0;  // That would be averaged otherwise. The kernels' totals hold them.
+  StepRange measured;  // The longest segment, where there are several.
+  // Steps that the kernels' totals hold, though the segments leave them out of the averages.
+  int64_t steps_in_other_segments = 0, later_warmup_steps = 0;
 };
 
 // A stretch of the run that trains one set of weights.

@@ -1,6 +1,7 @@
 #include "analyzer/report/segments.h"
 
 #include <algorithm>
+#include <span>
 
 #include "analyzer/report/performance.h"
 #include "analyzer/report/step_figures.h"
@@ -50,11 +51,22 @@ std::vector<RunSegment> cut(const std::vector<int64_t>& ends, int64_t steps) {
   return segments;
 }
 
+// A later segment's first step builds the model or its optimizer's state.
+void mark_warmup(const std::vector<RunSegment>& segments, RankReport& rank) {
+  std::vector<Step> steps = rank.result.steps.unpacked();
+  for (const RunSegment& segment : std::span(segments).subspan(1)) {
+    const int64_t index = segment.first_step - rank.result.first_step;
+    if (index < 0 || index >= std::ssize(steps)) continue;
+    Step& step = steps[static_cast<size_t>(index)];
+    rank.later_warmup_steps += !step.warmup && !step.partial && step.gpu_timed ? 1 : 0;
+    step.warmup = true;
+  }
+  rank.result.steps = PackedList<Step>(steps);
+}
+
 void measure_only(const RunSegment& segment, Report& report) {
-  // A later segment's first step builds the model or its optimizer's state.
-  const int64_t warmup = segment.first_step > 0 && segment.steps > 1 ? 1 : 0;
   for (RankReport& rank : report.ranks)
-    rank.measured = {segment.first_step + warmup, segment.first_step + segment.steps};
+    rank.measured = {segment.first_step, segment.first_step + segment.steps};
   measure_performance(report);
 }
 
@@ -73,6 +85,7 @@ void measure_segments(Report& report) {
     return model_at(report.ranks[rank].result, ends[rank], segment.first_step + segment.steps / 2);
   };
   if (report.segments.size() > 1) {
+    for (RankReport& rank : report.ranks) mark_warmup(report.segments, rank);
     for (RunSegment& segment : report.segments) {
       std::vector<RankShare> shares;
       for (size_t i = 0; i < report.ranks.size(); ++i)

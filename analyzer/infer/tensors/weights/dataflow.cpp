@@ -136,7 +136,7 @@ bool Dataflow::lasts(const Touch& touch) const {
 bool Dataflow::is_stale(const Touch& touch) {
   const Allocation& allocation = *touch.allocation;
   if (touch.bytes > 0) return false;
-  return (allocation.born == Phase::kOptimizer && allocation.from_gradients) ||
+  return (allocation.born == Phase::kOptimizer && allocation.from_gradients && !allocation.initialised) ||
          evidence_.slice_holding(touch.address) != nullptr;
 }
 
@@ -194,7 +194,8 @@ void Dataflow::mix(Value& into, const Value& from) const {
 void Dataflow::write(const Touch& touch, Value value, Update update) {
   if (!touch) return;
   Allocation& allocation = *touch.allocation;
-  note_read(touch);
+  // A model may be loaded within what passes for a step, and loading a tensor is no use of it.
+  if (!update.from_host || is_old(allocation)) note_read(touch);
   copies_.erase(touch.address, touch.end());
   if (!allocation.written) allocation.gathered = false;
   const bool whole =
