@@ -99,9 +99,11 @@ def averaged_steps(report, truth):
     headline, listed = range(*truth["headline_steps"]), report["ranks"][0]["steps"]
     if len(listed) not in truth["steps"]:
         return headline[1:]
-    return [
-        index for index in headline if not (listed[index]["warmup"] or listed[index]["partial"])
-    ] or headline
+    settled = [index for index in headline if not (listed[index]["warmup"] or listed[index]["partial"])]
+    # A later segment's first step builds its optimizer's state, and may be left out too.
+    if settled[:1] == [headline[0]] and report["summary"]["steps_averaged"] == len(settled) - 1:
+        return settled[1:] or headline
+    return settled or headline
 
 
 def means(report, truth):
