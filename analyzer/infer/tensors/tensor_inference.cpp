@@ -68,11 +68,12 @@ void TensorInference::State::add(const Segment& segment) {
   if (weights.following()) ledger.operands_traced_until(now.next_serial);
   if (segment.unfinished) return;
 
-  const int64_t tokens = weights.end_work();
+  const int64_t tokens = weights.end_work(), least_bytes = ledger.step().least_allocated_bytes;
   for (const Event& event : std::span(end_of_work, segment.events.end())) add(event, event.phase);
   ledger.curve().end();
   ledger.end_step(!segment.partial);
   steps.push_back(ledger.step());
+  steps.back().least_allocated_bytes = least_bytes;
   steps.back().tokens = weights.has_model() ? tokens : carved.tokens();
   steps.back().changed_ns = weights.changed_ns();
   ++now.step;

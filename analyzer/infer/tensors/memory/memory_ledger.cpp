@@ -106,7 +106,7 @@ void MemoryLedger::begin_step(const Moment& now) {
   step_ = {};
   this_step_ = {};
   if (!has_totals_ && !has_pools_) return;
-  step_.peak_allocated_bytes = allocated_;
+  step_.peak_allocated_bytes = step_.least_allocated_bytes = allocated_;
   step_.peak_reserved_bytes = reserved_;
 }
 

@@ -83,6 +83,19 @@ class Lister {
 
   bool is_average(const Update& update) const { return update.follows_weight && !update.from_gradients; }
 
+  // Only tables get sparse updates. A pointer to a layer's matrix or vector in such a kernel is a stale one.
+  bool may_be_table(const Update& update) const {
+    const auto slice = evidence_.live_slices.find(update.address);
+    if (slice == evidence_.live_slices.end()) return false;
+    const Weight weight = describe(slice->second, update.type);
+    if (const Use* use = main_use(weight)) return use->row_bytes > 0;
+    return !is_as_short_as_vector(weight);
+  }
+
+  bool is_as_short_as_vector(const Weight& weight) const {
+    return !sides_.empty() && stored_bytes(weight) / element_bytes(weight) <= 2 * *sides_.rbegin();
+  }
+
   // A pointer among an unknown kernel's arguments may only be read; so it counts where the kernel is an
   // optimizer's or has no other output, or where nothing else updates anything. A lone number may be a loss
   // scale.
@@ -93,7 +106,7 @@ class Lister {
     if (update.by_optimizer_kernel) return true;
     if (update.sized) return update.bytes > 8 || !any_optimizer_kernel_;
     return update.bytes > kSmallestAllocation &&
-           (update.only_target || (!any_sized_ && !any_optimizer_kernel_));
+           ((update.only_target && may_be_table(update)) || (!any_sized_ && !any_optimizer_kernel_));
   }
 
   Weight describe(SliceId id, DataType hint) const {
@@ -127,9 +140,7 @@ class Lister {
     const bool aligned = (slice.address - update.address) % static_cast<Address>(element_bytes(weight)) == 0;
     const Use* use = main_use(weight);
     if (slice.bytes > 0 || (use != nullptr && use->rows > 0)) return true;
-    // A norm's vector is far shorter than a matrix.
-    const int64_t longest = sides_.empty() ? 0 : *sides_.rbegin();
-    return aligned && slice.scales_or_shifts && stored_bytes(weight) / element_bytes(weight) <= 2 * longest;
+    return aligned && slice.scales_or_shifts && is_as_short_as_vector(weight);
   }
 
   // False if no forward pass was seen to read any of it.
