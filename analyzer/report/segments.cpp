@@ -26,6 +26,7 @@ int64_t step_beginning_at(const PackedRank& rank, int64_t host_ns) {
 // Where each of the rank's segments but the last ends.
 std::vector<int64_t> ends_of(const PackedRank& rank) {
   std::vector<int64_t> ends;
+  ends.reserve(rank.tensors.earlier.size());
   for (const ModelSegment& segment : rank.tensors.earlier)
     ends.push_back(step_beginning_at(rank, segment.end_ns));
   return ends;
@@ -88,6 +89,7 @@ void measure_segments(Report& report) {
     for (RankReport& rank : report.ranks) mark_warmup(report.segments, rank);
     for (RunSegment& segment : report.segments) {
       std::vector<RankShare> shares;
+      shares.reserve(report.ranks.size());
       for (size_t i = 0; i < report.ranks.size(); ++i)
         shares.push_back({report.ranks[i].rank, &model_in(segment, i)});
       segment.size = merge_model(shares, report.world_size).size;
