@@ -48,8 +48,7 @@ void RankInference::add(Event&& event) {
   counter_.cutter().add(std::move(event));
   if (counter_.cutter().finished().empty()) return;
 
-  // The finder reads the whole history, so it runs only after a proportionate number of events. A new
-  // backward pass is the moment that confirms a step.
+  // The finder reads the whole history, so it runs only after a proportionate number of events.
   const bool confirms = take_blocks();
   const size_t blocks = counter_.history().blocks().size();
   if (unexamined_events_ >= (confirms ? blocks / 4 : 4 * blocks) || window_.is_full() ||
@@ -57,17 +56,17 @@ void RankInference::add(Event&& event) {
     find_steps(false);
 }
 
-// True if a backward pass begins among them.
+// True if one of them may confirm a step: it begins a backward pass or, without training, a forward pass.
 bool RankInference::take_blocks() {
-  bool backward = false;
+  bool confirms = false;
   for (steps::CutBlock& cut : counter_.cutter().finished()) {
-    backward |= begins_backward(cut.block);
+    confirms |= begins_backward(cut.block) || (cut.block.forward && found_.steps > 0 && !tensors_.trains());
     unexamined_events_ += cut.events.size() + 1;
     counter_.add(cut);
     window_.add_block(std::move(cut.events));
   }
   counter_.cutter().finished().clear();
-  return backward;
+  return confirms;
 }
 
 void RankInference::find_steps(bool ended) {
@@ -86,7 +85,8 @@ void RankInference::find_steps(bool ended) {
                     [&](const BlockRun& run, size_t begin) { follow_tensors(found, run, begin); });
   found_.passes_since =
       open_step_passes_ + std::ranges::count_if(blocks.subspan(followed_.next()), begins_backward);
-  watch_.take_count(found_);
+  // Where the job stood is not changed by the end of its trace.
+  if (!ended) watch_.take_count(found_);
   followed_.move_back(counter_.count(found, settled));
 }
 

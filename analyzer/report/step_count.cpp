@@ -29,7 +29,7 @@ void count_steps(Report& report) {
     return;
   }
   if (!counts_updates(rank)) {
-    updates.reason = "the release that wrote the trace did not count updates";
+    updates.reason = kUpdatesNotCounted;
     steps.weaken(Certainty::kEstimate, "the release that wrote the trace did not say how sure its count was");
   }
   if (!rank.step_doubt.empty()) steps.weaken(Certainty::kEstimate, rank.step_doubt);

@@ -5,6 +5,8 @@
 
 namespace fastmon {
 
+inline constexpr const char* kUpdatesNotCounted = "the release that wrote the trace did not count updates";
+
 // False for steps that release 0.1.0 stored.
 bool counts_updates(const RankFacts& rank);
 

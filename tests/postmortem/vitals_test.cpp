@@ -45,7 +45,7 @@ TEST(Position, RunsAheadOfTheFinderThroughAccumulatedPasses) {
       EXPECT_EQ(rank.vitals().last.step, step);
       EXPECT_EQ(rank.vitals().last.phase, Phase::kForward);
       rank.add(Gemm{}, Phase::kBackward);
-      rank.watch.take_count(step);
+      rank.watch.take_count({.steps = step, .passes_per_step = step > 0 ? 3 : 0, .passes_since = pass + 1});
       EXPECT_EQ(rank.vitals().last.step, step);
     }
     // Once the passes of a step are known, its update need not have a telling name.

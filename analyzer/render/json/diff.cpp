@@ -4,6 +4,7 @@
 
 #include "analyzer/render/json/json.h"
 #include "analyzer/render/json/values.h"
+#include "analyzer/report/step_count.h"
 
 namespace fastmon {
 namespace {
@@ -48,13 +49,15 @@ Figure<Number> saved_figure(const Json& object, const char* key) {
 
 RunFigures saved_figures(const Json& report) {
   const Json& summary = report.at("summary");
-  RunFigures run{.modelled = report.at("timing") == timing_name(true),
-                 .per_step = summary.at("basis") != "whole_trace",
-                 .full_attention = report.at("attention") == "full",
-                 .counts_updates = report.at("summary").contains("updates_per_step"),
-                 .world_size = report.at("world_size"),
-                 .device = summary.at("device").is_null() ? "" : summary.at("device").get<std::string>(),
-                 .parameters = saved_figure<int64_t>(report.at("model"), "parameters")};
+  RunFigures run{
+      .modelled = report.at("timing") == timing_name(true),
+      .per_step = summary.at("basis") != "whole_trace",
+      .full_attention = report.at("attention") == "full",
+      .counts_updates = summary.contains("updates_per_step") &&
+                        saved_figure<int64_t>(summary, "updates_per_step").reason != kUpdatesNotCounted,
+      .world_size = report.at("world_size"),
+      .device = summary.at("device").is_null() ? "" : summary.at("device").get<std::string>(),
+      .parameters = saved_figure<int64_t>(report.at("model"), "parameters")};
   for (const Metric* metric : metrics_in(kDiffRow)) {
     run.metrics.push_back(summary.contains(metric->key)
                               ? saved_figure<double>(summary, metric->key)

@@ -62,6 +62,8 @@ void WeightWatch::learn_sizes(const Event& event, Phase phase) {
         (window_.is_open() || launch->direction == CopyDirection::kHostToDevice))
       learn(operation_of(*launch, live_));
   } else if (const auto* operands = event.as<Operands>()) {
+    // Those of foreach kernels come in every step, for the step finder.
+    if (!window_.is_open() && operands->layout == OperandLayout::kForeach) return;
     for (size_t i = 0; i < operation_count(*operands); ++i)
       learn(operation_of(*operands, i, kernels_[kernel_], live_));
   }
