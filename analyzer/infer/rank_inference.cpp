@@ -148,26 +148,20 @@ void RankInference::flush() {
   flushed_ = true;
 }
 
-RankResult RankInference::result_with(StepCounter& counter) const {
-  RankResult result{facts_};
-  result.tensors = tensors();
-  counter.fill(result);
-  return result;
-}
-
 RankResult RankInference::finish() {
   facts_.vitals = vitals(VitalsWatch::kLongAfterNs);
   flush();
-  return result_with(counter_);
+  RankResult result{facts_};
+  result.tensors = tensors();
+  counter_.fill(result);
+  return result;
 }
 
 RankSnapshot RankInference::snapshot(StepObserver& rest) const {
-  StepCounter counter = counter_;
-  StepLog& log = counter.ledger().log();
-  log.tell(rest, facts_.device_index);
-  if (!flushed_) counter.finish();
-  RankSnapshot snapshot{result_with(counter), log.steps_finished(), log.steps_totalled(), tensors_.trains()};
-  snapshot.result.vitals = vitals(VitalsWatch::kLongAfterNs);
+  RankInference copy = *this;
+  copy.tell(rest);
+  const StepLog& log = copy.counter_.ledger().log();
+  RankSnapshot snapshot{copy.finish(), log.steps_finished(), log.steps_totalled(), copy.tensors_.trains()};
   snapshot.result.steps = {};
   snapshot.result.tensors.steps = {};
   snapshot.result.tensors.memory.leak.reset();

@@ -33,6 +33,8 @@ class RankInference {
   LiveRank poll();
   void flush();
   RankResult finish();
+
+  // Finishes a copy, so this one goes on unchanged.
   RankSnapshot snapshot(StepObserver& rest) const;
 
  private:
@@ -40,7 +42,6 @@ class RankInference {
   bool take_blocks();
   void find_steps(bool ended);
   void follow_tensors(const FoundSteps& found, const BlockRun& run, size_t begin);
-  RankResult result_with(StepCounter& counter) const;
 
   const KernelTable& kernels_;
   const bool live_;

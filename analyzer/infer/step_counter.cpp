@@ -79,13 +79,6 @@ void StepCounter::weigh(const FoundSteps& found, const BlockRun& step) {
   if (sets_left_.size() < kMostSets) sets_left_.insert(std::exchange(latest_sets_, step.weight_sets));
 }
 
-void StepCounter::finish() {
-  cutter_.flush();
-  for (const steps::CutBlock& cut : std::exchange(cutter_.finished(), {})) add(cut);
-  count(find(true), history_.blocks().size());
-  ledger_.flush();
-}
-
 void StepCounter::fill(RankResult& result) {
   ledger_.log().fill(result);
   result.step_method = describe(method_, extent_.step_kernel);

@@ -1,6 +1,4 @@
-// Runs the step finder over one rank's blocks as they come, and adds up the work of the steps that it
-// settles. It holds no raw events but those of the open block, so a snapshot is a copy of it that is told to
-// finish.
+// Runs the step finder over one rank's blocks as they come, and adds up the work of the steps it settles.
 #pragma once
 
 #include <cstdint>
@@ -35,9 +33,6 @@ class StepCounter {
   // Adds up the blocks before `end`, as `found` has them. Returns how many the history has since forgotten.
   size_t count(const FoundSteps& found, size_t end);
   size_t counted() const { return cursor_.next(); }
-
-  // Counts all that is left, as at the end of the stream.
-  void finish();
 
   // Sets the steps, the pauses, the totals and how sure they are.
   void fill(RankResult& result);

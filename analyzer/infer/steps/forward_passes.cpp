@@ -81,6 +81,8 @@ Starts passes_of_a_model(Blocks blocks, const RunExtent& extent, std::string& do
   };
   Starts inputs = opened_by(PassEdge::kInput, PassEdge::kInput);
   if (!reuses.empty() && (inputs.empty() || !are_parts(blocks, reuses, inputs))) return reuses;
+  if (!reuses.empty())
+    doubt = "each step runs some layers several times, and those runs may be passes of their own";
   if (!inputs.empty()) return inputs;
 
   // Layers wait and repeat too, and a slice of a run may hold nothing else.

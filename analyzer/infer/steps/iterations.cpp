@@ -165,11 +165,12 @@ Iterations by_recurring_work(Blocks blocks, const std::vector<BackwardPass>& pas
   for (size_t at = 0; at < works.size(); ++at) {
     if (stands_out(works[at])) distances.push_back(at + 1 - std::exchange(previous, at + 1));
   }
-  // The first and the last pass are followed by work of their own, which proves nothing unless all is idle.
   const size_t distance = lower_median(distances);
-  const bool accumulates = distance > 1 && is_regular(distances) && works.size() - previous < 2 * distance &&
-                           (std::ranges::count(distances, distance) > 1 || usual == 0 ||
-                            (!extent.from_start && distances.size() > 1));
+  const bool even = distance > 1 && is_regular(distances) && works.size() - previous < 2 * distance;
+  // The first and the last pass are followed by work of their own, which proves nothing unless all is idle.
+  const bool recurs =
+      std::ranges::count(distances, distance) > 1 || (!extent.from_start && distances.size() > 1);
+  const bool accumulates = usual == 0 ? even || distances.size() > 2 : even && recurs;
 
   Iterations found;
   const bool any_work = accumulates || usual > 0;
@@ -178,6 +179,7 @@ Iterations by_recurring_work(Blocks blocks, const std::vector<BackwardPass>& pas
   if (accumulates && usual > 0)
     found.doubt =
         "no update was seen, and other work follows every backward pass as well as those that end a step";
+  if (accumulates && !even) found.doubt = "no update was seen, and the work that may be one comes unevenly";
   found.convincing = passes.front().end <= extent.settled_blocks ||
                      works.size() >= (any_work ? kEnoughPassesWithWork : kMostMicroBatches);
   const bool first_step_goes_on = !any_work && !found.convincing && !extent.ended;

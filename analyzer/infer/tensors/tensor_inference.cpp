@@ -144,6 +144,11 @@ void TensorInference::State::release(LiveAllocations::iterator allocation, const
 
 TensorInference::TensorInference(const KernelTable& kernels) : state_(std::make_unique<State>(kernels)) {}
 
+TensorInference::TensorInference(const TensorInference& other)
+    : state_(std::make_unique<State>(*other.state_)) {
+  state_->weights.rebind(state_->live);
+}
+
 TensorInference::~TensorInference() = default;
 
 void TensorInference::add(const Segment& segment) { state_->add(segment); }

@@ -14,6 +14,8 @@ namespace fastmon {
 class TensorInference {
  public:
   explicit TensorInference(const KernelTable& kernels);
+  TensorInference(const TensorInference& other);
+  TensorInference& operator=(const TensorInference&) = delete;
   ~TensorInference();
 
   // Takes every segment of the rank, in order.

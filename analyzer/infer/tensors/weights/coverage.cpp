@@ -38,7 +38,7 @@ void Coverage::add(const Event& event, Phase phase, const Dataflow* dataflow) {
 void Coverage::add_matmul(Address weight, Layer layer, Phase phase, const Dataflow* dataflow) {
   constexpr size_t kMostLayers = 4096;
   if (phase == Phase::kOptimizer) return;
-  Allocation* allocation = range_holding(live_, weight);
+  Allocation* allocation = range_holding(*live_, weight);
   if (allocation != nullptr && dataflow == nullptr) {
     allocation->multiplied = true;
     // What the step before made may be this one's input.
@@ -93,7 +93,7 @@ int64_t Coverage::uncovered_elements() const {
   int64_t by_shape = 0, by_allocation = 0;
   for (const auto& [layer, sighting] : uncovered_layers_)
     by_shape += sighting.steps > 1 ? layer.first * layer.second : 0;
-  for (const auto& [address, allocation] : live_) {
+  for (const auto& [address, allocation] : *live_) {
     // An averaged copy is a model of its own once it runs, if only in evaluations.
     const bool unknown = !allocation.touched || (allocation.averaged && !allocation.holds_weights);
     if (!allocation.multiplied || !unknown || allocation.serial >= previous_first_serial_) continue;

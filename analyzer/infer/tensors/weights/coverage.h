@@ -16,7 +16,10 @@ class Dataflow;
 
 class Coverage {
  public:
-  Coverage(const KernelTable& kernels, LiveAllocations& live) : kernels_(kernels), live_(live) {}
+  Coverage(const KernelTable& kernels, LiveAllocations& live) : kernels_(kernels), live_(&live) {}
+
+  // A copy must be given the copies of what it follows.
+  void rebind(LiveAllocations& live) { live_ = &live; }
 
   void begin_step(uint64_t first_serial);
 
@@ -61,7 +64,7 @@ class Coverage {
   void add_matmul(Address weight, Layer layer, Phase phase, const Dataflow* dataflow);
 
   const KernelTable& kernels_;
-  LiveAllocations& live_;
+  LiveAllocations* live_;
 
   std::array<int64_t, kCounts> counts_{};
   std::array<Range, kCounts> ranges_;

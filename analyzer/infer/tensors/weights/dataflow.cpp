@@ -43,14 +43,14 @@ void Dataflow::begin_step(uint64_t first_serial) {
   copies_.forget_clones();
   successors_.clear();
   predecessors_.clear();
-  exchanges_.begin_step();
+  exchanges_->begin_step();
   for (Use& use : evidence_.uses) use.multiplied_in_step = use.looked_up_in_step = 0;
-  for (auto& [address, allocation] : live_) allocation.written = true;
+  for (auto& [address, allocation] : *live_) allocation.written = true;
 }
 
 void Dataflow::allocated(Allocation& allocation) {
   constexpr size_t kNewest = 8;
-  copies_.allocated(allocation, live_);
+  copies_.allocated(allocation, *live_);
   newest_.push_front(allocation.address);
   if (newest_.size() > kNewest) newest_.pop_back();
 }
@@ -104,7 +104,7 @@ void Dataflow::add(const Event& event, uint64_t next_serial) {
     if (launch->kind == LaunchKind::kCopy || launch->kind == LaunchKind::kMemset) add(*launch);
     if (kernels_[kernel_].kind == KernelClass::kAttention && phase_ == Phase::kForward) {
       evidence_.saw_attention = true;
-      exchanges_.attention_follows();
+      exchanges_->attention_follows();
     }
   } else if (const auto* operands = event.as<Operands>()) {
     awaits_batch_norm_ = false;
@@ -273,7 +273,7 @@ void Dataflow::add(const Operation& operation) {
     if (id != kNone)
       evidence_.uses[id].four_bit =
           operation.kernel != nullptr && operation.kernel->has(KernelTrait::kFourBitWeights);
-    if (phase_ == Phase::kForward) exchanges_.weights_follow();
+    if (phase_ == Phase::kForward) exchanges_->weights_follow();
     origins.clear();
   }
   Origin made_from = origins.empty() || from_activations ? Origin{} : origins[0].second;
@@ -315,7 +315,7 @@ void Dataflow::add(const Operation& operation) {
 }
 
 void Dataflow::add(const Launch& copy) {
-  const Operation operation = operation_of(copy, live_);
+  const Operation operation = operation_of(copy, *live_);
   // Before each forward pass, DDP broadcasts a module's buffers and copies them back. That updates no weight.
   if (!operation.reads.empty() && !operation.writes.empty() && lasts(operation.writes[0]) &&
       broadcast_allocations_.contains(operation.reads[0].allocation->address))
@@ -331,7 +331,7 @@ void Dataflow::add(const Operands& operands) {
   if (operands.layout == OperandLayout::kLookup && operands.tensors.size() == 3) return look_up(operands);
   if (operands.layout == OperandLayout::kForeach && phase_ == Phase::kOptimizer) join_updated(operands);
   for (size_t i = 0; i < operation_count(operands); ++i)
-    add(operation_of(operands, i, kernels_[kernel_], live_));
+    add(operation_of(operands, i, kernels_[kernel_], *live_));
 }
 
 }  // namespace fastmon

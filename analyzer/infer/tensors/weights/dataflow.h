@@ -18,7 +18,13 @@ namespace fastmon {
 class Dataflow {
  public:
   Dataflow(const KernelTable& kernels, LiveAllocations& live, Exchanges& exchanges)
-      : kernels_(kernels), live_(live), exchanges_(exchanges) {}
+      : kernels_(kernels), live_(&live), exchanges_(&exchanges) {}
+
+  // A copy must be given the copies of what it follows.
+  void rebind(LiveAllocations& live, Exchanges& exchanges) {
+    live_ = &live;
+    exchanges_ = &exchanges;
+  }
 
   // Allocations with lower serials are the lasting ones, unless the step frees them.
   void begin_step(uint64_t first_serial);
@@ -97,8 +103,8 @@ class Dataflow {
   void note_copy(const Allocation& from, const Touch& to);
 
   const KernelTable& kernels_;
-  LiveAllocations& live_;
-  Exchanges& exchanges_;
+  LiveAllocations* live_;
+  Exchanges* exchanges_;
   Evidence evidence_;
   WeightCopies copies_;
   std::unordered_map<Address, Value> values_;  // By allocation.

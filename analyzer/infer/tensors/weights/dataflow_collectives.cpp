@@ -23,7 +23,7 @@ void Dataflow::add(const Collective& collective) {
                                    point_to_point_[0].communicator != collective.communicator)) {
     pass_on();
   }
-  Exchange* exchange = exchanges_.find(collective.communicator);
+  Exchange* exchange = exchanges_->find(collective.communicator);
   if (exchange == nullptr || !is_tensor({std::max<int64_t>(collective.count, 1), exchange->group.size}))
     return;
   if (collective.kind == kSend || collective.kind == kReceive) return point_to_point_.push_back(collective);
@@ -32,19 +32,19 @@ void Dataflow::add(const Collective& collective) {
   if (collective.kind == kAllGather) {
     gather(collective, *exchange);
   } else if (collective.kind == kAllToAll) {
-    exchange_all(collective.communicator, carried(live_, collective.send, all, collective.type),
-                 {carried(live_, collective.receive, all, collective.type)});
+    exchange_all(collective.communicator, carried(*live_, collective.send, all, collective.type),
+                 {carried(*live_, collective.receive, all, collective.type)});
   } else if (collective.kind == kAllReduce || collective.kind == kReduceScatter ||
              collective.kind == kReduce) {
     reduce(collective, *exchange);
   } else if (collective.kind == kBroadcast) {
-    if (const Allocation* allocation = range_holding(live_, collective.receive);
+    if (const Allocation* allocation = range_holding(*live_, collective.receive);
         allocation != nullptr && allocation->serial >= first_serial_)
       broadcast_allocations_.insert(allocation->address);
     if (collective.peer == exchange->group.rank) return;
     Update update;
     update.by_gather = update.from_gradients = phase_ == Phase::kOptimizer && is_floating(collective.type);
-    write(carried(live_, collective.receive, collective.count, collective.type), {}, update);
+    write(carried(*live_, collective.receive, collective.count, collective.type), {}, update);
   }
 }
 
@@ -63,8 +63,8 @@ void Dataflow::note_copy(const Allocation& from, const Touch& to) {
 void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
   const bool scatters = collective.kind == CollectiveKind::kReduceScatter;
   const int64_t elements = collective.count * (scatters ? exchange.group.size : 1);
-  const Touch sent = carried(live_, collective.send, elements, collective.type);
-  const Touch received = carried(live_, collective.receive, collective.count, collective.type);
+  const Touch sent = carried(*live_, collective.send, elements, collective.type);
+  const Touch received = carried(*live_, collective.receive, collective.count, collective.type);
   Value value = value_of(sent);
   const bool matmuls = !value.terms.empty() && (value.term_elements == elements || value.term_elements == 0);
   for (const UseId id : matmuls&& phase_ != Phase::kOptimizer ? value.terms : std::vector<UseId>{}) {
@@ -82,7 +82,7 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
     exchange.reduced_in_step += elements;
     if (elements > kLargestScalars) {
       if (sent) note_fill(sent, collective.communicator);
-      value.reduced_over |= exchanges_.bit_of(exchange);
+      value.reduced_over |= exchanges_->bit_of(exchange);
       if (!scatters) exchange.reduced_counts.insert(elements);
     }
   }
@@ -91,8 +91,8 @@ void Dataflow::reduce(const Collective& collective, Exchange& exchange) {
 
 void Dataflow::gather(const Collective& collective, Exchange& exchange) {
   const int ranks = exchange.group.size;
-  const Touch sent = carried(live_, collective.send, collective.count, collective.type);
-  const Touch received = carried(live_, collective.receive, collective.count * ranks, collective.type);
+  const Touch sent = carried(*live_, collective.send, collective.count, collective.type);
+  const Touch received = carried(*live_, collective.receive, collective.count * ranks, collective.type);
   if (!sent || !received) return;
   // Each rank has updated a part of weights that all of them hold.
   if (lasts(received) && (phase_ == Phase::kOptimizer || sent.allocation == received.allocation)) {
@@ -122,7 +122,7 @@ void Dataflow::gather(const Collective& collective, Exchange& exchange) {
 
   Value value = value_of(sent);
   if (phase_ == Phase::kForward && is_floating(collective.type) && collective.count > kLargestScalars) {
-    exchanges_.carried_activations(collective.communicator, collective.kind);
+    exchanges_->carried_activations(collective.communicator, collective.kind);
     if (value.term_elements == collective.count || value.term_elements == 0) {
       for (const UseId id : value.terms) evidence_.uses[id].gathered_output = collective.communicator;
     }
@@ -136,7 +136,7 @@ void Dataflow::exchange_all(uint32_t communicator, const Touch& sent, const std:
   Value value;
   mix(value, value_of(sent));
   if (phase_ == Phase::kForward && sent && is_floating(sent.type)) {
-    exchanges_.carried_activations(communicator, CollectiveKind::kAllToAll);
+    exchanges_->carried_activations(communicator, CollectiveKind::kAllToAll);
     value.dispatched_over = value.dispatched_over == 0 ? communicator : 0;
   }
   for (const Touch& part : received) write(part, value);
@@ -146,13 +146,13 @@ void Dataflow::pass_on() {
   if (point_to_point_.empty()) return;
   const std::vector<Collective> calls = std::exchange(point_to_point_, {});
   const uint32_t communicator = calls[0].communicator;
-  Exchange& exchange = *exchanges_.find(communicator);
+  Exchange& exchange = *exchanges_->find(communicator);
   Touch sent;
   std::vector<Touch> received;
   for (const Collective& call : calls) {
     const bool sends = call.kind == CollectiveKind::kSend;
     const Touch buffer =
-        call.count > 0 ? carried(live_, sends ? call.send : call.receive, call.count, call.type) : Touch{};
+        call.count > 0 ? carried(*live_, sends ? call.send : call.receive, call.count, call.type) : Touch{};
     if (buffer && sends) sent = buffer;
     if (buffer && !sends) received.push_back(buffer);
   }
@@ -169,7 +169,7 @@ void Dataflow::pass_on() {
     values_[buffer.allocation->address].models = {pipeline_model_};
   }
   exchange.one_way |= !sent || received.empty();
-  if (phase_ == Phase::kForward) exchanges_.carried_activations(communicator, CollectiveKind::kSend);
+  if (phase_ == Phase::kForward) exchanges_->carried_activations(communicator, CollectiveKind::kSend);
   for (const Collective& call : calls) {
     if (call.count > kLargestScalars)
       exchange.peers.try_emplace(call.peer, call.kind == CollectiveKind::kSend);

@@ -145,7 +145,7 @@ bool Dataflow::pass_to_successor(const Allocation& freed) {
   const SliceId id = known->second;
   auto entry = successors_.extract(id);
   if (!entry || evidence_.slices[id].is_data) return false;
-  const Touch tensor = touch(live_, entry.mapped().address, 0, entry.mapped().type);
+  const Touch tensor = touch(*live_, entry.mapped().address, 0, entry.mapped().type);
   const Update& update = entry.mapped();
   if (!tensor) return false;
   const auto is_trained = [&](SliceId source) {

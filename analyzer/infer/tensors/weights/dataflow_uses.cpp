@@ -113,7 +113,9 @@ void Dataflow::join_updated(const Operands& operands) {
 }
 
 void Dataflow::look_up(const Operands& operands) {
-  const auto touch_of = [&](const Operand& one) { return touch(live_, one.address, one.elements, one.type); };
+  const auto touch_of = [&](const Operand& one) {
+    return touch(*live_, one.address, one.elements, one.type);
+  };
   const Touch output = touch_of(operands.tensors[0]), table = touch_of(operands.tensors[1]);
   const Touch indices = touch_of(operands.tensors[2]);
   const int64_t rows = operands.tensors[2].elements;
@@ -146,9 +148,9 @@ void Dataflow::add(const Gemm& gemm) {
   if (!is_tensor({gemm.m, gemm.k, gemm.batch}) || !is_tensor({gemm.n, gemm.k, gemm.batch}) ||
       !is_tensor({gemm.m, gemm.n, gemm.batch}))
     return;
-  const Touch a = touch(live_, gemm.a, gemm.batch == 1 ? gemm.m * gemm.k : 0, gemm.type);
-  const Touch b = touch(live_, gemm.b, gemm.batch == 1 ? gemm.k * gemm.n : 0, gemm.type);
-  const Touch d = touch(live_, gemm.d, gemm.m * gemm.n * gemm.batch, gemm.output_type);
+  const Touch a = touch(*live_, gemm.a, gemm.batch == 1 ? gemm.m * gemm.k : 0, gemm.type);
+  const Touch b = touch(*live_, gemm.b, gemm.batch == 1 ? gemm.k * gemm.n : 0, gemm.type);
+  const Touch d = touch(*live_, gemm.d, gemm.m * gemm.n * gemm.batch, gemm.output_type);
   const Origin from_a = origin_of(a), from_b = origin_of(b);
   Value value;
   for (const Touch& input : {a, b}) {
@@ -166,7 +168,7 @@ void Dataflow::add(const Gemm& gemm) {
   }
   if (gemm.k == 1) return write(d, value);
   if (weight.slices.empty()) {
-    if (gemm.batch > 1 && phase_ == Phase::kForward) exchanges_.attention_follows();
+    if (gemm.batch > 1 && phase_ == Phase::kForward) exchanges_->attention_follows();
     return write(d, value);
   }
 
@@ -186,10 +188,10 @@ void Dataflow::add(const Gemm& gemm) {
     one.second_factor = !weight_is_a;
     one.multiplied_in_step += weight_is_a ? gemm.n : gemm.m;
     one.upstream = std::move(upstream);
-    exchanges_.weights_follow();
+    exchanges_->weights_follow();
     // Without a fused epilogue, the bias was copied into the output beforehand.
     use_beside(d ? copies_.origin_of(d) : Origin{}, value, nullptr);
-    use_beside(origin_of(touch(live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
+    use_beside(origin_of(touch(*live_, gemm.bias, gemm.m, gemm.output_type)), value, nullptr);
   }
   if (one.rows == 0 && weight_is_a) {
     // The forward pass hid the shape, so this is the matmul that takes the gradient back.
@@ -211,7 +213,7 @@ void Dataflow::add(const Convolution& convolution) {
     return;
   const int64_t columns = side(1) * side(2) * side(3) * side(4);
   const Origin origin =
-      origin_of(touch(live_, convolution.weights, convolution.filter[0] * columns, convolution.type));
+      origin_of(touch(*live_, convolution.weights, convolution.filter[0] * columns, convolution.type));
   if (origin.slices.empty()) return;
   Use& one = evidence_.uses[use_as(WeightRole::kFilter, origin, latest_)];
   one.rows = convolution.filter[0];
@@ -222,7 +224,7 @@ void Dataflow::add(const Convolution& convolution) {
   auto bytes = static_cast<double>(bytes_of(convolution.type, 1));
   for (const int32_t size : convolution.output) bytes *= std::max(size, 1);
   for (const Address address : newest_) {
-    const Touch output = touch(live_, address, 0, DataType::kUnknown);
+    const Touch output = touch(*live_, address, 0, DataType::kUnknown);
     if (!output || output.allocation->written || bytes > static_cast<double>(output.allocation->bytes))
       continue;
     if (output.allocation->fits(static_cast<int64_t>(bytes))) return write(output, latest_);

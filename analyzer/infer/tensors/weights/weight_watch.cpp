@@ -17,6 +17,12 @@ auto figures_of(RankModel& model) {
 
 }  // namespace
 
+void WeightWatch::rebind(LiveAllocations& live) {
+  live_ = &live;
+  coverage_.rebind(live);
+  if (dataflow_) dataflow_->rebind(live, exchanges_);
+}
+
 void WeightWatch::begin_step(uint64_t next_serial, std::span<const Event> events) {
   // Operands can come so late that the window has closed again.
   following_ = (window_.is_open() || unusual_since_ns_) && window_.covers(events);
@@ -26,7 +32,7 @@ void WeightWatch::begin_step(uint64_t next_serial, std::span<const Event> events
   ran_without_weights_ = false;
   if (!events.empty()) step_start_ns_ = events.front().time_ns;
   if (!following_) return;
-  if (!dataflow_) dataflow_.emplace(kernels_, live_, exchanges_);
+  if (!dataflow_) dataflow_.emplace(kernels_, *live_, exchanges_);
   dataflow_->begin_step(next_serial);
 }
 
@@ -60,12 +66,12 @@ void WeightWatch::learn_sizes(const Event& event, Phase phase) {
     kernel_ = launch->kernel;
     if (launch->kind == LaunchKind::kCopy &&
         (window_.is_open() || launch->direction == CopyDirection::kHostToDevice))
-      learn(operation_of(*launch, live_));
+      learn(operation_of(*launch, *live_));
   } else if (const auto* operands = event.as<Operands>()) {
     // Those of foreach kernels come in every step, for the step finder.
     if (!window_.is_open() && operands->layout == OperandLayout::kForeach) return;
     for (size_t i = 0; i < operation_count(*operands); ++i)
-      learn(operation_of(*operands, i, kernels_[kernel_], live_));
+      learn(operation_of(*operands, i, kernels_[kernel_], *live_));
   }
 }
 
@@ -86,7 +92,7 @@ void WeightWatch::freed(const Allocation& allocation) {
 
 void WeightWatch::note_saved_activations() {
   saved_noted_ = true;
-  for (const auto& [address, allocation] : live_) {
+  for (const auto& [address, allocation] : *live_) {
     if (allocation.serial >= first_serial_ && !allocation.gathered) saved_.push_back(allocation);
   }
 }
@@ -99,13 +105,13 @@ void WeightWatch::measure_block(const Census& census) {
   for (const Allocation& allocation : saved_) {
     if (allocation.serial < serials[serials.size() - 2] || allocation.serial >= serials.back()) continue;
     // What outlives the step, such as a library's workspace, is no activation.
-    const Allocation* now = range_holding(live_, allocation.address);
+    const Allocation* now = range_holding(*live_, allocation.address);
     if (now == nullptr || now->serial != allocation.serial) *activation_bytes_per_block_ += allocation.bytes;
   }
 }
 
 void WeightWatch::count_weights(int64_t since_ns) {
-  Census census = take_census(*dataflow_, exchanges_, live_);
+  Census census = take_census(*dataflow_, exchanges_, *live_);
   // ZeRO-3 shards its weights anew when it saves, and what is left of the evidence shows only the shards.
   const bool only_shards = model_ && freed_weights_ && model_->shard.size > 1 &&
                            census.model.shard.size == 1 && census.model.stage.value < model_->stage.value;
@@ -118,7 +124,7 @@ void WeightWatch::count_weights(int64_t since_ns) {
     segments_.begin(census.weights, step);
   } else if (segments_.add_step(census.weights, step, since_ns, *model_) == SegmentLog::Change::kCertain) {
     dataflow_->forget_before(step - 1);
-    census = take_census(*dataflow_, exchanges_, live_);
+    census = take_census(*dataflow_, exchanges_, *live_);
     const bool found_again = dataflow_->evidence().moves_weights &&
                              counts_of(segments_.ending()->model) == counts_of(census.model);
     if (found_again) segments_.go_on();

@@ -17,7 +17,10 @@ namespace fastmon {
 class WeightWatch {
  public:
   WeightWatch(const KernelTable& kernels, LiveAllocations& live)
-      : kernels_(kernels), live_(live), coverage_(kernels, live) {}
+      : kernels_(kernels), live_(&live), coverage_(kernels, live) {}
+
+  // A copy must be given the copies of what it follows.
+  void rebind(LiveAllocations& live);
 
   bool wants_operands() const { return window_.is_open(); }
   bool following() const { return following_; }
@@ -57,7 +60,7 @@ class WeightWatch {
   int64_t count_tokens(bool followed);
 
   const KernelTable& kernels_;
-  LiveAllocations& live_;
+  LiveAllocations* live_;
   WindowSchedule window_;
   Coverage coverage_;
   SegmentLog segments_;
