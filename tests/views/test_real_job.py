@@ -55,7 +55,8 @@ def test_a_job_from_its_start_to_its_pictures(tmp_path):
     del layers["reserved"]
     assert set(layers["parameters"]) == {truth["weight_bytes"]}
     assert min(layers["optimizer state"]) == pytest.approx(2 * truth["weight_bytes"], rel=0.001)
-    assert layers["gradients"][0] == layers["gradients"][-1] == layers["activations"][-1] == 0
+    assert layers["gradients"][0] == layers["gradients"][-1] == 0
+    assert layers["activations"][-1] <= 4  # The job's flag lives until the next step.
     assert max(layers["activations"]) == pytest.approx(3 * 8192 * 1024 * 4, rel=0.001)
     assert max(layers["gradients"]) == truth["weight_bytes"]
     assert max(map(sum, zip(*layers.values(), strict=True))) == pytest.approx(truth["peak_bytes"], rel=0.001)

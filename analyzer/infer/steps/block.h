@@ -58,7 +58,7 @@ struct Block {
   bool runs_untrained = false;      // The forward pass before this backward pass has layers that it skips.
   bool kernels_unrecorded = false;  // CUPTI has stopped, so only library calls are seen.
 
-  bool has_input = false, waits = false;
+  bool has_input = false;
   int32_t large_copies_in = 0, large_copies_out = 0;
   int64_t bytes_out = 0;  // Of the large copies to the host.
 

@@ -41,8 +41,8 @@ void add_to(Block& block, const Operation& operation) {
   if (operation.matmuls > 0)
     block.matmul_kind = static_cast<uint32_t>(hash_of(block.matmul_kind, operation.token));
   block.matmuls += operation.matmuls;
+  if (operation.matmuls > 0) block.kernels_unrecorded = !operation.launched;
   block.has_input |= is_input(operation);
-  block.waits |= is_wait(operation);
   block.has_step_kernel |= operation.is_step_kernel;
   block.scales_loss |= operation.kind == OperationKind::kLossScaling;
   block.kernels += operation.kind <= OperationKind::kLookup ? 1 : 0;
@@ -223,12 +223,12 @@ void BlockCutter::add_backward(const Operation& operation) {
     if (optimizer_span_.has_held_another()) optimizer_span_.abandon();
     cut(operations_.size() - 1);
     updates_.begin_backward();
-    shapes_.begin_backward();
+    // A graph has the gradients of the passes that warmed it up.
+    shapes_.begin_backward(operation.replay);
     // An empty block says at once that the pass has begun, which confirms the step before it.
     finished_.push_back({{.start_ns = events_.empty() ? 0 : events_.back().time_ns,
                           .backward = true,
                           .backward_guessed = !operation.backward,
-                          .kernels_unrecorded = kernels_unrecorded_,
                           .annotated = std::min(next_.annotated, AnnotatedStep::kInside),
                           .before_trace = next_.before_trace}});
   }
@@ -242,9 +242,11 @@ void BlockCutter::add_backward(const Operation& operation) {
 // After a backward pass, only what comes later tells an optimizer's matmul from a model's that is new.
 bool BlockCutter::may_be_optimizers(const Operation& matmul) const {
   if (!before_forward_ || matmul.replay) return false;
+  // Inside a mark they are its own, unless a backward pass shows them to be a closure's.
+  if (optimizer_span_.is_open()) return true;
   if (shapes_.is_trained(matmul.shape) || updates_.weights().weight_at(matmul.shape.weight) != 0)
     return false;
-  return optimizer_span_.is_open() || edge_before(operations_.size()) != PassEdge::kInput;
+  return edge_before(operations_.size()) != PassEdge::kInput;
 }
 
 void BlockCutter::add_matmul(Operation matmul) {
@@ -259,7 +261,7 @@ void BlockCutter::add_matmul(Operation matmul) {
   }
   take_held_matmuls_as_a_pass();
   const bool begins = before_forward_ || !pass_open_ || matmul.replay ||
-                      updates_.weights().use(matmul.shape.weight).used_in_this_pass ||
+                      updates_.weights().use(matmul.shape.weight, matmul.token).used_in_this_pass ||
                       edge_before(operations_.size()) != PassEdge::kNone ||
                       std::ranges::any_of(tail(), updates);
   operations_.push_back(matmul);
@@ -293,13 +295,14 @@ void BlockCutter::begin_pass(size_t matmul) {
 
   WeightAddresses& weights = updates_.weights();
   weights.begin_pass();
-  next_.opening = {
-      first.token,
-      first.replay && first.shape.weight == 0 ? first.token : weights.use(first.shape.weight).weight,
-      lead ? static_cast<int32_t>(*lead) : PassOpening::kUnknownLead, edge};
+  next_.opening = {first.token,
+                   first.replay && first.shape.weight == 0
+                       ? first.token
+                       : weights.use(first.shape.weight, first.token).weight,
+                   lead ? static_cast<int32_t>(*lead) : PassOpening::kUnknownLead, edge};
   for (size_t at = 0; at < operations_.size(); ++at) {
     if (operations_[at].matmuls == 0) continue;
-    weights.use(operations_[at].shape.weight);
+    weights.use(operations_[at].shape.weight, operations_[at].token);
     shapes_.add_forward(operations_[at]);
     body_size_ = at + 1;
   }
@@ -366,7 +369,6 @@ void BlockCutter::make_room() {
 void BlockCutter::lose_launches() {
   reader_.stop_waiting(read_);
   add_read_operations();
-  kernels_unrecorded_ = true;
 }
 
 void BlockCutter::flush() {
@@ -417,7 +419,6 @@ void BlockCutter::emit(size_t operations) {
   block.start_ns = events_.empty() ? 0 : events_.front().time_ns;
   block.forward = body_ == Body::kForward;
   block.backward = body_ == Body::kBackward;
-  block.kernels_unrecorded = kernels_unrecorded_;
   block.freed_gradients = updates_.take_freed_gradients();
   block.runs_untrained = shapes_.skipped_layers();
   for (const uint32_t shape : shapes_.gradient_shapes())

@@ -102,7 +102,7 @@ class BlockCutter {
   bool passes_fetch_ = false;    // and whether an input came before it.
   bool optimizer_in_backward_ = false;
   bool any_matmul_ = false, any_backward_ = false, backward_stated_ = false, any_call_seen_ = false;
-  bool backward_thread_seen_ = false, kernels_unrecorded_ = false;
+  bool backward_thread_seen_ = false;
 };
 
 }  // namespace fastmon::steps

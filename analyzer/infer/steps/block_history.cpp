@@ -60,7 +60,21 @@ StepSummary BlockHistory::count(const BlockRun& run, size_t begin) {
   open_step_->updates = run.updates;
   if (run.unfinished) return *open_step_;
   if (run.end > 0) notes_[run.end - 1].ends_step = true;
+  if (run.updates > 0) keep_last_update(run.end);
   return *std::exchange(open_step_, std::nullopt);
+}
+
+// Once CUPTI has stopped, no block shows an update, and those that did are soon forgotten. So a step that was
+// counted by its passes inherits the evidence of the one before.
+void BlockHistory::keep_last_update(size_t end) {
+  const auto from = std::make_reverse_iterator(blocks_.begin() + static_cast<std::ptrdiff_t>(end));
+  const auto pass = std::find_if(from, blocks_.rend(), [](const Block& block) { return block.backward; });
+  if (pass == blocks_.rend() || !pass->kernels_unrecorded) return;
+  const auto update = std::find_if(from, blocks_.rend(),
+                                   [](const Block& block) { return block.update != UpdateEvidence::kNone; });
+  if (update == blocks_.rend() || update <= pass) return;
+  pass->update = update->update;
+  pass->weight_set = update->weight_set;
 }
 
 size_t BlockHistory::end_of_counted_steps() const {

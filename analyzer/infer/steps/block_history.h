@@ -54,6 +54,8 @@ class BlockHistory {
     bool in_step = false, ends_step = false;
   };
 
+  void keep_last_update(size_t end);
+
   std::vector<Block> blocks_;
   std::vector<Note> notes_;
   std::optional<StepSummary> open_step_;

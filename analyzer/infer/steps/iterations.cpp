@@ -104,8 +104,9 @@ Iterations by_updates(Blocks blocks, const std::vector<BackwardPass>& passes) {
     iteration.updates = std::max(marks, best != UpdateEvidence::kNone ? 1 : 0);
 
     // Where kernels and marks are missing, an iteration has as many passes as the last that had them.
-    const bool unseen = iteration.end == 0 && blocks[pass.next - 1].kernels_unrecorded &&
-                        found.method < StepMethod::kOptimizerMarks && number + 1 - first == usual_passes;
+    const bool unseen = iteration.end == 0 && !found.list.empty() &&
+                        blocks[pass.end - 1].kernels_unrecorded &&
+                        found.method < StepMethod::kOptimizerMarks && number + 1 - first >= usual_passes;
     if (unseen) {
       iteration = found.list.back();
       iteration.first_pass = passes[first].begin;
@@ -126,21 +127,15 @@ Iterations by_updates(Blocks blocks, const std::vector<BackwardPass>& passes) {
   return found;
 }
 
-struct WorkAfter {
-  int64_t size = 0;
-  bool waits = false;
-};
-
 // What a pass's update would be, were it one: kernels, copies of tensors to and from an optimizer on the
 // CPU, and freeing the gradients.
-WorkAfter work_after(Blocks blocks, const BackwardPass& pass) {
-  WorkAfter work;
+int64_t work_after(Blocks blocks, const BackwardPass& pass) {
+  int64_t work = 0;
   for (size_t at = pass.begin; at < pass.next; ++at) {
     const Block& block = blocks[at];
-    work.size += block.freed_gradients;
+    work += block.freed_gradients;
     if (at < pass.end || at >= pass.work_end) continue;
-    work.size += block.kernels + block.large_copies_in + block.large_copies_out;
-    work.waits |= block.waits;
+    work += block.kernels + block.large_copies_in + block.large_copies_out;
   }
   return work;
 }
@@ -149,17 +144,16 @@ WorkAfter work_after(Blocks blocks, const BackwardPass& pass) {
 // Where there is none such, each pass is an iteration.
 Iterations by_recurring_work(Blocks blocks, const std::vector<BackwardPass>& passes,
                              const RunExtent& extent) {
-  std::vector<WorkAfter> works;
-  std::vector<int64_t> sizes;
-  for (const BackwardPass& pass : passes) sizes.push_back(works.emplace_back(work_after(blocks, pass)).size);
+  std::vector<int64_t> works;
+  works.reserve(passes.size());
+  for (const BackwardPass& pass : passes) works.push_back(work_after(blocks, pass));
+  std::vector<int64_t> sizes = works;
   // At least every second pass has no update if any has none. The last one's work may be cut off.
   if (sizes.size() > 1) sizes.pop_back();
   std::ranges::sort(sizes);
   const int64_t usual = sizes[(sizes.size() - 1) / 3];
-  // Reading a few results back is logging.
-  const auto stands_out = [&](const WorkAfter& work) {
-    return work.size > (work.waits ? 2 * usual + 1 : usual);
-  };
+  // A few kernels more, beside many, are logging.
+  const auto stands_out = [&](int64_t work) { return work > usual + usual / 4; };
   std::vector<size_t> distances;
   size_t previous = 0;
   for (size_t at = 0; at < works.size(); ++at) {
@@ -187,7 +181,7 @@ Iterations by_recurring_work(Blocks blocks, const std::vector<BackwardPass>& pas
   for (size_t at = 0; at < passes.size() && !first_step_goes_on; ++at) {
     const bool last = at + 1 == passes.size();
     // A profiler may have stopped anywhere in the last pass.
-    if (last && works[at].size == 0 && (any_work || (!extent.from_start && at == 0))) break;
+    if (last && works[at] == 0 && (any_work || (!extent.from_start && at == 0))) break;
     if (accumulates && !stands_out(works[at])) continue;
     const size_t end = std::min(passes[at].end + 1, passes[at].work_end);
     found.list.push_back({.first_pass = passes[first].begin, .end = end, .updates = any_work ? 1 : 0});

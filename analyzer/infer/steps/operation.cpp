@@ -173,8 +173,10 @@ void OperationReader::read_launch(const Launch& launch, Operation operation,
     operations.push_back(
         placed(plain(OperationKind::kCapture), first_waiting().value_or(operation.event), false));
   capturing_ = captured;
-  for (const Operation& ready : waiting_)
+  for (Operation& ready : waiting_) {
+    ready.launched = true;
     captured ? capture(launch.graph, ready) : operations.push_back(ready);
+  }
   waiting_.clear();
   if (launch.kind == LaunchKind::kGraph) replay(launch.graph, operation, operations);
 }
@@ -204,7 +206,7 @@ void OperationReader::replay(uint32_t id, const Operation& launch, std::vector<O
   const auto add = [&](Operation operation, bool backward) {
     // The launch's own event goes with the first of them.
     operation = placed(operation, launch.event + (operations.size() > first ? 1 : 0), backward);
-    operation.replay = true;
+    operation.launched = operation.replay = true;
     operation.is_step_kernel = false;
     operations.push_back(operation);
   };

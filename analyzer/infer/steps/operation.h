@@ -46,6 +46,7 @@ struct Operation {
   int64_t bytes = 0;  // Of a copy.
   MatmulShape shape;
   bool backward = false;
+  bool launched = false;  // False for a call whose kernels were not recorded.
   bool replay = false;
   bool is_step_kernel = false;
   bool writes_weights = false;  // Set later, by the UpdateWatch.

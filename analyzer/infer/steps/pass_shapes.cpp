@@ -31,9 +31,9 @@ void PassShapes::add_forward(const Operation& matmul) {
   ++family.without_gradient;
 }
 
-void PassShapes::begin_backward() {
+void PassShapes::begin_backward(bool same_gradients) {
   in_backward_ = true;
-  gradient_shapes_.clear();
+  if (!same_gradients) gradient_shapes_.clear();
 }
 
 void PassShapes::add_backward(const Operation& matmul) {

@@ -13,7 +13,7 @@ namespace fastmon::steps {
 class PassShapes {
  public:
   void add_forward(const Operation& matmul);
-  void begin_backward();
+  void begin_backward(bool same_gradients);
   void add_backward(const Operation& matmul);
 
   // For a job with no backward thread: whether this matmul begins a backward pass, or goes on with one.

@@ -33,10 +33,12 @@ WeightAddresses::Tensor* WeightAddresses::add(Address address) {
   return &tensors_[address];
 }
 
-WeightAddresses::Use WeightAddresses::use(Address address) {
+WeightAddresses::Use WeightAddresses::use(Address address, uint32_t shape) {
   const auto found = tensors_.find(address);
   if (found == tensors_.end()) return {};
   Tensor& tensor = found->second;
+  if (tensor.shape == 0) tensor.shape = shape;
+  if (tensor.shape != shape) return {};
   if (tensor.weight == 0) {
     tensor.weight = ++weights_;
     const auto source = tensors_.find(tensor.cast_from);

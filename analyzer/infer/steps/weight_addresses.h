@@ -21,8 +21,8 @@ class WeightAddresses {
   void follow(Address address) { add(address); }
   void free(Address address, int64_t bytes);
 
-  // A forward matmul takes it as its weight.
-  Use use(Address address);
+  // A forward matmul takes it as its weight. A buffer that serves several shapes counts for the first alone.
+  Use use(Address address, uint32_t shape);
   void begin_pass() { ++pass_; }
   uint64_t weight_at(Address address) const;
 
@@ -40,7 +40,7 @@ class WeightAddresses {
   struct Tensor {
     uint64_t weight = 0, pass = 0;
     Address cast_from = 0;
-    uint32_t set = 0;
+    uint32_t shape = 0, set = 0;
   };
   struct WeightSet {
     uint32_t number = 0;
