@@ -92,6 +92,8 @@ void BlockCutter::add_mark(Event&& event) {
   const Annotation& mark = *event.as<Annotation>();
   if (mark.kind == AnnotationKind::kStep) return begin_annotated_step(event, mark);
   if (!threads_.contains(event.thread) && event.thread != optimizer_span_.thread()) return;
+  reader_.release_calls(read_);
+  add_read_operations();
 
   if (mark.kind == AnnotationKind::kBackward) {
     backward_span_.add(event, mark);
@@ -110,8 +112,7 @@ void BlockCutter::add_mark(Event&& event) {
     if (start != events_.rend()) std::get<Annotation>(start->what).end_ns = event.time_ns;
   } else {
     backward_span_.abandon();
-    if (!reader_.first_waiting())
-      add_operation({.kind = OperationKind::kFetch, .event = events_cut_ + events_.size()});
+    add_operation({.kind = OperationKind::kFetch, .event = events_cut_ + events_.size()});
     events_.push_back(std::move(event));
     if (events_.size() >= kMostEvents) make_room();
   }
@@ -196,7 +197,7 @@ void BlockCutter::add_operation(Operation operation) {
   backward_stated_ |= operation.backward && !operation.replay;
   if (operation.backward || guess_backward(operation)) return add_backward(operation);
   if (operation.matmuls > 0) return add_matmul(operation);
-  if (before_forward_) updates_.add(operation);
+  if (before_forward_ && !operation.replay) updates_.add(operation);
   operations_.push_back(operation);
 }
 
@@ -282,8 +283,9 @@ void BlockCutter::take_held_matmuls_as_a_pass() {
 // The operations from the matmul's lead on become the open block.
 void BlockCutter::begin_pass(size_t matmul) {
   size_t floor = end_of_update(matmul);
-  const bool may_hold_update =
-      floor == body_size_ && (body_ == Body::kBackward || (!from_start_ && !pass_open_));
+  // A profiler may have started in an update, or in a pass that has no input to show where it begins.
+  const bool cut_update = !from_start_ && !pass_open_ && edge_before(matmul) == PassEdge::kInput;
+  const bool may_hold_update = floor == body_size_ && (body_ == Body::kBackward || cut_update);
   for (size_t at = floor; at < matmul; ++at) floor = saves_tensor(operations_[at]) ? at + 1 : floor;
   const Operation first = operations_[matmul];
   const PassEdge edge = edge_before(matmul);

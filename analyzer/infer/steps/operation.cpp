@@ -121,16 +121,17 @@ void OperationReader::read_call(Operation operation, CallId call, std::vector<Op
   const bool same_call = call != 0 && std::exchange(call_, call) == call;
   // A group of collectives is one operation.
   if (same_call && operation.kind == OperationKind::kCollective) return;
-  if (!same_call || waiting_.size() == kMostInACall) {
-    operations.insert(operations.end(), waiting_.begin(), waiting_.end());
-    waiting_.clear();
-  }
+  if (!same_call || waiting_.size() == kMostInACall) release_calls(operations);
   (launches_recorded_ && call != 0 ? waiting_ : operations).push_back(operation);
 }
 
-void OperationReader::stop_waiting(std::vector<Operation>& operations) {
+void OperationReader::release_calls(std::vector<Operation>& operations) {
   operations.insert(operations.end(), waiting_.begin(), waiting_.end());
   waiting_.clear();
+}
+
+void OperationReader::stop_waiting(std::vector<Operation>& operations) {
+  release_calls(operations);
   launches_recorded_ = false;
 }
 
@@ -197,7 +198,8 @@ void OperationReader::capture(uint32_t id, const Operation& operation) {
       ++graph.forward.matmuls;
     }
   }
-  graph.update |= operation.kind == OperationKind::kUpdate ||
+  graph.named_update |= operation.kind == OperationKind::kUpdate;
+  graph.update |= graph.named_update ||
                   (graph.backward && !operation.backward && operation.kind == OperationKind::kForeach);
 }
 
@@ -223,7 +225,10 @@ void OperationReader::replay(uint32_t id, const Operation& launch, std::vector<O
     backward.matmuls = graph.matmuls - graph.forward.matmuls;
     add(backward, true);
   }
-  if (graph.update) add(plain(OperationKind::kUpdate), false);
+  if (graph.update) {
+    add(plain(graph.named_update ? OperationKind::kUpdate : OperationKind::kForeach), false);
+    operations.back().writes_weights = true;
+  }
   if (operations.size() == first) add(plain(OperationKind::kKernel), launch.backward);
   operations.back().is_step_kernel = graph.has_step_kernel;
 }

@@ -61,6 +61,9 @@ class OperationReader {
   // it runs or is captured.
   void read(const Event& event, uint64_t number, bool backward, std::vector<Operation>& operations);
 
+  // The calls so far have returned, launched or not.
+  void release_calls(std::vector<Operation>& operations);
+
   // No launches come from here on, or no events at all.
   void stop_waiting(std::vector<Operation>& operations);
 
@@ -76,7 +79,7 @@ class OperationReader {
   struct Graph {
     Operation forward;
     int32_t matmuls = 0, weight_gradients = 0;
-    bool backward = false, update = false, has_step_kernel = false, replayed = false;
+    bool backward = false, update = false, named_update = false, has_step_kernel = false, replayed = false;
   };
 
   const KernelOperation& operation_of(KernelId id);
