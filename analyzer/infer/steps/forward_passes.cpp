@@ -66,8 +66,7 @@ Starts passes_of_a_model(Blocks blocks, const RunExtent& extent, std::string& do
   // A pass uses each weight once, so the weight that opens the most blocks opens the passes.
   const std::vector<Starts> by_weight =
       recurring(blocks, [](const Block& block) { return block.opening.weight; });
-  const Starts reuses =
-      by_weight.empty() ? Starts() : *std::ranges::max_element(by_weight, {}, &Starts::size);
+  Starts reuses = by_weight.empty() ? Starts() : *std::ranges::max_element(by_weight, {}, &Starts::size);
 
   const auto opened_by = [&](PassEdge least, PassEdge most) {
     return first_to_cover(blocks,
@@ -113,6 +112,7 @@ ForwardPasses find_forward_passes(Blocks blocks, const RunExtent& extent) {
 
   // A stretch that holds several passes' work may be several passes.
   std::vector<int64_t> sizes;
+  sizes.reserve(passes.starts.size());
   for (size_t at = 0; at < passes.starts.size(); ++at)
     sizes.push_back(sum(stretch(blocks, passes.starts, at), &Block::matmuls));
   const int64_t usual = lower_median(sizes);

@@ -34,7 +34,13 @@ bool WindowSchedule::covers(std::span<const Event> events) {
   if (first || !any) return any;
 
   int missed = 0;
+  CallId unlaunched = 0;
   for (const Event& event : events) {
+    // Calls come without their launches once CUPTI has stopped.
+    const auto* gemm = event.as<Gemm>();
+    if (gemm != nullptr && unlaunched != 0 && unlaunched != gemm->call && missed++ > kMostMissedInARow)
+      return false;
+    if (gemm != nullptr || event.as<Launch>() != nullptr) unlaunched = gemm != nullptr ? gemm->call : 0;
     if (shows_window(event)) missed = 0;
     launch = event.as<Launch>();
     if (launch == nullptr || launch->kind != LaunchKind::kKernel || launch->call != 0) continue;
