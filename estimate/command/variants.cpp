@@ -154,6 +154,13 @@ void try_spreads(const RunVariant& run, const SimulatedJob& even, const Allowanc
                             format_places(use.spreads));
     return;
   }
+  // A shape that follows the median share, say, is largest at neither extreme.
+  if (uneven.size() > 1 && change_between(even, uneven[1]).more_memory &&
+      change_between(uneven[0], uneven[1]).more_memory) {
+    use.doubt = fmt::format("its memory is highest between even and skewed shares of the choice used at {}",
+                            format_places(use.spreads));
+    return;
+  }
   for (SimulatedJob& job : uneven) allow_for_skew(make_estimate(std::move(job), allowance), estimate);
 }
 
