@@ -131,6 +131,23 @@ void allow_for_skew(const Estimate& uneven, Estimate& estimate) {
   }
 }
 
+// The FLOPs of the largest matmul that `job` has and `other` lacks.
+double largest_own_matmul(const SimulatedJob& job, const SimulatedJob& other) {
+  const auto size_of = [](const ShapeTotal& shape) { return shape.flops / static_cast<double>(shape.calls); };
+  const std::vector<ShapeTotal>& others = other.ranks.front().result.shapes;
+  double largest = 0;
+  for (const ShapeTotal& shape : job.ranks.front().result.shapes) {
+    if (std::ranges::count(others, size_of(shape), size_of) == 0) largest = std::max(largest, size_of(shape));
+  }
+  return largest;
+}
+
+// Skew gives some experts more. If every shape that it changes gets smaller, the shapes follow a share such
+// as the median, which is largest at neither extreme.
+bool only_shrinks(const SimulatedJob& even, const SimulatedJob& skewed) {
+  return largest_own_matmul(skewed, even) < largest_own_matmul(even, skewed);
+}
+
 // If a script treats all candidates of a choice alike, it does not matter which are favoured, and its worst
 // case is the even spread or the most skewed one. Otherwise only a run for each candidate would find it.
 // They are alike if skew leaves the work the same. Where it does not, as with padding or a capacity, they are
@@ -154,11 +171,9 @@ void try_spreads(const RunVariant& run, const SimulatedJob& even, const Allowanc
                             format_places(use.spreads));
     return;
   }
-  // A shape that follows the median share, say, is largest at neither extreme.
-  if (uneven.size() > 1 && change_between(even, uneven[1]).more_memory &&
-      change_between(uneven[0], uneven[1]).more_memory) {
-    use.doubt = fmt::format("its memory is highest between even and skewed shares of the choice used at {}",
-                            format_places(use.spreads));
+  if (uneven.size() > 1 && only_shrinks(even, uneven.front())) {
+    use.doubt =
+        fmt::format("its shapes follow a lesser share of the choice used at {}", format_places(use.spreads));
     return;
   }
   for (SimulatedJob& job : uneven) allow_for_skew(make_estimate(std::move(job), allowance), estimate);

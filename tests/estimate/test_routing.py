@@ -51,6 +51,12 @@ def test_work_that_depends_on_who_is_favoured_is_undecided(way):
 
 
 @pytest.mark.slow
+def test_a_shape_that_follows_the_median_share_is_undecided():
+    result = estimate_json("--gpu H100", *JOB, "median", code=2)[0]["estimate"]
+    assert result["fits"] is None and "a lesser share" in result["undecided"]
+
+
+@pytest.mark.slow
 def test_a_job_that_fails_under_skew_is_undecided():
     report, output = estimate_json("--gpu H100", *JOB, "asserted", code=2)
     assert "fails with uneven shares" in report["estimate"]["undecided"] and "AssertionError" not in output

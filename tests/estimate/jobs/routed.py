@@ -44,6 +44,8 @@ def mixture(x):
         return torch.cat([experts[0](share) for share in shares[::2]])
     if WAY == "floor":
         return experts[0](rows[: max(counts[5], 2 * SHARE)])
+    if WAY == "median":
+        return experts[0](rows[: 2 * sorted(counts)[-3]])
     if WAY == "buffer":  # No matmul shows it, and under an even spread no peak does.
         rows.new_zeros(counts[5], HIDDEN)
         return experts[0](rows)
@@ -58,7 +60,7 @@ def mixture(x):
 
 if WAY == "exchanged":
     dist.init_process_group("nccl")
-held = 1 if WAY in ("local", "counted-on-host", "strided", "floor", "buffer", "exchanged") else EXPERTS
+held = EXPERTS if WAY in ("all", "padded", "capacity", "asserted", "unequal") else 1
 with torch.device("cuda"):
     router = nn.Linear(WIDTH, EXPERTS)
     experts = nn.ModuleList(expert_of(HIDDEN * (2 if (WAY, i) == ("unequal", 5) else 1)) for i in range(held))
