@@ -26,7 +26,8 @@ def true_peaks(way, routing):
 @pytest.mark.parametrize("way", ["all", slow("padded"), slow("capacity")])
 def test_experts_that_are_alike_need_what_skewed_routing_does(way):
     result = estimate_json("--gpu H100", *JOB, way)[0]["estimate"]
-    assert result["fits"] and result["worst_case"] and result["skew_bytes"] > 0
+    assert result["fits"] and result["worst_case"]
+    assert (result["skew_bytes"] > 0) == (way != "capacity")  # Past their capacity, experts drop tokens.
     assert result["needed_bytes"] - result["allowance_bytes"] >= true_peaks(way, "0")[0]
 
 

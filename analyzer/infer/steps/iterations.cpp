@@ -64,6 +64,17 @@ std::unordered_set<uint32_t> gradients_with_named_updates(Blocks blocks) {
   return named;
 }
 
+// Weights are also moved between two passes over one batch, as in sharpness-aware training. That takes far
+// fewer kernels than the update after the second pass.
+bool only_perturbs(Blocks blocks, size_t write) {
+  const Blocks rest = blocks.subspan(write + 1);
+  const auto pass = std::ranges::find_if(rest, &Block::forward);
+  if (pass == rest.end() || pass->opening.edge == PassEdge::kInput) return false;
+  const auto next = std::find_if(pass, rest.end(), ends_iteration);
+  return next != rest.end() && next->weight_set == blocks[write].weight_set &&
+         2 * blocks[write].kernels < next->kernels;
+}
+
 // A skipped iteration shows only its first set of weights, so it takes the rest from one that ran.
 void complete_skipped(std::vector<Iteration>& iterations, const std::vector<uint32_t>& first_sets) {
   for (size_t skipped = 0; skipped < iterations.size(); ++skipped) {
@@ -91,7 +102,8 @@ Iterations by_updates(Blocks blocks, const std::vector<BackwardPass>& passes) {
       // Work after another batch's forward pass, such as swapping averaged weights back in, is no part of it.
       if (iteration.end > 0 && block.forward && block.opening.edge == PassEdge::kInput) break;
       const bool counts = block.update >= UpdateEvidence::kKernel ||
-                          (block.update != UpdateEvidence::kNone && !named.contains(block.gradient_shapes));
+                          (block.update != UpdateEvidence::kNone && !named.contains(block.gradient_shapes) &&
+                           !only_perturbs(blocks, at));
       if (!counts && !block.scales_loss) continue;
       iteration.end = at + 1;
       iteration.runs_untrained = block.runs_untrained;

@@ -33,7 +33,7 @@ void UpdateWatch::begin_backward() {
   }
   written_.clear();
   first_weight_written_ = 0;
-  set_ = 0;
+  set_ = known_set_ = 0;
 }
 
 void UpdateWatch::add(Operation& operation) {
@@ -62,6 +62,7 @@ void UpdateWatch::add(Operation& operation, const Operands& operands, bool named
     writes |= weight != 0;
     if (first_weight_written_ == 0) first_weight_written_ = weight;
     if (!named || written_.size() == kMostWritten) continue;
+    if (known_set_ == 0) known_set_ = weights_.set_at(tensor.address);
     written_.push_back(tensor.address);
     weights_.follow(tensor.address);
   }
@@ -74,8 +75,9 @@ void UpdateWatch::add(Operation& operation, const Launch& copy) {
 }
 
 uint32_t UpdateWatch::set_of_optimizer(const std::vector<uint32_t>& gradient_shapes) {
-  if (set_ == 0) set_ = weights_.weight_set(written_, gradient_shapes);
+  if (set_ == 0) set_ = weights_.weight_set(known_set_, written_, gradient_shapes);
   written_.clear();
+  known_set_ = 0;
   return set_;
 }
 

@@ -55,7 +55,7 @@ class UpdateWatch {
   std::vector<Address> written_;                  // By the named update under way.
   uint64_t first_weight_written_ = 0;
   std::unordered_map<uint32_t, uint64_t> first_weight_by_shapes_;
-  uint32_t set_ = 0;
+  uint32_t set_ = 0, known_set_ = 0;
   std::unordered_set<Address> gradients_;
   int32_t freed_gradients_ = 0;
   bool counts_frees_ = true;

@@ -85,16 +85,16 @@ WeightAddresses::WeightSet* WeightAddresses::set_with_like_shapes(const std::vec
   return alike;
 }
 
-uint32_t WeightAddresses::weight_set(std::vector<Address> written, const std::vector<uint32_t>& shapes) {
+uint32_t WeightAddresses::set_at(Address address) const {
+  const auto found = tensors_.find(address);
+  return found == tensors_.end() ? 0 : found->second.set;
+}
+
+uint32_t WeightAddresses::weight_set(uint32_t known, std::vector<Address> written,
+                                     const std::vector<uint32_t>& shapes) {
   std::erase_if(written, [&](Address address) { return !tensors_.contains(address); });
-  WeightSet* set = nullptr;
-  for (const Address address : written) {
-    const auto known = tensors_.find(address);
-    if (known != tensors_.end() && (set = find_set(known->second.set)) != nullptr) {
-      set->known_by_address = true;
-      break;
-    }
-  }
+  WeightSet* set = find_set(known);
+  if (set != nullptr) set->known_by_address = true;
   if (set == nullptr) set = set_with_like_shapes(shapes, !written.empty());
   if (set == nullptr) {
     if (sets_.size() == kMostSets) sets_.erase(sets_.begin());

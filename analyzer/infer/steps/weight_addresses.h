@@ -32,9 +32,12 @@ class WeightAddresses {
   // The first weight in the range, or 0.
   uint64_t weight_in(Address address, int64_t bytes) const;
 
-  // The number of the set of weights that an update belongs to. Updates that write a tensor in common belong
-  // to one. Where none is known, those that follow gradients of like shapes do. `shapes` is sorted.
-  uint32_t weight_set(std::vector<Address> written, const std::vector<uint32_t>& shapes);
+  // The set of weights whose updates have written the tensor, or 0.
+  uint32_t set_at(Address address) const;
+
+  // The number of the set of weights that an update belongs to: `known`, if one of its tensors has a set.
+  // Otherwise a new one, or that of gradients with like shapes. `shapes` is sorted.
+  uint32_t weight_set(uint32_t known, std::vector<Address> written, const std::vector<uint32_t>& shapes);
 
  private:
   struct Tensor {
