@@ -229,4 +229,19 @@ inline constexpr int64_t kSurvivedNcclErrorLaunches = 2048;
 // hide new writes for tens of seconds.
 inline constexpr int64_t kRemoteSilenceNs = 45 * kSecondNs;
 
+// ---- Steps
+
+// Jobs accumulate fewer micro-batches than this, so that many passes with no other update are steps.
+inline constexpr size_t kMostMicroBatches = 512;
+// Fewer suffice where each pass is followed by work that may be its update.
+inline constexpr size_t kEnoughPassesWithWork = 64;
+
+// How long a new model's steps stay open to a second optimizer that has not run twice yet. The live lines
+// wait for that, so it is bounded in time too: longer where a model runs that is not trained.
+inline constexpr size_t kIterationsToWait = 48;
+inline constexpr int64_t kUsualTurnWaitNs = 3'000'000'000, kLongestTurnWaitNs = 60'000'000'000;
+
+// Forward passes alone may be an evaluation before training, so they become steps only after this long.
+inline constexpr int64_t kEvaluationPatienceNs = 20'000'000'000;
+
 }  // namespace fastmon::threshold

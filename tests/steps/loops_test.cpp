@@ -228,6 +228,25 @@ TEST(UnmarkedLoops, AProgramThatReplaysItsWholeStepHasAStepForEachReplay) {
   EXPECT_EQ(job.infer().steps.size(), 3000U);
 }
 
+TEST(UnmarkedLoops, MovingTheWeightsBetweenTwoPassesIsNoUpdate) {
+  Loop job(false);
+  job.add(TensorMemory{512, -512});
+  const auto write_weights = [&](int kernels) {
+    for (; kernels > 0; --kernels) {
+      job.kernel("multi_tensor_apply_kernel<BinaryOpListAlphaFunctor<float>>");
+      job.add(Operands{OperandLayout::kForeach, 1, {{kCritic.weights}}});
+    }
+  };
+  for (int step = 0; step < 100; ++step) {
+    job.passes(kCritic);
+    write_weights(1);
+    job.forward(kCritic);
+    job.backward(kCritic);
+    write_weights(4);
+  }
+  job.expect_steps(100, 1);
+}
+
 TEST(UnmarkedLoops, TheTimeStepsOfARecurrentModelAreNoSteps) {
   Loop job(false);
   for (int pass = 0; pass < 7; ++pass) {

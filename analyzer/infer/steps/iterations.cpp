@@ -7,14 +7,10 @@
 #include "analyzer/infer/hash.h"
 #include "analyzer/infer/steps/boundaries.h"
 #include "analyzer/infer/steps/statistics.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::steps {
 namespace {
-
-// Jobs accumulate fewer micro-batches than this, so that many passes with no other update are steps.
-constexpr size_t kMostMicroBatches = 512;
-// Fewer suffice where each pass is followed by work that may be its update.
-constexpr size_t kEnoughPassesWithWork = 64;
 
 // A backward pass, and all up to the next one.
 struct BackwardPass {
@@ -70,9 +66,15 @@ bool only_perturbs(Blocks blocks, size_t write) {
   const Blocks rest = blocks.subspan(write + 1);
   const auto pass = std::ranges::find_if(rest, &Block::forward);
   if (pass == rest.end() || pass->opening.edge == PassEdge::kInput) return false;
-  const auto next = std::find_if(pass, rest.end(), ends_iteration);
-  return next != rest.end() && next->weight_set == blocks[write].weight_set &&
-         2 * blocks[write].kernels < next->kernels;
+  const auto dwarfs = [&](const Block& update) {
+    return update.weight_set == blocks[write].weight_set && update.kernels > 2 * blocks[write].kernels;
+  };
+  if (const auto next = std::find_if(pass, rest.end(), ends_iteration); next != rest.end())
+    return dwarfs(*next);
+  // While the second pass runs, the step before shows what is to come.
+  const Blocks before = blocks.first(write);
+  const auto previous = std::find_if(before.rbegin(), before.rend(), ends_iteration);
+  return previous != before.rend() && dwarfs(*previous);
 }
 
 // A skipped iteration shows only its first set of weights, so it takes the rest from one that ran.
@@ -133,7 +135,7 @@ Iterations by_updates(Blocks blocks, const std::vector<BackwardPass>& passes) {
   }
   complete_skipped(found.list, first_sets);
   found.unfinished_pass = first < passes.size() ? passes[first].begin : blocks.size();
-  if (!found.list.empty() && passes.size() - first > std::max(2 * usual_passes, kMostMicroBatches))
+  if (!found.list.empty() && passes.size() - first > std::max(2 * usual_passes, threshold::kMostMicroBatches))
     found.doubt =
         "no update was seen after the last " + std::to_string(passes.size() - first) + " backward passes";
   return found;
@@ -186,8 +188,9 @@ Iterations by_recurring_work(Blocks blocks, const std::vector<BackwardPass>& pas
     found.doubt =
         "no update was seen, and other work follows every backward pass as well as those that end a step";
   if (accumulates && !even) found.doubt = "no update was seen, and the work that may be one comes unevenly";
-  found.convincing = passes.front().end <= extent.settled_blocks ||
-                     works.size() >= (any_work ? kEnoughPassesWithWork : kMostMicroBatches);
+  found.convincing =
+      passes.front().end <= extent.settled_blocks ||
+      works.size() >= (any_work ? threshold::kEnoughPassesWithWork : threshold::kMostMicroBatches);
   const bool first_step_goes_on = !any_work && !found.convincing && !extent.ended;
   size_t first = 0;
   for (size_t at = 0; at < passes.size() && !first_step_goes_on; ++at) {

@@ -8,13 +8,11 @@
 #include "analyzer/infer/steps/forward_passes.h"
 #include "analyzer/infer/steps/iterations.h"
 #include "analyzer/infer/steps/update_cycles.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon {
 namespace steps {
 namespace {
-
-// Forward passes alone may be an evaluation before training, so they become steps only after this long.
-constexpr int64_t kEvaluationPatienceNs = 20'000'000'000;
 
 size_t begin_of(const FoundSteps& found, size_t run) { return run == 0 ? 0 : found.runs[run - 1].end; }
 
@@ -242,7 +240,7 @@ FoundSteps steps_of_inference(Blocks blocks, const RunExtent& extent) {
   add_run(found, {.end = blocks.size()});
   mark_cut_steps(blocks, found, !extent.from_start);
   const int64_t waited_ns = blocks.back().start_ns - blocks[starts.front()].start_ns;
-  if (starts[1] <= extent.settled_blocks || waited_ns > kEvaluationPatienceNs)
+  if (starts[1] <= extent.settled_blocks || waited_ns > threshold::kEvaluationPatienceNs)
     settle_all_but_last_step(found);
   return found;
 }

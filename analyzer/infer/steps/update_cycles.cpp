@@ -4,14 +4,10 @@
 #include <map>
 
 #include "analyzer/infer/steps/statistics.h"
+#include "fastmon/thresholds.h"
 
 namespace fastmon::steps {
 namespace {
-
-// How long a new model's steps stay open to a second optimizer that has not run twice yet. The live lines
-// wait for that, so it is bounded in time too: longer where a model runs that is not trained.
-constexpr size_t kIterationsToWait = 48;
-constexpr int64_t kUsualWaitNs = 3'000'000'000, kLongestWaitNs = 60'000'000'000;
 
 // When one set of weights is updated.
 struct Turns {
@@ -54,8 +50,8 @@ size_t count_settled(std::span<const Iteration> iterations, Blocks blocks,
     const int64_t waited_ns = blocks.back().start_ns - blocks[iterations[second].first_pass].start_ns;
     const bool suspect = sets.size() > 1 || iterations.back().runs_untrained;
     const bool young = iterations[turns.first].end > settled_blocks &&
-                       iterations.size() - turns.first < kIterationsToWait &&
-                       waited_ns < (suspect ? kLongestWaitNs : kUsualWaitNs);
+                       iterations.size() - turns.first < threshold::kIterationsToWait &&
+                       waited_ns < (suspect ? threshold::kLongestTurnWaitNs : threshold::kUsualTurnWaitNs);
     if (young) open_from = std::min(open_from, turns.first);
   }
   return static_cast<size_t>(std::ranges::upper_bound(ends, open_from) - ends.begin());
