@@ -73,9 +73,9 @@ std::vector<Phase> find_phases(Blocks blocks, const Iterations& iterations) {
     if (next < blocks.size()) next = start_of_pass(blocks, next, iteration.end);
     for (size_t at = iteration.end; at < next; ++at) phases[at] = Phase::kOptimizer;
   }
-  // An update at the trace's start has no pass before it.
+  // So are the updates between the passes of a closure, and one at the start of a trace.
   for (size_t at = 0; at < blocks.size(); ++at) {
-    if (blocks[at].update >= UpdateEvidence::kKernel && !blocks[at].forward) phases[at] = Phase::kOptimizer;
+    if (blocks[at].update != UpdateEvidence::kNone && !blocks[at].forward) phases[at] = Phase::kOptimizer;
   }
   return phases;
 }
