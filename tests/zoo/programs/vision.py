@@ -101,3 +101,17 @@ def momentum_contrast(job):
         descend(optimizer, F.cross_entropy(logits, ids(32, below=1)))
         follow(averaged, encoder)
         queue[32 * step : 32 * (step + 1)] = keys
+
+
+@program()
+def momentum_by_rebinding(job):
+    """After the fetch, each averaged weight is replaced by a new tensor and not written in place."""
+    encoder = nn.Sequential(nn.Linear(96, 256), nn.ReLU(), nn.Linear(256, 64)).cuda()
+    averaged = copy.deepcopy(encoder).requires_grad_(False)
+    optimizer = optim.SGD(encoder.parameters(), 0.03, momentum=0.9)
+    job.runs(encoder, averaged)
+    for _ in job.steps(STEPS):
+        views = floats(32, 96), floats(32, 96)
+        for weight, average in zip(encoder.parameters(), averaged.parameters(), strict=True):
+            average.data = average.data * 0.99 + weight.data * 0.01
+        descend(optimizer, F.mse_loss(encoder(views[0]), averaged(views[1])))
