@@ -1,5 +1,3 @@
-find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
-
 # The parts that stand without a job around them, which the unit tests link too.
 file(GLOB core_sources CONFIGURE_DEPENDS decode/*.cpp thin/*.cpp)
 add_library(fastmon_shim_core STATIC ${core_sources} record/buffers.cpp write/timing_sampler.cpp write/trace_encoder.cpp)
@@ -28,7 +26,7 @@ file(CONFIGURE OUTPUT ${exports} CONTENT "${exports_text}")
 add_library(fastmon_shim SHARED ${shim_sources})
 set_target_properties(fastmon_shim PROPERTIES OUTPUT_NAME fastmon LINK_DEPENDS ${exports})
 target_link_libraries(fastmon_shim PRIVATE
-  fastmon_shim_loader fastmon_shim_core fastmon_format ${ZSTD_ARCHIVE} nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
+  fastmon_shim_loader fastmon_shim_core fastmon_format nvidia_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fastmon_shim PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${exports},--no-undefined-version,--wrap=__cxa_atexit,--gc-sections
   LINKER:-z,nodelete,-z,defs,-Bsymbolic,--as-needed)
