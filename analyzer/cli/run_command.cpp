@@ -108,7 +108,7 @@ std::string why_no_trace(const std::set<std::string>& listed) {
   }
   if (!listed.empty()) return "it could not be written. Set FASTMON_DIR to a writable folder.";
   // A shim that is disabled or not loaded leaves no sign, so whether the job used CUDA is not known.
-  const std::string causes =
+  std::string causes =
       "the shim saw no CUDA call. The job may have made none, set FASTMON_DISABLE, or lost LD_PRELOAD, which "
       "containers, ssh and sudo drop.";
   if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) != nullptr) return causes;

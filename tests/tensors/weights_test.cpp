@@ -37,8 +37,8 @@ TEST(Windows, SeeABackboneThatIsUnfrozenHoweverLateTheyOpen) {
     expect_exactly(result.model, stack.parameters(), stack.parameters());
     ASSERT_EQ(result.earlier.size(), 1U);
     EXPECT_EQ(result.earlier[0].model.stage_trainable.value, 3 * 32 * 32);
-    EXPECT_EQ(result.earlier[0].end_ns, 2 * kLong * Job::kStepNs);
-    EXPECT_EQ(result.steps[2 * kLong].changed_ns, result.earlier[0].end_ns);
+    EXPECT_EQ(result.earlier[0].end_ns, 2L * kLong * Job::kStepNs);
+    EXPECT_EQ(result.steps[2L * kLong].changed_ns, result.earlier[0].end_ns);
     EXPECT_FALSE(job.wants_operands());
   }
 }
@@ -79,11 +79,11 @@ TEST(Segments, AreTheModelsOfASweepWhetherOrNotTheOldOnesAreFreed) {
     }
     const TensorResult result = job.result();
     ASSERT_EQ(result.earlier.size(), 2U);
-    expect_exactly(result.earlier[0].model, kLayers * 32 * 32, kLayers * 32 * 32);
-    expect_exactly(result.earlier[1].model, kLayers * 48 * 48, kLayers * 48 * 48);
-    expect_exactly(result.model, kLayers * 48 * 48, kLayers * 48 * 48);
+    expect_exactly(result.earlier[0].model, int64_t{kLayers} * 32 * 32, int64_t{kLayers} * 32 * 32);
+    expect_exactly(result.earlier[1].model, int64_t{kLayers} * 48 * 48, int64_t{kLayers} * 48 * 48);
+    expect_exactly(result.model, int64_t{kLayers} * 48 * 48, int64_t{kLayers} * 48 * 48);
     EXPECT_EQ(result.earlier[0].end_ns, kLong * Job::kStepNs);
-    EXPECT_EQ(result.earlier[1].end_ns, 2 * kLong * Job::kStepNs);
+    EXPECT_EQ(result.earlier[1].end_ns, 2L * kLong * Job::kStepNs);
   }
 }
 
@@ -107,7 +107,8 @@ TEST(Segments, FollowEachOtherInTimeWhateverTheJobDoes) {
     Job job(random() % 3);
     std::vector<Stack> stacks;
     for (int change = 0; change < 12; ++change) {
-      if (stacks.empty() || random() % 3 == 0) stacks.push_back(job.load_stack(32 + 16 * (random() % 2), 3));
+      if (stacks.empty() || random() % 3 == 0)
+        stacks.push_back(job.load_stack(random() % 2 == 0 ? 32 : 48, 3));
       const auto chosen = stacks.begin() + static_cast<ptrdiff_t>(random() % stacks.size());
       job.train(*chosen, static_cast<int>(1 + random() % 5), static_cast<ptrdiff_t>(random() % 3));
       if (random() % 3 != 0) continue;
@@ -129,6 +130,7 @@ TEST(Weights, IncludeThoseThatAKernelHidesButNotStateThatWasMadeWithThem) {
   const std::vector<Tensor> weights{stack.weights[0], job.load(256), job.load(256)};
   job.load(256), job.load(256);  // The running statistics.
   std::vector<Tensor> momenta;
+  momenta.reserve(weights.size());
   for (const Tensor& weight : weights) momenta.push_back(job.load(weight.elements));
   for (int step = 0; step < 4; ++step) {
     job.forward(stack);
@@ -138,22 +140,22 @@ TEST(Weights, IncludeThoseThatAKernelHidesButNotStateThatWasMadeWithThem) {
     for (size_t i = 0; i < weights.size(); ++i) job.compute(Job::kAdd, weights[i], {weights[i], momenta[i]});
     job.end_step();
   }
-  expect_exactly(job.result().model, 256 * 258, 256 * 258);
+  expect_exactly(job.result().model, 256L * 258, 256L * 258);
 }
 
 TEST(Weights, LeaveOutAMaskAndABufferThatIsWrittenAfterTheUpdate) {
   Job job;
-  const Tensor mask = job.load(64 * 64), weight = job.load(64 * 64), centre = job.load(Job::kBatch * 64);
+  const Tensor mask = job.load(64L * 64), weight = job.load(64L * 64), centre = job.load(Job::kBatch * 64);
   for (int step = 0; step < 4; ++step) {
     job.enter(Phase::kForward);
-    const Tensor masked = job.compute(Job::kMultiply, job.temporary(64 * 64), {mask, weight});
+    const Tensor masked = job.compute(Job::kMultiply, job.temporary(64L * 64), {mask, weight});
     const Tensor output = job.linear(masked, 64, job.temporary(Job::kBatch * 64));
     job.compute(Job::kAdd, output, {output, centre});
     job.descend({weight}, 64);
     job.compute(Job::kMultiply, centre, {centre, output});
     job.end_step();
   }
-  expect_exactly(job.result().model, 64 * 64, 64 * 64);
+  expect_exactly(job.result().model, 64L * 64, 64L * 64);
 }
 
 TEST(Weights, IncludeAnAveragedCopyOnlyIfItRuns) {
@@ -178,7 +180,7 @@ TEST(Weights, AreFollowedWhereEachUpdateMakesNewOnes) {
   for (int step = 0; step < kLong; ++step) {
     job.forward(stack);
     job.enter(Phase::kBackward);
-    const Tensor gradient = job.temporary(32 * 32);
+    const Tensor gradient = job.temporary(32L * 32);
     job.enter(Phase::kOptimizer);
     for (Tensor& weight : stack.weights) {
       const Tensor next = job.compute(Job::kAdd, job.make(weight.elements), {weight, gradient});
@@ -212,14 +214,14 @@ TEST(Remainder, OfATableThatMayBeAFrozenWeightMakesTheCountABound) {
 TEST(Tokens, AreThoseOfEachInputButNotItsPositions) {
   Job job;
   const Stack stack = job.load_stack(64, 2);
-  const Tensor positions = job.load(512 * 64), source = job.load(60 * 64), target = job.load(70 * 64);
+  const Tensor positions = job.load(512L * 64), source = job.load(60L * 64), target = job.load(70L * 64);
   for (int step = 0; step < 3; ++step) {
     job.enter(Phase::kForward);
-    const Tensor words = job.look_up(source, 64, 4 * 30);
+    const Tensor words = job.look_up(source, 64, 4L * 30);
     job.linear(
         stack.weights[0], 64,
         job.compute(Job::kAdd, job.temporary(words.elements), {job.look_up(positions, 64, 30), words}));
-    job.linear(stack.weights[1], 64, job.look_up(target, 64, 4 * 20));
+    job.linear(stack.weights[1], 64, job.look_up(target, 64, 4L * 20));
     job.descend({positions, source, target, stack.weights[0], stack.weights[1]}, 64);
     job.end_step();
   }

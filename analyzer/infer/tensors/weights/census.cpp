@@ -19,6 +19,7 @@ struct Entry {
   WeightShape shape;
   int64_t parameters = 0, trainable = 0, bytes = 0;  // With the shards and parts on other ranks.
   int64_t local = 0;
+  size_t places_behind = 0;  // The entry whose order it shares.
 };
 
 using Entries = std::vector<Entry>;
@@ -43,6 +44,24 @@ WeightShape shape_of(const Weight& weight, const Use& use, int64_t elements) {
     shape.rows = use.table_bytes > 0 ? use.table_bytes / use.row_bytes : elements / shape.columns;
   }
   return shape;
+}
+
+// Weights stand in the order of their first uses. Where that is a bare pointer among a matmul's arguments, it
+// may be a stale one from an earlier layer, so such a weight follows the one that was made before it.
+void sort_by_use(Entries& entries) {
+  std::vector<Entry*> by_serial;
+  by_serial.reserve(entries.size());
+  for (Entry& entry : entries) by_serial.push_back(&entry);
+  std::ranges::stable_sort(by_serial, {}, [](const Entry* entry) { return entry->weight->serial; });
+  for (size_t i = 1; i < by_serial.size(); ++i) {
+    Entry& entry = *by_serial[i];
+    const bool bare = entry.use != nullptr && entry.use->role == WeightRole::kMatrix && entry.use->rows == 0;
+    if (!bare || entry.trainable == 0 || entry.weight->uses.size() > 1) continue;
+    entry.order = by_serial[i - 1]->order;
+    entry.places_behind = by_serial[i - 1]->places_behind + 1;
+  }
+  std::ranges::stable_sort(entries, {},
+                           [](const Entry& entry) { return std::pair(entry.order, entry.places_behind); });
 }
 
 Entries list_entries(const WeightList& list, const WeightSplit& split, const Evidence& evidence) {
@@ -76,7 +95,7 @@ Entries list_entries(const WeightList& list, const WeightSplit& split, const Evi
       entries.push_back(entry);
     }
   }
-  std::ranges::stable_sort(entries, {}, &Entry::order);
+  sort_by_use(entries);
   return entries;
 }
 
