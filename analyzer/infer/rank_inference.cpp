@@ -13,8 +13,6 @@ void upsert(std::vector<Communicator>& communicators, const Communicator& commun
   (found == communicators.end() ? communicators.emplace_back() : *found) = communicator;
 }
 
-size_t end_of_runs(const FoundSteps& found, size_t runs) { return runs == 0 ? 0 : found.runs[runs - 1].end; }
-
 // The cutter begins each backward pass with an empty block.
 bool begins_backward(const Block& block) { return block.backward && block.operations == 0; }
 
@@ -76,9 +74,9 @@ void RankInference::find_steps(bool ended) {
   if (flushed_) found.runs = {{.end = blocks.size()}};
 
   // Where memory runs short, the finder's present opinion has to do for the older half.
-  size_t settled = flushed_ ? blocks.size() : end_of_runs(found, found.settled);
+  size_t settled = flushed_ ? blocks.size() : found.begin_of(found.settled);
   if (counter_.ledger().is_full()) settled = std::max(settled, (counter_.counted() + blocks.size() + 1) / 2);
-  size_t likely = flushed_ ? settled : std::max(settled, end_of_runs(found, found.likely));
+  size_t likely = flushed_ ? settled : std::max(settled, found.begin_of(found.likely));
   if (window_.is_full()) likely = std::max(likely, followed_.next() + window_.older_half());
 
   followed_.advance(found, likely,

@@ -40,8 +40,7 @@ enum class AnnotatedStep : uint8_t { kOutside, kInside, kBegins, kBeginsAfterGap
 
 struct Block {
   int64_t start_ns = 0;
-  uint32_t kind = 0;         // A hash of its operations' tokens, in order.
-  uint32_t matmul_kind = 0;  // The same for its matmuls alone.
+  uint32_t kind = 0;  // A hash of its operations' tokens, in order.
   uint32_t first_token = 0;
   int32_t operations = 0, kernels = 0, matmuls = 0;
 
@@ -68,5 +67,11 @@ struct Block {
 };
 
 using Blocks = std::span<const Block>;
+
+inline int64_t total_of(Blocks blocks, int32_t Block::*count) {
+  int64_t total = 0;
+  for (const Block& block : blocks) total += block.*count;
+  return total;
+}
 
 }  // namespace fastmon

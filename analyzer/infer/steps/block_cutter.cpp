@@ -38,8 +38,6 @@ void add_to(Block& block, const Operation& operation) {
   // A blocking copy is recorded as a wait only when it is slow, which would break a repetition.
   if (operation.kind != OperationKind::kWait)
     block.kind = static_cast<uint32_t>(hash_of(block.kind, operation.token));
-  if (operation.matmuls > 0)
-    block.matmul_kind = static_cast<uint32_t>(hash_of(block.matmul_kind, operation.token));
   block.matmuls += operation.matmuls;
   if (operation.matmuls > 0) block.kernels_unrecorded = !operation.launched;
   block.has_input |= is_input(operation);

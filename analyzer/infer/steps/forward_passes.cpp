@@ -1,7 +1,6 @@
 #include "analyzer/infer/steps/forward_passes.h"
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -33,17 +32,12 @@ Blocks stretch(Blocks blocks, const Starts& starts, size_t number) {
   return blocks.subspan(starts[number], end - starts[number]);
 }
 
-int64_t sum(Blocks blocks, int32_t Block::*count) {
-  return std::accumulate(blocks.begin(), blocks.end(), int64_t{0},
-                         [&](int64_t total, const Block& block) { return total + block.*count; });
-}
-
 // The first of the groups that begin most of the work. Those before it warm up, or run once for a request.
 Starts first_to_cover(Blocks blocks, const std::vector<Starts>& groups, int32_t Block::*work) {
-  const int64_t total = sum(blocks, work);
+  const int64_t total = total_of(blocks, work);
   for (const Starts& starts : groups) {
     const Blocks spanned = blocks.subspan(starts.front(), starts.back() - starts.front());
-    if (2 * sum(spanned, work) * std::ssize(starts) >= total * (std::ssize(starts) - 1)) return starts;
+    if (2 * total_of(spanned, work) * std::ssize(starts) >= total * (std::ssize(starts) - 1)) return starts;
   }
   return {};
 }
@@ -114,12 +108,12 @@ ForwardPasses find_forward_passes(Blocks blocks, const RunExtent& extent) {
   std::vector<int64_t> sizes;
   sizes.reserve(passes.starts.size());
   for (size_t at = 0; at < passes.starts.size(); ++at)
-    sizes.push_back(sum(stretch(blocks, passes.starts, at), &Block::matmuls));
+    sizes.push_back(total_of(stretch(blocks, passes.starts, at), &Block::matmuls));
   const int64_t usual = lower_median(sizes);
   int64_t unexplained = 0;
   for (const int64_t size : sizes) unexplained += size >= 2 * usual ? size - usual : 0;
   if (unexplained > 0)
-    passes.doubt = std::to_string(100 * unexplained / sum(blocks, &Block::matmuls)) +
+    passes.doubt = std::to_string(100 * unexplained / total_of(blocks, &Block::matmuls)) +
                    "% of the matmuls belong to passes of another kind, which count with the step before them";
   return passes;
 }

@@ -14,10 +14,8 @@ namespace fastmon {
 namespace steps {
 namespace {
 
-size_t begin_of(const FoundSteps& found, size_t run) { return run == 0 ? 0 : found.runs[run - 1].end; }
-
 void add_run(FoundSteps& found, const BlockRun& run) {
-  if (run.end > begin_of(found, found.runs.size())) found.runs.push_back(run);
+  if (run.end > found.begin_of(found.runs.size())) found.runs.push_back(run);
 }
 
 bool has_step(const FoundSteps& found) {
@@ -28,11 +26,7 @@ void add_outside(FoundSteps& found, size_t end) {
   add_run(found, {.kind = has_step(found) ? SegmentKind::kPause : SegmentKind::kStartup, .end = end});
 }
 
-int64_t matmuls_in(Blocks blocks) {
-  int64_t matmuls = 0;
-  for (const Block& block : blocks) matmuls += block.matmuls;
-  return matmuls;
-}
+int64_t matmuls_in(Blocks blocks) { return total_of(blocks, &Block::matmuls); }
 
 size_t first_in_trace(Blocks blocks) {
   return static_cast<size_t>(
@@ -49,7 +43,7 @@ void mark_cut_steps(Blocks blocks, FoundSteps& found, bool first_too) {
     if (found.runs[at].kind != SegmentKind::kStep || found.runs[at].unfinished) continue;
     steps.push_back(&found.runs[at]);
     matmuls.push_back(
-        matmuls_in(blocks.subspan(begin_of(found, at), found.runs[at].end - begin_of(found, at))));
+        matmuls_in(blocks.subspan(found.begin_of(at), found.runs[at].end - found.begin_of(at))));
   }
   if (steps.size() < 2) return;
   const auto inner = steps.size() > 2 ? std::span(matmuls).subspan(1, steps.size() - 2) : std::span(matmuls);
@@ -131,7 +125,7 @@ FoundSteps steps_up_to_kernel(Blocks blocks, const RunExtent& extent) {
   const auto first = static_cast<size_t>(std::ranges::find_if(blocks, &Block::forward) - blocks.begin());
   if (first < blocks.size()) add_outside(found, start_of_pass(blocks, first, 0));
   bool worked = false;
-  for (size_t at = begin_of(found, found.runs.size()); at < blocks.size(); ++at) {
+  for (size_t at = found.begin_of(found.runs.size()); at < blocks.size(); ++at) {
     worked |= !multiplies || blocks[at].matmuls > 0;
     if (!blocks[at].has_step_kernel) continue;
     // Launches with no matmul between them end the same step.

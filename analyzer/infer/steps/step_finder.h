@@ -49,6 +49,9 @@ struct FoundSteps {
   // Later blocks are unlikely to change the first `likely` runs, except by joining them into longer steps as
   // another model's update appears, and are not expected to change the first `settled` at all.
   size_t likely = 0, settled = 0;
+
+  // The first block of that run, and so the end of the runs before it.
+  size_t begin_of(size_t run) const { return run == 0 ? 0 : runs[run - 1].end; }
 };
 
 FoundSteps find_steps(Blocks blocks, const RunExtent& extent);
